@@ -1,0 +1,79 @@
+"""An append-only, hash-chained log of events, and the projections that turn it into state."""
+
+from eventstore._aio import Aio
+from eventstore._arguments import Duration, to_seconds
+from eventstore._checkpoints import Checkpoint
+from eventstore._diagnostics import diagnose
+from eventstore._errors import (
+    ConflictError,
+    CorruptionError,
+    DuplicateIdError,
+    EventStoreError,
+    FormatError,
+    HistoryPrunedError,
+    InvalidInputError,
+    InvalidValueError,
+    LeaseLostError,
+    LimitError,
+    MissingExtraError,
+    ProjectionError,
+    ReadOnlyError,
+    StorageError,
+    StoreClosedError,
+    StoreNotFoundError,
+    UnknownPointError,
+    VersionConflictError,
+)
+from eventstore._event import Event, NewEvent, Point
+from eventstore._json import to_jsonable
+from eventstore._names import check_name, stream_name, stream_parts
+from eventstore._objects import convert
+from eventstore._projection import Index, Projection, Row
+from eventstore._removal import Removal
+from eventstore._store import Store, open
+from eventstore._types import EventType
+from eventstore._values import is_identical
+from eventstore._verify import Verification
+
+__all__ = [
+    "Aio",
+    "Checkpoint",
+    "ConflictError",
+    "CorruptionError",
+    "DuplicateIdError",
+    "Duration",
+    "Event",
+    "EventStoreError",
+    "EventType",
+    "FormatError",
+    "HistoryPrunedError",
+    "Index",
+    "InvalidInputError",
+    "InvalidValueError",
+    "LeaseLostError",
+    "LimitError",
+    "MissingExtraError",
+    "NewEvent",
+    "Point",
+    "Projection",
+    "ProjectionError",
+    "ReadOnlyError",
+    "Removal",
+    "Row",
+    "StorageError",
+    "Store",
+    "StoreClosedError",
+    "StoreNotFoundError",
+    "UnknownPointError",
+    "Verification",
+    "VersionConflictError",
+    "check_name",
+    "convert",
+    "diagnose",
+    "is_identical",
+    "open",
+    "stream_name",
+    "stream_parts",
+    "to_jsonable",
+    "to_seconds",
+]

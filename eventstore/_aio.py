@@ -1,0 +1,104 @@
+"""The asyncio face of any of our objects: the same methods, run in worker threads."""
+
+from __future__ import annotations
+
+import contextvars
+import os
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from functools import cache, partial, wraps
+from typing import TYPE_CHECKING, Any
+
+from eventstore._subscribe import cancellation
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+# Threads start on demand. There must be enough that calls which wait cannot keep out the append
+# that they wait for, and the more appends are in threads at once, the more share a commit.
+_MAX_THREADS = 1024
+_END = object()
+
+
+class Aio:
+    """``await thing.aio.method(...)`` for any method, and ``await thing.aio.name`` for a property.
+
+    A method that returns an iterator serves ``async for``; awaited, it gives a list. A cancelled
+    call stops waiting, but a write that has begun goes on: give it an ``id`` to retry it safely.
+    """
+
+    def __init__(self, target: object) -> None:
+        self._target = target
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if isinstance(getattr(type(self._target), name, None), property):
+            return _Call(partial(getattr, self._target, name))
+        method = getattr(self._target, name)
+        if not callable(method):
+            return method
+        return wraps(method)(lambda *args, **kwargs: _Call(partial(method, *args, **kwargs)))
+
+
+class _Call(Coroutine[Any, Any, Any]):
+    """A coroutine that can also be iterated; the caller's use decides which it is."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self._call = call
+        self._coroutine: Coroutine[Any, Any, Any] | None = None
+
+    def _started(self) -> Coroutine[Any, Any, Any]:
+        if self._coroutine is None:
+            self._coroutine = _in_thread(self._call_to_the_end)
+        return self._coroutine
+
+    def _call_to_the_end(self) -> Any:
+        result = self._call()
+        return list(result) if isinstance(result, Iterator) else result
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        return self._started().__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._started().send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._started().throw(*error)
+
+    def close(self) -> None:
+        self._started().close()
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        # One item at a time: to read ahead would move a consumer past events not yet handled.
+        iterator = await _in_thread(lambda: iter(self._call()))
+        while (item := await _in_thread(partial(next, iterator, _END))) is not _END:
+            try:
+                yield item
+            except GeneratorExit:
+                if isinstance(iterator, Generator):
+                    await _in_thread(iterator.close)
+                raise
+
+
+async def _in_thread(call: Callable[[], Any]) -> Any:
+    import asyncio
+
+    cancelled = threading.Event()
+    context = contextvars.copy_context()
+    context.run(cancellation.set, cancelled)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(_workers(), context.run, call)
+    except asyncio.CancelledError:
+        cancelled.set()
+        raise
+
+
+@cache
+def _workers() -> Executor:
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="eventstore")
+
+
+os.register_at_fork(after_in_child=_workers.cache_clear)

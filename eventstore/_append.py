@@ -1,0 +1,259 @@
+"""Turning new events into records, under the write lock.
+
+A batch is checked and laid out in full before any of it is taken, so one that is refused leaves
+the others of its commit as they were.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from copy import deepcopy
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from eventstore import _indexes as indexes
+from eventstore import _rows as rows
+from eventstore import _streams as streams
+from eventstore._derived import Definition
+from eventstore._errors import DuplicateIdError, EventStoreError, StorageError, VersionConflictError
+from eventstore._event import Event, NewEvent
+from eventstore._log import WHOLE_LOG, Log, records_at
+from eventstore._pieces import find_new, gather
+from eventstore._records import FIRST_HASH, SALT_BYTES, make_record, offset_key, open_record
+from eventstore._split import INLINE_MAX_BYTES, Tree
+from eventstore._values import decode, encode, encode_text, pack
+from eventstore.backends import LOG, PIECES, Item, Writer
+
+
+class _Draft(NamedTuple):
+    new: NewEvent
+    stream_id: bytes
+    type: str
+    schema_version: int
+    tree: Tree | None
+
+
+class Batch:
+    """Events that commit together. All that needs no lock is done here, by the caller's thread."""
+
+    def __init__(self, log: Log, events: Sequence[NewEvent], expected_head: int | None) -> None:
+        self.drafts = [
+            _Draft(
+                new,
+                rows.name_id(new.stream),
+                *log.types.identify(new),
+                Tree(new._data) if len(new._data) > INLINE_MAX_BYTES else None,
+            )
+            for new in events
+        ]
+        self.expected_head = expected_head
+        self.events: list[Event] = []
+        self.error: Exception | None = None
+        self.last_record: Item | None = None
+        """From the latest attempt to commit; if the log holds it, that attempt succeeded."""
+
+    def outcome(self) -> list[Event]:
+        if self.error is not None:
+            raise self.error
+        return self.events
+
+
+class _Head(NamedTuple):
+    offset: int
+    hash: bytes
+    time: datetime
+
+
+class _Plan:
+    """What a batch will add, if it is taken."""
+
+    def __init__(self, head: _Head) -> None:
+        self.head = head
+        self.versions: dict[bytes, int] = {}
+        self.by_id: dict[str, tuple[Event, bytes]] = {}
+        self.records: list[Item] = []
+        self.rows: list[Item] = []
+        self.trees: list[tuple[bytes, Tree]] = []
+        self.appended: list[Event] = []
+
+
+def commit(log: Log, txn: Writer, batches: Sequence[Batch]) -> None:
+    """Put the batches that are accepted, and leave in each its events or its error."""
+    appender = _Appender(log, txn, batches)
+    for batch in batches:
+        if batch.last_record is not None:
+            key, record = batch.last_record
+            if txn.get_many(LOG, [key]) == [record]:
+                continue
+        batch.error = batch.last_record = None
+        try:
+            appender.take(batch)
+        except StorageError:
+            raise  # the transaction has failed, not the batch
+        except EventStoreError as error:
+            batch.error = error
+    appender.flush()
+
+
+def append_now(log: Log, txn: Writer, events: Sequence[NewEvent]) -> list[Event]:
+    """Append within a transaction that does other things too."""
+    batch = Batch(log, events, None)
+    commit(log, txn, [batch])
+    return batch.outcome()
+
+
+class _Appender:
+    def __init__(self, log: Log, txn: Writer, batches: Sequence[Batch]) -> None:
+        self._log = log
+        self._txn = txn
+        self._taken = _Plan(self._read_head())
+        self._first_head = self._taken.head.offset
+        self._index_rows: dict[Definition, list[Item]] = {d: [] for d in [*log.indexes.values()]}
+        drafts = [draft for batch in batches for draft in batch.drafts]
+        stream_ids = list({draft.stream_id for draft in drafts})
+        for stream_id, entry in zip(stream_ids, streams.last_entries(txn, stream_ids), strict=True):
+            self._taken.versions[stream_id] = 0 if entry is None else entry.version
+        self._id_offsets: dict[str, bytes | None] = {}
+        if ids := [draft.new.id for draft in drafts if draft.new.id is not None]:
+            found = rows.get_many(txn, [streams.id_key(id) for id in ids])
+            self._id_offsets = dict(zip(ids, found, strict=True))
+
+    def _read_head(self) -> _Head:
+        """The last offset and hash, and the time for this commit's events."""
+        (last,) = self._txn.last_of(LOG, [WHOLE_LOG])
+        now = self._log.backend.now()
+        if last is None:
+            return _Head(0, FIRST_HASH, now)
+        body, own_hash = open_record(int.from_bytes(last[0]), last[1])
+        return _Head(body.offset, own_hash, max(now, body.time))
+
+    def take(self, batch: Batch) -> None:
+        taken = self._taken
+        plan = _Plan(taken.head)
+        events = [self._repeat(plan, draft) or self._add(plan, draft) for draft in batch.drafts]
+        is_retry = bool(events) and not plan.records
+        if batch.expected_head not in (None, taken.head.offset) and not is_retry:
+            raise VersionConflictError(
+                f"The log's head is {taken.head.offset}, not {batch.expected_head} as expected. "
+                "Read what was appended, and retry."
+            )
+        index_rows = [_rows_for(definition, plan.appended) for definition in self._index_rows]
+        for gathered, items in zip(self._index_rows.values(), index_rows, strict=True):
+            gathered += items
+        taken.head = plan.head
+        taken.versions |= plan.versions
+        taken.by_id |= plan.by_id
+        taken.records += plan.records
+        taken.rows += plan.rows
+        taken.trees += plan.trees
+        batch.events = events
+        batch.last_record = plan.records[-1] if plan.records else None
+
+    def _repeat(self, plan: _Plan, draft: _Draft) -> Event | None:
+        """The event that was first appended with this draft's id."""
+        new = draft.new
+        if new.id is None:
+            return None
+        first = plan.by_id.get(new.id) or self._taken.by_id.get(new.id) or self._stored(new.id)
+        if first is None:
+            return None
+        event, data = first
+        if (event.stream, event.type, data) != (new.stream, draft.type, new._data):
+            raise DuplicateIdError(
+                f"The id {new.id!r:.200} belongs to the event at offset {event.offset}, which has "
+                "another stream, type or data. Give each event its own id."
+            )
+        return replace(event, data=self._data_of(draft, event.offset), meta=deepcopy(event.meta))
+
+    def _stored(self, event_id: str) -> tuple[Event, bytes] | None:
+        if (found := self._id_offsets[event_id]) is None:
+            return None
+        offset = int.from_bytes(found)
+        body, own_hash = open_record(offset, records_at(self._txn, [offset])[0])
+        event = self._log.to_event(self._txn, body, own_hash, with_data=False)
+        if body.size <= INLINE_MAX_BYTES:
+            return event, encode(body.value)
+        stream_id = rows.name_id(body.stream)
+        return event, gather(self._txn, stream_id, body.value, body.size, self._log.cache)
+
+    def _data_of(self, draft: _Draft, offset: int) -> object:
+        data = decode(draft.new._data)
+        event_type = self._log.types.by_name.get(draft.type)
+        return data if event_type is None else event_type._lift(data, draft.schema_version, offset)
+
+    def _add(self, plan: _Plan, draft: _Draft) -> Event:
+        new, stream_id, type, schema_version, tree = draft
+        version = plan.versions.get(stream_id) or self._taken.versions[stream_id]
+        if new.expected_version is not None and new.expected_version != version:
+            raise VersionConflictError(
+                f"Stream {new.stream!r:.200} is at version {version}, not {new.expected_version} "
+                "as expected. Read it again, and retry."
+            )
+        if not version:
+            plan.rows.append(streams.name_row(new.stream))
+        offset, time = plan.head.offset + 1, plan.head.time
+        version += 1
+        body = (  # the fields of _records.Body
+            os.urandom(SALT_BYTES),
+            offset,
+            time,
+            encode_text(new.stream),
+            version,
+            encode_text(type),
+            schema_version,
+            new.id and encode_text(new.id),
+            Raw(new._meta),
+            len(new._data),
+            Raw(new._data) if tree is None else tree.root,
+        )
+        record, own_hash = make_record(plan.head.hash, pack(body))
+        in_hex = own_hash.hex()
+        event = Event(
+            offset,
+            new.stream,
+            version,
+            type,
+            schema_version,
+            self._data_of(draft, offset),
+            decode(new._meta),
+            time,
+            in_hex[:32] if new.id is None else new.id,
+            in_hex,
+            len(new._data),
+        )
+        plan.head = _Head(offset, own_hash, time)
+        plan.versions[stream_id] = version
+        plan.records.append((offset_key(offset), record))
+        plan.rows.append(streams.entry_row(stream_id, streams.Entry(offset, version)))
+        plan.appended.append(event)
+        if tree is not None:
+            plan.trees.append((stream_id, tree))
+        if new.id is not None:
+            plan.rows.append((streams.id_key(new.id), offset_key(offset)))
+            plan.by_id[new.id] = event, new._data
+        return event
+
+    def flush(self) -> None:
+        txn, taken = self._txn, self._taken
+        if not taken.records:
+            return
+        pieces: dict[bytes, bytes] = {}
+        for stream_id, tree in taken.trees:
+            find_new(txn, stream_id, tree, pieces)
+        for definition, fresh in self._index_rows.items():
+            indexes.advance(self._log, txn, definition, self._first_head, taken.head.offset, fresh)
+        if pieces:
+            txn.put(PIECES, list(pieces.items()))
+        rows.put(txn, taken.rows)
+        txn.append(taken.records)
+
+
+def _rows_for(definition: Definition, events: list[Event]) -> list[Item]:
+    selected = [event for event in events if definition.selection.has(event.stream, event.type)]
+    if not definition.code.needs_data:
+        selected = [replace(event, data=None) for event in selected]
+    return indexes.stored_rows(definition, selected)

@@ -1,0 +1,245 @@
+"""Reading the log: by offset, by stream and by time.
+
+Long reads go page by page, each in a transaction of its own, so a paused iterator holds nothing.
+"""
+
+from __future__ import annotations
+
+import heapq
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, TypeVar
+
+from eventstore import _rows as rows
+from eventstore import _streams as streams
+from eventstore._errors import (
+    CorruptionError,
+    HistoryPrunedError,
+    ProjectionError,
+    ReadOnlyError,
+    StoreClosedError,
+)
+from eventstore._event import Event
+from eventstore._names import REMOVALS_STREAM, Selection
+from eventstore._pieces import PieceCache, gather
+from eventstore._records import Body, is_hole, offset_key, open_record, time_of
+from eventstore._split import INLINE_MAX_BYTES
+from eventstore._types import EventTypes
+from eventstore._values import decode
+from eventstore.backends import LOG, Backend, Reader, Writer
+
+if TYPE_CHECKING:
+    from eventstore._derived import Definition
+
+T = TypeVar("T")
+
+WHOLE_LOG = (offset_key(1), b"\xff" * 9)
+_PAGE_BYTES = 4 * 1024 * 1024
+_MAX_KNOWN_FOLDS = 64
+_MAX_MERGED_STREAMS = 1000
+_EVENTS_PER_SEEK = 8  # scanning so many events costs about as much as looking into one stream
+
+
+class Log:
+    """A backend, and what one open store knows beyond it. The other modules work on this."""
+
+    def __init__(self, backend: Backend, *, readonly: bool, cache_bytes: int) -> None:
+        self.backend = backend
+        self.readonly = readonly
+        self.is_closed = False
+        self.cache = PieceCache(cache_bytes)
+        self.types = EventTypes()
+        self.folds: dict[str, Definition] = {}
+        self.indexes: dict[str, Definition] = {}
+
+    def remember_fold(self, definition: Definition) -> None:
+        """Keep the folds used most lately, for checkpoints; a program may make one per stream."""
+        name = definition.description.name
+        self.folds.pop(name, None)
+        self.folds[name] = definition
+        for oldest in list(self.folds)[:-_MAX_KNOWN_FOLDS]:
+            self.folds.pop(oldest, None)
+
+    def check_open(self) -> None:
+        if self.is_closed:
+            raise StoreClosedError("The store is closed. Open it again to use it.")
+
+    def check_writable(self) -> None:
+        self.check_open()
+        if self.readonly:
+            raise ReadOnlyError("The store was opened with readonly=True. Open it without.")
+
+    def read(self, work: Callable[[Reader], T]) -> T:
+        if self.is_closed:
+            self.check_open()
+        return self.backend.read(work)
+
+    def write(self, work: Callable[[Writer], T]) -> T:
+        self.check_writable()
+        return self.backend.write(work)
+
+    def head(self) -> int:
+        (last,) = self.read(lambda txn: txn.last_of(LOG, [WHOLE_LOG]))
+        return 0 if last is None else int.from_bytes(last[0])
+
+    def last_entry(self, stream: str, until: int = streams.END) -> streams.Entry | None:
+        return self.read(lambda txn: streams.last_entries(txn, [rows.name_id(stream)], until)[0])
+
+    def last_removal(self) -> int:
+        """While this offset stays the same, so does every event that was read."""
+        entry = self.last_entry(REMOVALS_STREAM)
+        return 0 if entry is None else entry.offset
+
+    def time_at(self, offset: int) -> datetime:
+        return time_of(offset, self.read(lambda txn: records_at(txn, [offset])[0]))
+
+    def offset_at(self, time: datetime) -> int:
+        """The last offset whose time is not after ``time``."""
+        return bisect_right(range(1, self.head() + 1), time, key=self.time_at)
+
+    def to_event(self, txn: Reader, body: Body, own_hash: bytes, with_data: bool) -> Event:
+        data, schema_version = None, body.schema_version
+        if with_data:
+            data = body.value
+            if body.size > INLINE_MAX_BYTES:
+                data = decode(gather(txn, rows.name_id(body.stream), data, body.size, self.cache))
+            if self.types.by_name and (event_type := self.types.by_name.get(body.type)):
+                data = event_type._lift(data, schema_version, body.offset)
+                schema_version = event_type.schema_version
+        in_hex = own_hash.hex()
+        return Event(
+            body.offset,
+            body.stream,
+            body.version,
+            body.type,
+            schema_version,
+            data,
+            body.meta,
+            body.time,
+            in_hex[:32] if body.id is None else body.id,
+            in_hex,
+            body.size,
+        )
+
+    def last(self, stream: str, at: int | None, with_data: bool) -> Event | None:
+        """The stream's last event up to an offset, or now: one seek and one record."""
+
+        def look_up(txn: Reader) -> Event | None:
+            until = streams.END if at is None else at
+            (entry,) = streams.last_entries(txn, [rows.name_id(stream)], until)
+            if entry is None or (entry.is_gap and _is_absent(stream, entry, at)):
+                return None
+            body, own_hash = open_record(entry.offset, records_at(txn, [entry.offset])[0])
+            if body.stream != stream:
+                raise CorruptionError(f"the stream index is wrong about offset {entry.offset}")
+            return self.to_event(txn, body, own_hash, with_data)
+
+        return self.read(look_up)
+
+    def latest(self, prefix: str, at: int, with_data: bool) -> Iterator[Event]:
+        """``last`` for each stream that begins with ``prefix``."""
+
+        def last_offsets(names: list[str], txn: Reader) -> list[int]:
+            found = streams.last_entries(txn, [rows.name_id(name) for name in names], at)
+            return [
+                entry.offset
+                for name, entry in zip(names, found, strict=True)
+                if entry is not None and not (entry.is_gap and _is_absent(name, entry, at))
+            ]
+
+        for names in batches(streams.names(self, prefix)):
+            yield from self.at_offsets(self.read(partial(last_offsets, names)), with_data)
+
+    def events(
+        self,
+        selection: Selection,
+        after: int,
+        until: int,
+        *,
+        reverse: bool = False,
+        with_data: bool = True,
+        limit: int | None = None,
+    ) -> Iterator[Event]:
+        """The selected events that remain, for ``after < offset <= until <= head``."""
+        offsets = self._candidates(selection, after, until, reverse)
+        wanted = None if selection == Selection(prefixes=("",)) else selection
+        first_page = min(limit or rows.FIRST_PAGE, rows.FIRST_PAGE)
+        return islice(self.at_offsets(offsets, with_data, wanted, first_page), limit)
+
+    def at_offsets(
+        self,
+        offsets: Iterable[int],
+        with_data: bool,
+        selection: Selection | None = None,
+        first_page: int = rows.FIRST_PAGE,
+    ) -> Iterator[Event]:
+        for page in batches(offsets, first_page):
+            while page:
+                events, done = self.read(partial(self._load, page, selection, with_data))
+                yield from events
+                del page[:done]
+
+    def _candidates(
+        self, selection: Selection, after: int, until: int, reverse: bool
+    ) -> Iterable[int]:
+        """Offsets from the stream index, unless a scan of the range is cheaper."""
+        span = range(until, after, -1) if reverse else range(after + 1, until + 1)
+        names = set(selection.streams)
+        most = min(len(span) // _EVENTS_PER_SEEK, _MAX_MERGED_STREAMS)
+        for prefix in selection.prefixes:
+            if not prefix or not most:
+                return span
+            names.update(islice(streams.names(self, prefix), most + 1))
+            if len(names) > most:
+                return span
+        each = [streams.offsets(self, name, after, until, reverse) for name in names]
+        return each[0] if len(each) == 1 else heapq.merge(*each, reverse=reverse)
+
+    def _load(
+        self, offsets: list[int], selection: Selection | None, with_data: bool, txn: Reader
+    ) -> tuple[list[Event], int]:
+        """The events at the first of ``offsets``, and how many offsets that covers.
+
+        An event that cannot be read ends the page, so that those before it are still delivered.
+        """
+        events: list[Event] = []
+        size_bytes = done = 0
+        try:
+            for offset, record in zip(offsets, records_at(txn, offsets), strict=True):
+                if not is_hole(record):
+                    body, own_hash = open_record(offset, record)
+                    if selection is None or selection.has(body.stream, body.type):
+                        events.append(self.to_event(txn, body, own_hash, with_data))
+                        size_bytes += body.size
+                done += 1
+                if with_data and size_bytes > _PAGE_BYTES:
+                    break
+        except (CorruptionError, ProjectionError):
+            if not done:
+                raise
+        return events, done
+
+
+def _is_absent(stream: str, gap: streams.Entry, at: int | None) -> bool:
+    if at is None or 0 < gap.absent_from <= at:
+        return True
+    raise HistoryPrunedError(
+        f"What stream {stream!r:.200} held at offset {at} has been pruned. "
+        "Read a later point or a kept checkpoint, or open an archive."
+    )
+
+
+def records_at(txn: Reader, offsets: Sequence[int]) -> list[bytes]:
+    """What is stored at offsets up to the head. A missing record reads as a damaged one."""
+    return [record or b"" for record in txn.get_many(LOG, [n.to_bytes(8) for n in offsets])]
+
+
+def batches(items: Iterable[T], size: int = rows.FIRST_PAGE) -> Iterator[list[T]]:
+    """Lists that start small, for a reader who wants little, and grow."""
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+        size = min(4 * size, rows.LARGEST_PAGE)

@@ -1,0 +1,119 @@
+"""What the log table holds at an offset: an event's record, or the hole that it left.
+
+    record = 0x01, the previous hash, the first 8 bytes of its own hash, body
+    hole   = 0x00, digest, time, CRC-32
+
+    digest = BLAKE3(body)        hash = BLAKE3(previous hash + digest)
+
+A record can thus be checked alone, and is on every read.
+"""
+
+from __future__ import annotations
+
+import struct
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from zlib import crc32
+
+import msgspec
+from blake3 import blake3
+
+from eventstore._errors import CorruptionError
+from eventstore._values import DECODING_FAILURES, read_extension
+
+FIRST_HASH = bytes(32)
+SALT_BYTES = 16
+
+_RECORD, _HOLE = b"\x01", b"\x00"
+_CHECK_START, _BODY_START = 33, 41
+_HOLE_FIELDS = struct.Struct(">c32sq")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class Body(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    """The fields that the digest covers. Names are ``Any``, as some need an extension code."""
+
+    salt: bytes
+    offset: int
+    time: datetime
+    stream: Any
+    version: int
+    type: Any
+    schema_version: int
+    id: Any
+    meta: Any
+    size: int
+    value: Any  # the value itself if it is small, else the root of its tree
+
+
+class Hole(msgspec.Struct, frozen=True):
+    digest: bytes
+    time: datetime
+
+
+_decode_body = msgspec.msgpack.Decoder(Body, ext_hook=read_extension).decode
+
+
+def offset_key(offset: int) -> bytes:
+    return offset.to_bytes(8)
+
+
+def chain(previous_hash: bytes, digest: bytes) -> bytes:
+    return blake3(previous_hash + digest).digest()
+
+
+def make_record(previous_hash: bytes, body: bytes) -> tuple[bytes, bytes]:
+    """The record for an encoded body, and its hash."""
+    own_hash = chain(previous_hash, blake3(body).digest())
+    return _RECORD + previous_hash + own_hash[:8] + body, own_hash
+
+
+def open_record(offset: int, record: bytes) -> tuple[Body, bytes]:
+    """The checked body of a record, and its hash."""
+    encoded = record[_BODY_START:]
+    own_hash = blake3(record[1:_CHECK_START] + blake3(encoded).digest()).digest()
+    if record[_CHECK_START:_BODY_START] != own_hash[:8] or record[:1] != _RECORD:
+        raise CorruptionError(f"the event at offset {offset} does not match its digest")
+    try:
+        body = _decode_body(encoded)
+    except DECODING_FAILURES as error:
+        raise CorruptionError(f"the event at offset {offset} cannot be decoded") from error
+    if body.offset != offset:
+        raise CorruptionError(f"offset {offset} holds the event of offset {body.offset}")
+    return body, own_hash
+
+
+def previous_hash_of(record: bytes) -> bytes:
+    return record[1:_CHECK_START]
+
+
+def digest_of(record: bytes) -> bytes:
+    return blake3(record[_BODY_START:]).digest()
+
+
+def is_hole(record: bytes) -> bool:
+    # The length too, so that one flipped bit cannot hide an event.
+    return len(record) == _HOLE_FIELDS.size + 4 and record[:1] == _HOLE
+
+
+def make_hole(offset: int, hole: Hole) -> bytes:
+    fields = _HOLE_FIELDS.pack(_HOLE, hole.digest, (hole.time - _EPOCH) // _MICROSECOND)
+    return fields + crc32(offset_key(offset) + fields).to_bytes(4)
+
+
+def open_hole(offset: int, record: bytes) -> Hole:
+    fields = record[:-4]
+    if crc32(offset_key(offset) + fields).to_bytes(4) == record[-4:]:
+        _, digest, time_us = _HOLE_FIELDS.unpack(fields)
+        try:
+            return Hole(digest, _EPOCH + time_us * _MICROSECOND)
+        except OverflowError:
+            pass
+    raise CorruptionError(f"the hole at offset {offset} does not match its checksum")
+
+
+def time_of(offset: int, record: bytes) -> datetime:
+    if is_hole(record):
+        return open_hole(offset, record).time
+    return open_record(offset, record)[0].time

@@ -1,0 +1,470 @@
+"""The store: the log's public methods. Each checks its arguments and hands on the work."""
+
+from __future__ import annotations
+
+import math
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
+from itertools import chain, islice
+from typing import Any, Self, TypeVar
+
+from eventstore import _checkpoints as checkpoints
+from eventstore import _derived as derived
+from eventstore import _folds as folds
+from eventstore import _indexes as indexes
+from eventstore import _removal as removal
+from eventstore import _streams as streams
+from eventstore import _subscribe as subscriptions
+from eventstore._aio import Aio
+from eventstore._append import Batch
+from eventstore._arguments import Duration, check_count, check_offset, to_seconds
+from eventstore._checkpoints import Checkpoint
+from eventstore._derived import Definition
+from eventstore._diagnostics import diagnose
+from eventstore._errors import InvalidInputError
+from eventstore._event import Event, NewEvent, Point
+from eventstore._group import GroupCommit
+from eventstore._log import Log
+from eventstore._names import (
+    Selection,
+    check_name,
+    check_stream,
+    check_writable_stream,
+    name_tuple,
+)
+from eventstore._projection import Index, Key, Projection, Row
+from eventstore._removal import Removal
+from eventstore._types import EventType
+from eventstore._verify import Verification, verify
+from eventstore.backends import Location, Writer, open_backend
+
+T = TypeVar("T")
+
+_DEFAULT_CACHE_BYTES = 64 * 1024 * 1024
+
+
+def open(
+    location: Location | None = None,
+    *,
+    readonly: bool = False,
+    cache_bytes: int = _DEFAULT_CACHE_BYTES,
+) -> Store:
+    """Open the store at a path or URL, creating it unless ``readonly``.
+
+    ``None`` gives a temporary store, which is deleted when it is closed.
+    """
+    return Store(location, readonly=readonly, cache_bytes=cache_bytes)
+
+
+class Store:
+    """An open log. Any number of threads and processes may use one at once."""
+
+    def __init__(
+        self,
+        location: Location | None = None,
+        *,
+        readonly: bool = False,
+        cache_bytes: int = _DEFAULT_CACHE_BYTES,
+    ) -> None:
+        check_count(cache_bytes, "cache_bytes")
+        self._delete_if_temporary: Callable[[], object] = lambda: None
+        if location is None:
+            import tempfile
+
+            location = tempfile.mkdtemp(prefix="eventstore-")
+            self._delete_if_temporary = weakref.finalize(self, _delete, location, os.getpid())
+        backend = open_backend(location, readonly=readonly)
+        self._log = Log(backend, readonly=readonly, cache_bytes=cache_bytes)
+        self._commits = GroupCommit(self._log)
+        self._unclosed = [backend]
+        diagnose("info", "store_opened", location=backend.location, readonly=readonly)
+
+    def close(self) -> None:
+        """Let go of the store. Nothing is lost without it: every write is already on disk."""
+        self._log.is_closed = True
+        try:
+            backend = self._unclosed.pop()  # atomic, should two threads close at once
+        except IndexError:
+            return
+        backend.close()
+        self._log.cache.clear()
+        self._delete_if_temporary()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<eventstore.Store {self.location!r}>"
+
+    @property
+    def location(self) -> str:
+        """The store's absolute path, or its URL without the password."""
+        return self._log.backend.location
+
+    @property
+    def readonly(self) -> bool:
+        return self._log.readonly
+
+    @property
+    def closed(self) -> bool:
+        return self._log.is_closed
+
+    @property
+    def aio(self) -> Aio:
+        """The same methods for asyncio: ``await store.aio.append(...)``."""
+        return Aio(self)
+
+    @property
+    def head(self) -> int:
+        """The last offset; 0 when the log is empty."""
+        return self._log.head()
+
+    @property
+    def size_bytes(self) -> int:
+        """The space that the store takes."""
+        self._log.check_open()
+        return self._log.backend.size_bytes()
+
+    def now(self) -> datetime:
+        """The time that deadlines are compared with: the server's, where there is one."""
+        self._log.check_open()
+        return self._log.backend.now()
+
+    # Writing
+
+    def append(
+        self,
+        stream: str,
+        type: str | object,
+        data: Any = None,
+        *,
+        meta: Mapping[str, Any] | None = None,
+        expected_version: int | None = None,
+        id: str | None = None,
+    ) -> Event:
+        """Append one event, and return it once it is on disk.
+
+        ``expected_version`` is the version that the stream must have, 0 for a new one. An ``id``
+        that was given before returns that first event, and appends nothing.
+        """
+        check_writable_stream(stream)
+        new = NewEvent(stream, type, data, meta=meta, expected_version=expected_version, id=id)
+        return self._commits.submit(Batch(self._log, [new], None))[0]
+
+    def append_many(
+        self, events: Iterable[NewEvent], *, expected_head: int | None = None
+    ) -> list[Event]:
+        """Append all of the events or none, at consecutive offsets."""
+        batch = list(events) if isinstance(events, Iterable) else [None]
+        for new in batch:
+            if not isinstance(new, NewEvent):
+                raise InvalidInputError("append_many takes a list of eventstore.NewEvent.")
+            check_writable_stream(new.stream)
+        if expected_head is not None:
+            check_count(expected_head, "expected_head")
+        return self._commits.submit(Batch(self._log, batch, expected_head))
+
+    def atomically(self, work: Callable[[], T]) -> T:
+        """Run ``work`` while nobody else can write, and commit all that it wrote, or nothing.
+
+        Its calls to the store, on this thread, see its own writes; those are durable when this
+        returns. Keep it short, and free of other effects: it may be run more than once.
+        """
+        self._log.check_writable()
+        return self._log.backend.atomically(work)
+
+    # Reading
+
+    def read(
+        self,
+        stream: str | Iterable[str] | None = None,
+        *,
+        prefix: str | Iterable[str] | None = None,
+        types: str | Iterable[str] | None = None,
+        after: Point = 0,
+        until: Point | None = None,
+        reverse: bool = False,
+        limit: int | None = None,
+        data: bool = True,
+    ) -> Iterator[Event]:
+        """The events that remain of some streams, by name or prefix, or else of the whole log.
+
+        ``after`` is exclusive and ``until`` inclusive; events appended after the call are not
+        included. With ``data=False``, ``event.data`` is ``None`` and large values cost nothing.
+        """
+        selection = _select(stream, prefix, types)
+        low, high = self._span(after, until)
+        if until is not None:
+            for name in selection.streams:
+                self._log.last(name, high, with_data=False)  # raises if that past is pruned
+        return self._log.events(
+            selection, low, high, reverse=reverse, with_data=data, limit=_limit(limit)
+        )
+
+    def _span(self, after: Point, until: Point | None) -> tuple[int, int]:
+        high = streams.END if until is None else self._bound(until)
+        return self._bound(after), min(high, self.head)
+
+    def _bound(self, point: Point) -> int:
+        """As the end of a range, an offset may lie past the head."""
+        if type(point) is int and point >= 0:
+            return min(point, streams.END)
+        return self.offset_at(point)
+
+    def last(self, stream: str, at: Point | None = None, *, data: bool = True) -> Event | None:
+        """A stream's last event, now or at a point. It costs one seek."""
+        offset = None if at is None else self.offset_at(at)
+        return self._log.last(check_stream(stream), offset, data)
+
+    def latest(
+        self, prefix: str = "", at: Point | None = None, *, data: bool = True
+    ) -> Iterator[Event]:
+        """The last event of each stream that begins with ``prefix``, in order of their names."""
+        offset = self.head if at is None else self.offset_at(at)
+        return self._log.latest(check_stream(prefix), offset, data)
+
+    def events_at(self, offsets: Iterable[int], *, data: bool = True) -> Iterator[Event]:
+        """The events that remain at the given offsets, in the order given."""
+        head = self.head
+        return self._log.at_offsets((check_offset(offset, head) for offset in offsets), data)
+
+    def offsets(
+        self, stream: str, *, after: Point = 0, until: Point | None = None, reverse: bool = False
+    ) -> Iterator[int]:
+        """The offsets of a stream's events, without reading the events."""
+        return streams.offsets(self._log, check_stream(stream), *self._span(after, until), reverse)
+
+    def version(self, stream: str) -> int:
+        """The version that ``expected_version`` is compared with; 0 for an unknown stream."""
+        entry = self._log.last_entry(check_stream(stream))
+        return 0 if entry is None else entry.version
+
+    def streams(self, prefix: str = "") -> list[str]:
+        """The names of the streams that begin with ``prefix``, sorted."""
+        return list(streams.names(self._log, check_stream(prefix)))
+
+    def offset_at(self, point: Point) -> int:
+        """The offset that a point names. A time names the last event up to then."""
+        return checkpoints.offset_at(self._log, point)
+
+    def time_at(self, point: Point) -> datetime:
+        """The time that a point names, for comparing with deadlines when reading the past."""
+        return checkpoints.time_at(self._log, point)
+
+    # Following
+
+    def subscribe(
+        self,
+        stream: str | Iterable[str] | None = None,
+        *,
+        prefix: str | Iterable[str] | None = None,
+        types: str | Iterable[str] | None = None,
+        after: Point = 0,
+        consumer: str | None = None,
+        timeout: Duration | None = None,
+        data: bool = True,
+    ) -> Iterator[Event]:
+        """Catch up, then follow, until ``timeout`` passes without an event or the store closes.
+
+        A named ``consumer`` resumes where it stopped. An event counts as handled when the next is
+        asked for, so each arrives at least once.
+        """
+        selection, seconds = _select(stream, prefix, types), _timeout(timeout)
+        if consumer is None:
+            start = self._bound(after)
+        else:
+            start, consumer = self.offset_at(after), check_name(consumer, "A consumer's name")
+        position = subscriptions.Position(self._log, start, consumer)
+        return subscriptions.follow(self._log, selection, position, seconds, data)
+
+    def wait(self, after: int, timeout: Duration | None = None) -> bool:
+        """Sleep until the head is past the offset ``after``; false if ``timeout`` passes first."""
+        return subscriptions.wait(self._log, check_count(after, "after"), _timeout(timeout))
+
+    def consumers(self) -> dict[str, int]:
+        """Each named consumer, and the offset up to which it has handled the log."""
+        return subscriptions.consumers(self._log)
+
+    def delete_consumer(self, consumer: str) -> None:
+        """Forget a consumer's position. Until then, pruning spares what it has yet to get."""
+        subscriptions.forget(self._log, check_name(consumer, "A consumer's name"))
+
+    # Projections
+
+    def register(self, *things: type | EventType | Projection[Any] | Index) -> None:
+        """Tell this store of event types, folds and indexes.
+
+        From then on such events are read as their class, checkpoints snapshot such folds, and
+        appends update such indexes. Using a fold or an index registers it too.
+        """
+        for thing in things:
+            if isinstance(thing, Index):
+                self._index(thing)
+            elif isinstance(thing, Projection):
+                self._fold(thing)
+            else:
+                self._log.types.add(thing if isinstance(thing, EventType) else EventType(thing))
+
+    def _define(self, code: Projection[Any] | Index, kind: str) -> Definition:
+        definition = Definition(code)
+        if definition.description.kind != kind:
+            raise InvalidInputError("Use store.project() for a fold, store.query() for an index.")
+        self.register(*code.event_types)
+        return definition
+
+    def _fold(self, projection: Projection[Any]) -> Definition:
+        definition = self._define(projection, "fold")
+        self._log.remember_fold(definition)
+        return definition
+
+    def _index(self, index: Index) -> Definition:
+        definition = self._define(index, "index")
+        if self._may_store_derived():
+            indexes.catch_up(self._log, definition)
+        self._log.indexes[index.name] = definition
+        return definition
+
+    def _may_store_derived(self) -> bool:
+        return not self.readonly and not self._log.backend.in_transaction
+
+    def project(self, projection: Projection[T], at: Point | None = None) -> T:
+        """A fold's state, now or at a point: the nearest snapshot plus a replay."""
+        definition = self._fold(projection)
+        folded = folds.fold(self._log, definition, None if at is None else self.offset_at(at))
+        if at is None and folds.is_due(definition, folded) and self._may_store_derived():
+            pinned = checkpoints.pinned_offsets(self._log)
+            folds.save(self._log, definition, folded, pinned, must=False)
+        state: T = folded.state
+        return state
+
+    def snapshot(self, projection: Projection[Any], at: Point | None = None) -> int:
+        """Save a fold's state, now or at a point, and return the offset that it reflects."""
+        self._log.check_writable()
+        definition = self._fold(projection)
+        folded = folds.fold(self._log, definition, None if at is None else self.offset_at(at))
+        folds.save(self._log, definition, folded, checkpoints.pinned_offsets(self._log), must=True)
+        return folded.offset
+
+    def query(
+        self,
+        index: Index,
+        prefix: Key = (),
+        *,
+        start: Key | None = None,
+        stop: Key | None = None,
+        at: Point | None = None,
+        reverse: bool = False,
+        limit: int | None = None,
+    ) -> Iterator[Row]:
+        """An index's rows whose keys begin with ``prefix`` and have ``start <= key < stop``.
+
+        They come in order of key, then of offset.
+        """
+        definition = self._index(index)
+        low, high = indexes.key_range(definition, prefix, start, stop)
+        until = self.head if at is None else self.offset_at(at)
+        found = indexes.query(self._log, definition, low, high, until, reverse)
+        return islice(found, _limit(limit))
+
+    def rebuild(self, *projections: Projection[Any] | Index) -> None:
+        """Throw away what these projections, in any version, derived; and derive it again."""
+        names = {Definition(projection).description[:2] for projection in projections}
+
+        def drop(txn: Writer) -> None:
+            for derived_id, description in list(derived.stored(self._log)):
+                if description[:2] in names:
+                    derived.drop(txn, derived_id)
+
+        self._log.write(drop)
+        for projection in projections:
+            if isinstance(projection, Index):
+                self._index(projection)
+            else:
+                self.project(projection)
+
+    # Checkpoints
+
+    def checkpoint(
+        self,
+        at: Point | None = None,
+        *,
+        id: str | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> str:
+        """Name the head, or an earlier point, and snapshot the known folds. Returns the id."""
+        return checkpoints.take(self._log, at, id, meta)
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """The checkpoints that are kept, oldest first."""
+        return list(checkpoints.kept(self._log).values())
+
+    def delete_checkpoint(self, checkpoint_id: str) -> None:
+        """Drop a checkpoint's name and its shield. Its offset can still be read until pruned."""
+        checkpoints.delete(self._log, checkpoint_id)
+
+    # Removing and auditing
+
+    def erase(
+        self,
+        *streams: str,
+        offsets: Iterable[int] = (),
+        reason: str = "request",
+        dry_run: bool = False,
+    ) -> Removal:
+        """Make whole streams, or single events, as if they never were. One commit.
+
+        The ``reason`` stays for good, so keep names out of it. The bytes leave the disk at the
+        next compaction.
+        """
+        names = [check_writable_stream(stream) for stream in streams]
+        check_name(reason, "The reason")
+        return removal.erase(self._log, names, list(offsets), reason, dry_run)
+
+    def prune(
+        self,
+        *policies: Callable[[Store], Iterable[int]],
+        reason: str = "retention",
+        dry_run: bool = False,
+    ) -> Removal:
+        """Drop the events whose offsets the policies yield, oldest first within a stream.
+
+        It spares users' own streams, what a named consumer has yet to get, a stream's last event
+        at each checkpoint, and its very last unless the whole stream goes.
+        """
+        if not dry_run:
+            self._log.check_writable()
+        offsets = chain.from_iterable(policy(self) for policy in policies)
+        return removal.prune(self._log, offsets, check_name(reason, "The reason"), dry_run)
+
+    def verify(self) -> Verification:
+        """Check every digest, the chain, each piece, and that every hole is explained."""
+        return verify(self._log)
+
+
+def _select(
+    stream: str | Iterable[str] | None,
+    prefix: str | Iterable[str] | None,
+    types: str | Iterable[str] | None,
+) -> Selection:
+    prefixes = ("",) if stream is None and prefix is None else name_tuple(prefix)
+    return Selection(name_tuple(stream), prefixes, None if types is None else name_tuple(types))
+
+
+def _limit(limit: int | None) -> int | None:
+    return None if limit is None else check_count(limit, "limit")
+
+
+def _timeout(timeout: Duration | None) -> float:
+    return math.inf if timeout is None else to_seconds(timeout, "timeout")
+
+
+def _delete(folder: str, owner: int) -> None:
+    import shutil
+
+    if os.getpid() == owner:  # not a forked child
+        shutil.rmtree(folder, ignore_errors=True)

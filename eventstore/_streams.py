@@ -1,0 +1,100 @@
+"""The stream index: which offsets each stream has, and which streams there are.
+
+An entry is keyed by stream and offset, so a stream's last event up to any point is one seek.
+Pruning turns a run of entries into one *gap* at the run's first offset. That seek then lands on
+the gap, and so cannot give an older event for an answer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import msgspec
+
+from eventstore import _rows as rows
+from eventstore._errors import CorruptionError
+from eventstore._names import from_bytes, to_bytes
+from eventstore._values import pack
+from eventstore.backends import ROWS, Item, Reader, Source
+
+END = (1 << 63) - 1  # later than any offset
+_SORTED_NAME_BYTES = 400  # a key holds this much of a name; the value holds the rest
+
+
+class Entry(msgspec.Struct):
+    offset: int
+    version: int
+    """In a gap, the last version that went."""
+    is_gap: bool = False
+    absent_from: int = 0
+    """In a gap that took the stream's last event, the offset from which it reads as empty."""
+
+
+_decode_entry = msgspec.msgpack.Decoder(int | tuple[int, int]).decode
+
+
+def entries_prefix(stream_id: bytes) -> bytes:
+    return rows.STREAM_ENTRY + stream_id
+
+
+def entry_key(stream_id: bytes, offset: int) -> bytes:
+    return rows.STREAM_ENTRY + stream_id + offset.to_bytes(8)
+
+
+def entry_row(stream_id: bytes, entry: Entry) -> Item:
+    value = (entry.version, entry.absent_from) if entry.is_gap else entry.version
+    return entry_key(stream_id, entry.offset), pack(value)
+
+
+def read_entry(key: bytes, value: bytes) -> Entry:
+    offset = int.from_bytes(key[-8:])
+    try:
+        fields = _decode_entry(value)
+    except msgspec.MsgspecError as error:
+        raise CorruptionError("an entry of the stream index cannot be decoded") from error
+    if isinstance(fields, int):
+        return Entry(offset, fields)
+    return Entry(offset, fields[0], True, fields[1])
+
+
+def last_entries(txn: Reader, stream_ids: Sequence[bytes], until: int = END) -> list[Entry | None]:
+    ranges = [(rows.STREAM_ENTRY + id, entry_key(id, until + 1)) for id in stream_ids]
+    found = txn.last_of(ROWS, ranges)
+    return [None if item is None else read_entry(item[0], rows.unseal(*item)) for item in found]
+
+
+def entries(
+    source: Source, stream_id: bytes, after: int = 0, until: int = END, reverse: bool = False
+) -> Iterator[Entry]:
+    low, high = entry_key(stream_id, after + 1), entry_key(stream_id, until + 1)
+    return (read_entry(key, value) for key, value in rows.scan(source, low, high, reverse))
+
+
+def offsets(
+    source: Source, stream: str, after: int = 0, until: int = END, reverse: bool = False
+) -> Iterator[int]:
+    found = entries(source, rows.name_id(stream), after, until, reverse)
+    return (entry.offset for entry in found if not entry.is_gap)
+
+
+def name_row(stream: str) -> Item:
+    name = to_bytes(stream)
+    if len(name) < _SORTED_NAME_BYTES:
+        return rows.STREAM_NAME + name, b""
+    key = rows.STREAM_NAME + name[:_SORTED_NAME_BYTES] + rows.name_id(stream)
+    return key, name[_SORTED_NAME_BYTES:]
+
+
+def names(source: Source, prefix: str = "") -> Iterator[str]:
+    """The streams that begin with ``prefix``, in order."""
+    found = rows.scan_prefix(source, rows.STREAM_NAME + to_bytes(prefix)[:_SORTED_NAME_BYTES])
+    for start, alike in groupby(found, lambda row: row[0][1 : 1 + _SORTED_NAME_BYTES]):
+        for name in sorted(from_bytes(start + rest) for _, rest in alike):
+            if name.startswith(prefix):
+                yield name
+
+
+def id_key(event_id: str) -> bytes:
+    """The key of the row that holds the offset of an event with a given id."""
+    return rows.EVENT_ID + rows.name_id(event_id)

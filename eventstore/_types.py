@@ -1,0 +1,76 @@
+"""Typed events: a class for an event type's name, and upcasters for its older schemas."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from eventstore._arguments import check_count
+from eventstore._errors import InvalidInputError, ProjectionError
+from eventstore._event import NewEvent
+from eventstore._names import check_name
+from eventstore._objects import convert, is_model
+
+
+class EventType:
+    """Ties a Struct, dataclass or Pydantic model to a type name, by default its class name.
+
+    ``upcasters[n]`` takes the plain data of schema version ``n`` and returns that of ``n + 1``.
+    They run on read; what is stored never changes.
+    """
+
+    def __init__(
+        self,
+        cls: type,
+        name: str | None = None,
+        *,
+        schema_version: int = 1,
+        upcasters: Mapping[int, Callable[[Any], Any]] | None = None,
+    ) -> None:
+        if not isinstance(cls, type) or not is_model(cls):
+            raise InvalidInputError(
+                f"An event type must be a Struct, dataclass or Pydantic model class, not {cls!r}."
+            )
+        self.cls = cls
+        self.name = check_name(cls.__name__ if name is None else name, "An event type")
+        self.schema_version = check_count(schema_version, "schema_version", least=1)
+        self.upcasters = dict(upcasters or {})
+
+    def _lift(self, data: Any, schema_version: int, offset: int) -> Any:
+        where = f"The {self.name} event at offset {offset}, of schema version {schema_version},"
+        if schema_version > self.schema_version:
+            raise ProjectionError(f"{where} is newer than this program's. Upgrade the program.")
+        steps = range(schema_version, self.schema_version)
+        if missing := [step for step in steps if step not in self.upcasters]:
+            raise ProjectionError(f"{where} needs an upcaster from version {missing[0]}.")
+        try:
+            for step in steps:
+                data = self.upcasters[step](data)
+            return convert(data, self.cls)
+        except Exception as error:
+            raise ProjectionError(f"{where} cannot be read: {error!r}") from error
+
+
+class EventTypes:
+    """The event types that a store has been told of."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, EventType] = {}
+        self._by_class: dict[type, EventType] = {}
+
+    def add(self, event_type: EventType) -> None:
+        self.by_name[event_type.name] = self._by_class[event_type.cls] = event_type
+
+    def identify(self, new: NewEvent) -> tuple[str, int]:
+        """The type name and schema version to store. Data that could not be read is refused."""
+        if new._class is None:
+            event_type = self.by_name.get(new.type)
+        elif (event_type := self._by_class.get(new._class)) is None:
+            raise InvalidInputError(
+                f"An event's type must be a name, or an instance of a class that was given to "
+                f"store.register(); {new.type} was not."
+            )
+        if event_type is None:
+            return new.type, 1
+        convert(new.data, event_type.cls)
+        return event_type.name, event_type.schema_version

@@ -1,0 +1,171 @@
+"""What a backend is: three ordered tables of bytes, changed atomically by one writer at a time.
+
+Work is handed over as a function, so that a backend can run it again after it has grown a file or
+lost a connection. Requests take many keys, so that a server is asked few times.
+"""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any, Protocol, TypeVar
+
+from eventstore._errors import ConflictError, EventStoreError, InvalidInputError
+
+FORMAT_VERSION = 1
+
+LOG, PIECES, ROWS = range(3)
+
+Item = tuple[bytes, bytes]
+T = TypeVar("T")
+
+
+class Reader(Protocol):
+    """One consistent view. Keys have 1 to 511 bytes; ranges hold ``low <= key < high``."""
+
+    def get_many(self, table: int, keys: Sequence[bytes]) -> list[bytes | None]:
+        """The value of each key, in the order asked."""
+
+    def scan(self, table: int, low: bytes, high: bytes, limit: int, reverse: bool) -> list[Item]:
+        """The first ``limit`` items of a range, from either end."""
+
+    def last_of(self, table: int, ranges: Sequence[tuple[bytes, bytes]]) -> list[Item | None]:
+        """The last item of each range."""
+
+
+class Writer(Reader, Protocol):
+    """A view that holds the write lock and sees its own changes."""
+
+    def append(self, records: Sequence[Item]) -> None:
+        """Add to the end of ``LOG``."""
+
+    def put(self, table: int, items: Sequence[Item]) -> None:
+        """Add or replace; of two items with one key, the later stays."""
+
+    def delete(self, table: int, keys: Sequence[bytes]) -> None:
+        """Remove those of the keys that are there."""
+
+    def clear(self, table: int, low: bytes, high: bytes) -> None:
+        """Remove a range."""
+
+
+class Source(Protocol):
+    def read(self, work: Callable[[Reader], T]) -> T: ...
+
+
+class _Open:
+    """The transaction that a thread is in."""
+
+    __slots__ = ("failure", "is_joinable", "txn")
+
+    def __init__(self) -> None:
+        self.txn: Any = None
+        self.is_joinable = False
+        self.failure: BaseException | None = None
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.open = _Open()
+
+
+class Backend(ABC):
+    """A subclass supplies transactions; this class lets calls on one thread nest in them."""
+
+    location: str
+    """Where the store is, fit to be shown: it holds no password."""
+
+    def __init__(self) -> None:
+        self._thread = _PerThread()
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._thread.open.txn is not None
+
+    def read(self, work: Callable[[Reader], T]) -> T:
+        """Run ``work`` on a view that holds every commit that has returned."""
+        current = self._thread.open
+        if current.txn is not None:
+            return work(current.txn)
+        return self._read(self._enter, work)
+
+    def write(self, work: Callable[[Writer], T]) -> T:
+        """Run ``work`` under the write lock, and make all that it did durable, or none."""
+        current = self._thread.open
+        if current.txn is None:
+            return self._write(self._enter, work)
+        if not current.is_joinable:
+            raise reentry_error()
+        current.is_joinable = False
+        try:
+            return work(current.txn)
+        except (ConflictError, InvalidInputError):
+            raise  # these are found before anything is changed
+        except BaseException as error:
+            current.failure = error
+            raise
+        finally:
+            current.is_joinable = True
+
+    def atomically(self, work: Callable[[], T]) -> T:
+        """Run ``work`` so that this thread's reads and writes share one transaction."""
+        current = self._thread.open
+
+        def joinable(_: Writer) -> T:
+            current.is_joinable = True
+            try:
+                return work()
+            except BaseException as error:
+                current.failure = error  # it may have written: an outer call must not commit
+                raise
+            finally:
+                current.is_joinable = False
+
+        return self.write(joinable)
+
+    def _enter(self, work: Callable[[Any], T], txn: Reader) -> T:
+        current = self._thread.open
+        try:
+            current.txn = txn
+            result = work(txn)
+            if current.failure is not None:
+                raise current.failure
+            return result
+        finally:
+            current.txn = current.failure = None
+
+    @abstractmethod
+    def _read(self, enter: Enter[T], work: Callable[[Reader], T]) -> T:
+        """Return ``enter(work, txn)`` for a new read transaction."""
+
+    @abstractmethod
+    def _write(self, enter: Enter[T], work: Callable[[Writer], T]) -> T:
+        """Return ``enter(work, txn)`` for a new write transaction, once that has committed."""
+
+    @abstractmethod
+    def now(self) -> datetime:
+        """The time in UTC, by the clock that all users of the store share."""
+
+    @abstractmethod
+    def wait(self, after: int, timeout_seconds: float) -> None:
+        """Sleep until the log may reach past the offset ``after``. Waking early is allowed."""
+
+    @abstractmethod
+    def size_bytes(self) -> int:
+        """The space that the store takes."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go, after the transactions under way have ended."""
+
+
+Enter = Callable[[Callable[[Any], T], Reader], T]
+
+
+def reentry_error() -> EventStoreError:
+    return EventStoreError(
+        "The store cannot be written from inside another of its calls, as from a projection or "
+        "a signal handler. Set a flag there, and write once the call has returned."
+    )

@@ -1,0 +1,250 @@
+"""One generation of an embedded store: an LMDB environment, and transactions on it."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import struct
+import sys
+import weakref
+from collections.abc import Sequence
+from itertools import islice, takewhile
+
+import lmdb
+
+from eventstore._errors import CorruptionError, EventStoreError, StorageError
+from eventstore.backends._base import LOG, Item
+
+_TABLE_NAMES = (b"log", b"pieces", b"rows")
+_MIN_MAP_BYTES = 64 * 1024 * 1024
+_MAX_READERS = 1024
+
+RETIRED = b"retired"
+"""A key of LMDB's main table, set before the marker is pointed at another generation."""
+
+_DAMAGE = (
+    lmdb.BadTxnError,
+    lmdb.CorruptedError,
+    lmdb.CursorFullError,
+    lmdb.IncompatibleError,
+    lmdb.InvalidError,
+    lmdb.NotFoundError,
+    lmdb.PageNotFoundError,
+    lmdb.VersionMismatchError,
+)
+
+
+class MapFull(BaseException):
+    """The transaction must run again on a larger map. No ``except Exception`` may stop it."""
+
+
+class ShortFileError(Exception):
+    """``data.mdb`` ends early, and only the holder of the write lock can tell if that is harm."""
+
+
+def translate(error: lmdb.Error | OSError, path: str) -> EventStoreError:
+    if isinstance(error, _DAMAGE):
+        return CorruptionError(f"LMDB cannot read {path} ({error})")
+    return StorageError(
+        f"Cannot use the store at {path}: {error}. Check the free space and the permissions."
+    )
+
+
+class Environment:
+    def __init__(
+        self,
+        path: str,
+        *,
+        writable: bool,
+        is_locked: bool,
+        min_map_bytes: int = 0,
+        create: bool = False,
+    ) -> None:
+        self.path = path
+        self.writable = writable
+        self.data_path = os.path.join(path, "data.mdb")
+        size = 0 if create else self._existing_size()
+        self.map_bytes = max(_MIN_MAP_BYTES, min_map_bytes, size + size // 2) >> 20 << 20
+        lock_path = os.path.join(path, "lock.mdb")
+        can_lock = writable or os.access(lock_path if os.path.exists(lock_path) else path, os.W_OK)
+        self.lmdb = lmdb.open(
+            path,
+            map_size=self.map_bytes,
+            readonly=not writable,
+            lock=can_lock,
+            create=False,
+            mode=0o600,
+            max_dbs=len(_TABLE_NAMES),
+            max_readers=_MAX_READERS,
+            lib_version=0,
+        )
+        self._unpin = weakref.finalize(self, _close_all, _pin(lock_path) if can_lock else [])
+        self._unpin.atexit = False
+        try:
+            self._check_length(is_locked)
+            self.tables = self._open_tables(create)
+            self.inode = os.stat(self.data_path).st_ino
+            if can_lock:
+                self.lmdb.reader_check()  # a killed reader keeps every later page from reuse
+        except BaseException:
+            self.close()
+            raise
+
+    def _existing_size(self) -> int:
+        size = os.path.getsize(self.data_path)
+        if not size:
+            raise CorruptionError(f"{self.data_path} is empty")
+        return size
+
+    def _open_tables(self, create: bool) -> list[lmdb._Database]:
+        if not self.writable:
+            return [self.lmdb.open_db(name, create=False) for name in _TABLE_NAMES]
+        txn = self.lmdb.begin(write=True)
+        try:
+            tables = [self.lmdb.open_db(name, txn, create=create) for name in _TABLE_NAMES]
+            txn.commit()
+        finally:
+            txn.abort()
+        return tables
+
+    def _used_bytes(self) -> int:
+        return (self.lmdb.info()["last_pgno"] + 1) * self.lmdb.stat()["psize"]
+
+    def _check_length(self, is_locked: bool) -> None:
+        """Reading past a truncated file's end is a SIGBUS.
+
+        A healthy file can be short too: LMDB does not write pages that one transaction both took
+        and freed. ``pad`` makes that rare, and the library's page walk tells the two apart.
+        """
+        if self._used_bytes() <= os.path.getsize(self.data_path):
+            return
+        if not is_locked:
+            raise ShortFileError
+        from lmdb.verify import VerifyError, verify
+
+        try:
+            is_whole = not verify(self.data_path)  # type: ignore[no-untyped-call]
+        except VerifyError:
+            is_whole = False
+        if not is_whole:
+            raise CorruptionError(f"{self.data_path} is cut short")
+        if self.writable:
+            self.pad()
+
+    def pad(self) -> None:
+        """Bring the file to the length that LMDB counts. The caller holds the write lock."""
+        if (used := self._used_bytes()) > os.path.getsize(self.data_path):
+            os.truncate(self.data_path, used)
+
+    def is_in_place(self) -> bool:
+        """Whether the file is still the one at the path; a write to another would be lost."""
+        try:
+            return os.stat(self.data_path).st_ino == self.inode
+        except FileNotFoundError:
+            return False
+
+    def close(self) -> None:
+        self.lmdb.close()
+        self._unpin()
+
+
+def _pin(lock_path: str) -> list[int]:
+    """Mark ``lock.mdb`` as in use, with a kind of lock that a ``copytree`` does not drop.
+
+    Otherwise the next process to open the store would reset the lock table under this one.
+    """
+    if sys.platform != "linux":
+        return []
+    descriptor = os.open(lock_path, os.O_RDONLY)
+    first_byte = struct.pack("hhqqi4x", fcntl.F_RDLCK, os.SEEK_SET, 0, 1, 0)
+    with contextlib.suppress(OSError):  # not every file system has such locks
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, first_byte)
+    return [descriptor]
+
+
+def _close_all(descriptors: list[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+
+class Transaction:
+    """The backend's ``Reader`` and ``Writer``. Users' code can run in one, so errors are ours."""
+
+    __slots__ = ("_environment", "_txn", "has_deleted")
+
+    def __init__(self, environment: Environment, txn: lmdb.Transaction[bytes]) -> None:
+        self._environment = environment
+        self._txn = txn
+        self.has_deleted = False
+
+    def get_many(self, table: int, keys: Sequence[bytes]) -> list[bytes | None]:
+        db = self._environment.tables[table]
+        try:
+            if len(keys) == 1:
+                return [self._txn.get(keys[0], None, db)]
+            # One call, since each gives up the GIL and may have to wait for it.
+            return list(map(dict(self._txn.cursor(db).getmulti(keys)).get, keys))
+        except lmdb.Error as error:
+            raise self._failure(error) from error
+
+    def scan(self, table: int, low: bytes, high: bytes, limit: int, reverse: bool) -> list[Item]:
+        try:
+            cursor = self._txn.cursor(self._environment.tables[table])
+            if reverse and (cursor.prev() if cursor.set_range(high) else cursor.last()):
+                items = takewhile(lambda item: item[0] >= low, cursor.iterprev())
+            elif not reverse and cursor.set_range(low):
+                items = takewhile(lambda item: item[0] < high, cursor.iternext())
+            else:
+                return []
+            return list(islice(items, limit))
+        except lmdb.Error as error:
+            raise self._failure(error) from error
+
+    def last_of(self, table: int, ranges: Sequence[tuple[bytes, bytes]]) -> list[Item | None]:
+        found: list[Item | None] = []
+        try:
+            cursor = self._txn.cursor(self._environment.tables[table])
+            for low, high in ranges:
+                exists = cursor.prev() if cursor.set_range(high) else cursor.last()
+                found.append(item if exists and low <= (item := cursor.item())[0] < high else None)
+        except lmdb.Error as error:
+            raise self._failure(error) from error
+        return found
+
+    def append(self, records: Sequence[Item]) -> None:
+        if self._put(LOG, records, append=True) != len(records):
+            raise CorruptionError("the log holds a record past its head")
+
+    def put(self, table: int, items: Sequence[Item]) -> None:
+        self._put(table, items, append=False)
+
+    def _put(self, table: int, items: Sequence[Item], append: bool) -> int:
+        try:
+            cursor = self._txn.cursor(self._environment.tables[table])
+            return cursor.putmulti(items, append=append)[1]
+        except lmdb.Error as error:
+            raise self._failure(error) from error
+
+    def delete(self, table: int, keys: Sequence[bytes]) -> None:
+        self.has_deleted = True
+        db = self._environment.tables[table]
+        try:
+            for key in keys:
+                self._txn.delete(key, db=db)
+        except lmdb.Error as error:
+            raise self._failure(error) from error
+
+    def clear(self, table: int, low: bytes, high: bytes) -> None:
+        self.has_deleted = True
+        try:
+            cursor = self._txn.cursor(self._environment.tables[table])
+            while cursor.set_range(low) and low <= cursor.key() < high:
+                cursor.delete()
+        except lmdb.Error as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: lmdb.Error) -> BaseException:
+        if isinstance(error, lmdb.MapFullError):
+            return MapFull()
+        return translate(error, self._environment.path)

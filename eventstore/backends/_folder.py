@@ -1,0 +1,161 @@
+"""An embedded store's folder: a marker, and the generation folder that it points to.
+
+The marker is written first and replaced atomically, so a folder is never half a store, and a lost
+``data.mdb`` is never taken for an empty one.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+from eventstore._errors import CorruptionError, FormatError, StoreNotFoundError
+from eventstore.backends._base import FORMAT_VERSION, reentry_error
+
+T = TypeVar("T")
+
+MARKER = "eventstore.json"
+_GENERATION = re.compile(r"log-[0-9a-f]{12}")
+
+
+class _Marker(msgspec.Struct):
+    format: int
+    generation: Any = None  # None while the store is being created
+
+
+def sync(path: str) -> None:
+    """Make a file's content, or a folder's entries, durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _check_is_folder(path: str) -> None:
+    if not os.path.isdir(path):
+        raise FormatError(f"{path} is a file. A store is a folder; choose another path.")
+
+
+def _make_durably(path: str) -> None:
+    parent = os.path.dirname(path)
+    if not os.path.exists(parent):
+        _make_durably(parent)
+    _check_is_folder(parent)
+    os.makedirs(path, mode=0o700, exist_ok=True)
+    sync(parent)
+
+
+class Folder:
+    def __init__(self, path: str, *, create: bool) -> None:
+        self.path = os.path.realpath(os.path.expanduser(path))
+        if not os.path.exists(self.path):
+            if not create:
+                raise self.not_found()
+            _make_durably(self.path)
+        _check_is_folder(self.path)
+
+    def not_found(self) -> StoreNotFoundError:
+        return StoreNotFoundError(
+            f"There is no store at {self.path}. Check the location, or write to it to create one."
+        )
+
+    def generation(self) -> str | None:
+        """The path of the current generation, or ``None`` if there is no store yet."""
+        entries = os.listdir(self.path)  # before the marker, which a creator writes first
+        try:
+            with open(os.path.join(self.path, MARKER), "rb") as file:
+                marker = msgspec.json.decode(file.read(4096), type=_Marker)
+        except FileNotFoundError:
+            self._check_unused(entries)
+            return None
+        except (msgspec.MsgspecError, UnicodeError) as error:
+            raise CorruptionError(f"{MARKER} in {self.path} cannot be read") from error
+        if marker.format != FORMAT_VERSION:
+            raise FormatError(
+                f"The store at {self.path} has format {marker.format}, and this release reads "
+                f"format {FORMAT_VERSION}. Upgrade agent-eventstore."
+            )
+        if marker.generation is None:
+            return None
+        if not _GENERATION.fullmatch(str(marker.generation)):
+            raise CorruptionError(f"{MARKER} in {self.path} names no generation")
+        return os.path.join(self.path, str(marker.generation))
+
+    def _check_unused(self, entries: list[str]) -> None:
+        if any(map(_GENERATION.fullmatch, entries)):
+            raise CorruptionError(f"{MARKER} is missing from {self.path}")
+        if "data.mdb" in entries:
+            raise FormatError(
+                f"{self.path} holds an LMDB database that is not a store. Choose another folder."
+            )
+
+    def generations(self) -> list[str]:
+        """The current generation, and any that a crash left behind."""
+        names = filter(_GENERATION.fullmatch, os.listdir(self.path))
+        return [os.path.join(self.path, name) for name in names]
+
+    def new_generation(self) -> str:
+        path = os.path.join(self.path, f"log-{os.urandom(6).hex()}")
+        _make_durably(path)
+        return path
+
+    def point_to(self, generation: str | None) -> None:
+        """Replace the marker, durably. The caller holds the write lock."""
+        marker = _Marker(FORMAT_VERSION, generation and os.path.basename(generation))
+        draft = os.path.join(self.path, MARKER + ".new")
+        with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(msgspec.json.encode(marker) + b"\n")
+        sync(draft)
+        os.replace(draft, os.path.join(self.path, MARKER))
+        sync(self.path)
+
+
+class WriteLock:
+    """One writer among all threads and processes, by ``flock`` on the store's folder.
+
+    LMDB's own lock is not enough: a process loses it by closing any descriptor of ``lock.mdb``,
+    as a ``copytree`` does, and a wait for it ignores Ctrl-C.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._threads = threading.Lock()
+        self._holder: int | None = None
+        self._open()
+
+    def _open(self) -> None:
+        self._descriptor = os.open(self._path, os.O_RDONLY)
+        self._close = weakref.finalize(self, os.close, self._descriptor)
+        self._close.atexit = False  # exit handlers may still write
+
+    def hold(self, work: Callable[[], T]) -> T:
+        if self._holder == threading.get_ident():
+            raise reentry_error()
+        with self._threads:
+            if not self._close.alive:
+                self._open()
+            try:
+                self._holder = threading.get_ident()
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+                return work()
+            finally:
+                self._holder = None
+                fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        if self._holder != threading.get_ident():
+            with self._threads:
+                self._close()
+
+    def forget(self) -> None:
+        """After a fork, the inherited descriptor would share the parent's lock."""
+        self._threads, self._holder = threading.Lock(), None
+        self._close()

@@ -1,0 +1,279 @@
+"""The embedded backend.
+
+LMDB's default flags are kept: they alone make a returned commit survive a power cut. Whatever
+makes an environment unfit (a full or outgrown map, a failed commit, a fork, a new generation) has
+one cure: it is closed behind the gate, and the next transaction opens it again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import threading
+import weakref
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TypeVar
+
+import lmdb
+
+from eventstore._errors import CorruptionError, StorageError, StoreClosedError
+from eventstore.backends._base import LOG, Backend, Enter, Reader, Writer
+from eventstore.backends._environment import (
+    RETIRED,
+    Environment,
+    MapFull,
+    ShortFileError,
+    Transaction,
+    translate,
+)
+from eventstore.backends._folder import Folder, WriteLock, sync
+from eventstore.backends._gate import Gate
+
+T = TypeVar("T")
+
+_MAX_ATTEMPTS = 64  # each doubles the map, or follows another process's change
+_POLL_SECONDS = 0.025
+
+# LMDB allows a process one environment for a file, so stores on one folder share a backend.
+_backends: weakref.WeakValueDictionary[tuple[int, int], LmdbBackend] = weakref.WeakValueDictionary()
+_backends_lock = threading.RLock()
+
+
+class LmdbBackend(Backend):
+    @classmethod
+    def open(cls, path: str, *, readonly: bool) -> LmdbBackend:
+        try:
+            folder = Folder(path, create=not readonly)
+            status = os.stat(folder.path)
+            with _backends_lock:
+                backend = _backends.get((status.st_dev, status.st_ino))
+                if backend is None or backend.location != folder.path:
+                    backend = _backends[status.st_dev, status.st_ino] = cls(folder)
+                backend._users += 1
+            try:
+                backend._prepare(readonly)
+            except BaseException:
+                backend.close()
+                raise
+        except (lmdb.Error, OSError) as error:
+            raise translate(error, path) from error
+        return backend
+
+    def __init__(self, folder: Folder) -> None:
+        super().__init__()
+        self.location = folder.path
+        self._folder = folder
+        self._lock = WriteLock(folder.path)
+        self._gate = Gate()
+        self._committed = threading.Condition()
+        self._environment: Environment | None = None
+        self._min_map_bytes = 0
+        self._writable = False
+        self._users = 0
+
+    def _prepare(self, readonly: bool) -> None:
+        if self._folder.generation() is None:
+            if readonly:
+                raise self._folder.not_found()
+            self._lock.hold(self._create)
+        self._writable |= not readonly
+        self.read(lambda _: None)
+
+    def _create(self) -> None:
+        if self._folder.generation() is not None:
+            return  # another process was first
+        self._folder.point_to(None)
+        for unfinished in self._folder.generations():
+            shutil.rmtree(unfinished)
+        generation = self._folder.new_generation()
+        environment = Environment(generation, writable=True, is_locked=True, create=True)
+        environment.close()
+        sync(environment.data_path)
+        sync(generation)
+        self._folder.point_to(generation)
+
+    def _read(self, enter: Enter[T], work: Callable[[Reader], T]) -> T:
+        thread = threading.get_ident()
+        for _ in range(_MAX_ATTEMPTS):
+            try:
+                self._gate.enter(thread)
+                if (environment := self._environment) is not None:
+                    with environment.lmdb.begin() as txn:
+                        if txn.get(RETIRED) is None or self._is_current(environment):
+                            return enter(work, Transaction(environment, txn))
+            except lmdb.MapResizedError:
+                pass
+            except lmdb.Error as error:
+                raise translate(error, self.location) from error
+            finally:
+                self._gate.leave(thread)
+            try:
+                self._reopen(environment, is_locked=False)
+            except ShortFileError:
+                self._lock.hold(lambda: self._reopen(None, is_locked=True))
+        raise self._unsettled()
+
+    def _write(self, enter: Enter[T], work: Callable[[Writer], T]) -> T:
+        result = self._lock.hold(lambda: self._write_locked(enter, work))
+        with self._committed:
+            self._committed.notify_all()
+        return result
+
+    def _write_locked(self, enter: Enter[T], work: Callable[[Writer], T]) -> T:
+        thread = threading.get_ident()
+        for _ in range(_MAX_ATTEMPTS):
+            failure = None
+            try:
+                self._gate.enter(thread)
+                environment = self._environment
+                if environment is not None and environment.writable and environment.is_in_place():
+                    with environment.lmdb.begin(write=True) as txn:
+                        if txn.pop(RETIRED) is None or self._is_current(environment):
+                            return self._commit(environment, txn, enter, work)
+                        txn.abort()
+            except (MapFull, lmdb.MapFullError):
+                self._min_map_bytes = 2 * environment.map_bytes if environment else 0
+            except lmdb.MapResizedError:
+                pass
+            except lmdb.Error as error:
+                failure = error
+            finally:
+                self._gate.leave(thread)
+            if failure is not None:
+                self._discard(environment)  # after a failed sync, LMDB would carry on regardless
+                raise translate(failure, self.location) from failure
+            self._reopen(environment, is_locked=True)
+        raise self._unsettled()
+
+    def _commit(
+        self,
+        environment: Environment,
+        txn: lmdb.Transaction[bytes],
+        enter: Enter[T],
+        work: Callable[[Writer], T],
+    ) -> T:
+        transaction = Transaction(environment, txn)
+        result = enter(work, transaction)
+        txn.commit()  # leaving the ``with`` says nothing if the transaction was invalidated
+        if transaction.has_deleted:
+            with contextlib.suppress(OSError):  # the commit stands, and opening copes without
+                environment.pad()
+        return result
+
+    def _is_current(self, environment: Environment) -> bool:
+        """A generation marked as retired stays current if its compaction was killed."""
+        try:
+            return self._folder.generation() == environment.path
+        except OSError as error:
+            raise translate(error, self.location) from error
+
+    def _discard(self, unfit: Environment | None) -> None:
+        with self._gate:
+            if unfit is not None and unfit is self._environment:
+                self._environment = None
+                unfit.close()
+
+    def _reopen(self, unfit: Environment | None, *, is_locked: bool) -> None:
+        with self._gate:
+            self._discard(unfit)
+            if not self._users:
+                raise StoreClosedError("The store is closed. Open it again to use it.")
+            if self._environment is None:
+                try:
+                    self._environment = self._open_current(is_locked)
+                except (lmdb.Error, OSError) as error:
+                    self._min_map_bytes = 0
+                    raise translate(error, self.location) from error
+
+    def _open_current(self, is_locked: bool) -> Environment | None:
+        """``None`` if another process changed the store meanwhile."""
+        generation = self._folder.generation()
+        if generation is None:
+            raise self._folder.not_found()
+        try:
+            # Opening for writing takes LMDB's lock, so it waits for the first write and our lock.
+            return Environment(
+                generation,
+                writable=self._writable and is_locked,
+                is_locked=is_locked,
+                min_map_bytes=self._min_map_bytes,
+            )
+        except lmdb.MapResizedError:
+            return None
+        except (lmdb.Error, OSError) as error:
+            if self._folder.generation() != generation:
+                return None
+            if isinstance(error, FileNotFoundError):
+                raise CorruptionError(f"{error.filename} is missing") from error
+            raise
+
+    def _unsettled(self) -> StorageError:
+        return StorageError(f"The store at {self.location} kept changing as it was opened. Retry.")
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def wait(self, after: int, timeout_seconds: float) -> None:
+        """A commit in this process wakes at once; LMDB has no signal for those of others."""
+        low = (after + 1).to_bytes(8)
+        if not self.read(lambda txn: txn.scan(LOG, low, b"\xff", 1, False)):
+            with self._committed:
+                self._committed.wait(min(timeout_seconds, _POLL_SECONDS))
+
+    def size_bytes(self) -> int:
+        try:
+            return os.path.getsize(os.path.join(self._folder.generation() or "", "data.mdb"))
+        except OSError as error:
+            raise translate(error, self.location) from error
+
+    def close(self) -> None:
+        with _backends_lock:
+            self._users -= 1
+        if not self._users:
+            with self._gate:
+                self._discard(self._environment)
+            self._lock.close()
+
+
+class _ForkGuard:
+    """A child can neither use nor close an inherited environment, so it inherits none."""
+
+    def __init__(self) -> None:
+        self._backends: list[LmdbBackend] = []
+
+    def before(self) -> None:
+        _backends_lock.acquire()
+        for backend in list(_backends.values()):
+            backend._gate.__enter__()
+            self._backends.append(backend)
+            if not backend.in_transaction:
+                backend._discard(backend._environment)
+
+    def in_parent(self) -> None:
+        while self._backends:
+            self._backends.pop()._gate.__exit__()
+        _backends_lock.release()
+
+    def in_child(self) -> None:
+        for backend in self._backends:
+            backend._lock.forget()
+            backend._committed = threading.Condition()
+            backend._gate = Gate()
+            if backend.in_transaction:
+                # That transaction is the parent's: here the store counts as closed.
+                Backend.__init__(backend)
+                _inherited.append(backend._environment)
+                backend._environment, backend._users = None, 0
+                for key in [key for key, other in _backends.items() if other is backend]:
+                    del _backends[key]
+        self._backends = []
+        _backends_lock.release()
+
+
+_inherited: list[Environment | None] = []
+_guard = _ForkGuard()
+os.register_at_fork(
+    before=_guard.before, after_in_parent=_guard.in_parent, after_in_child=_guard.in_child
+)

@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import eventstore
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", settings.get_profile("quick"), max_examples=3000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--data", type=Path, help="a folder of real files, for the checks on them")
+
+
+@pytest.fixture
+def real_data(request):
+    folder = request.config.getoption("--data")
+    if folder is None:
+        pytest.skip("needs real files: pass --data=FOLDER")
+    return folder.resolve()
+
+
+@pytest.fixture(autouse=True)
+def no_inherited_store(monkeypatch):
+    monkeypatch.delenv("EVENTSTORE_URL", raising=False)
+    monkeypatch.delenv("EVENTSTORE_SESSION", raising=False)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def store(path):
+    """An open store, which must still verify when the test ends."""
+    with eventstore.open(path) as opened:
+        yield opened
+    with eventstore.open(path, readonly=True) as reopened:
+        report = reopened.verify()
+    assert report.ok, report

@@ -1,0 +1,106 @@
+import random
+
+import pytest
+
+import eventstore
+from eventstore import _rows as rows
+from eventstore.backends import LOG, PIECES
+
+
+def stored_bytes(store, tables=(LOG, PIECES)):
+    pages = (
+        page for table in tables for page in rows.pages(store._log, table, b"\0", b"\xff" * 99)
+    )
+    return sum(len(key) + len(value) for page in pages for key, value in page)
+
+
+def noise(rng, size):
+    return rng.randbytes(size // 2).hex()
+
+
+def growing(rng):
+    messages = []
+    while True:
+        messages.append({"role": "user", "content": noise(rng, 1000)})
+        yield messages
+
+
+def sliding(rng):
+    return (messages[-100:] for messages in growing(rng))
+
+
+def inside_a_document(rng):
+    return ({"step": len(m), "chat": {"messages": tuple(m)}, "done": False} for m in growing(rng))
+
+
+def one_field_changed(rng):
+    document = {f"field {n}": noise(rng, 300) for n in range(300)}
+    while True:
+        document[f"field {rng.randrange(300)}"] = noise(rng, 300)
+        yield document
+
+
+def text_edited(rng):
+    text = noise(rng, 200_000)
+    while True:
+        at = rng.randrange(len(text))
+        text = text[:at] + "an insertion" + text[at:]
+        yield text
+
+
+def small_items(rng):
+    numbers = [rng.random() for _ in range(10_000)]
+    while True:
+        numbers.append(rng.random())
+        yield numbers
+
+
+@pytest.mark.parametrize(
+    ("versions", "bytes_per_version"),
+    [
+        (growing, 1300),
+        (sliding, 1900),
+        (inside_a_document, 1500),
+        (one_field_changed, 1700),
+        (text_edited, 4500),
+        (small_items, 1500),
+    ],
+)
+def test_a_version_costs_what_changed(store, versions, bytes_per_version):
+    source = versions(random.Random(1))
+    for _ in range(150):
+        store.append("s", "T", next(source))
+    before = stored_bytes(store)
+    for _ in range(100):
+        store.append("s", "T", next(source))
+    assert stored_bytes(store) - before < 100 * bytes_per_version
+    with eventstore.open(store.location, readonly=True, cache_bytes=10_000) as other:
+        for event, value in zip(other.read("s"), versions(random.Random(1)), strict=False):
+            assert event.data == value
+
+
+def test_an_element_is_shared_between_different_lists(store):
+    message = random.Random(1).randbytes(1500)
+    store.append("s", "Written", {"writes": [["messages", [message]]]})
+    before = stored_bytes(store, [PIECES])
+    store.append("s", "Saved", {"values": {"messages": [b"first" * 20, message, message]}})
+    assert stored_bytes(store, [PIECES]) == before
+
+
+def test_sharing_stops_at_the_edge_of_a_stream(store):
+    value = random.Random(1).randbytes(50_000)
+    store.append("a", "T", value)
+    store.append("b", "T", value)
+    store.erase("a")
+    assert store.last("b").data == value
+    store.erase("b")
+    assert stored_bytes(store, [PIECES]) == 0
+    store.append("a", "T", value)
+    with eventstore.open(store.location, readonly=True) as other:
+        assert other.last("a").data == value
+
+
+def test_a_value_larger_than_the_first_map_is_stored(store):
+    value = random.Random(1).randbytes(70 * 2**20)
+    store.append("s", "T", value)
+    assert store.last("s").data == value
