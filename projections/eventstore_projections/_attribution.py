@@ -1,0 +1,37 @@
+"""Which session a write belongs to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from eventstore import InvalidInputError
+
+SESSION_VARIABLE = "EVENTSTORE_SESSION"
+
+current_session: ContextVar[str | None] = ContextVar("current_session", default=None)
+"""The session whose ``with`` block this thread or task is in."""
+
+open_sessions: list[str] = []
+"""All that this process is in. While there is just one, other threads' writes are its too."""
+
+
+def session_id() -> str | None:
+    if (session := current_session.get()) is not None:
+        return session
+    only = open_sessions[:2]
+    return only[0] if len(only) == 1 else os.environ.get(SESSION_VARIABLE) or None
+
+
+def attributed(meta: Mapping[str, Any] | None = None, **ours: Any) -> dict[str, Any]:
+    """An event's metadata: the session, the caller's own, and those of ``ours`` that are set."""
+    session = session_id()
+    merged: dict[str, Any] = {} if session is None else {"session": session}
+    if meta is not None:
+        if not isinstance(meta, Mapping) or not ours.keys().isdisjoint(meta):
+            raise InvalidInputError(f"meta must be a dict without the keys {sorted(ours)}.")
+        merged.update(meta)
+    merged.update((name, value) for name, value in ours.items() if value is not None)
+    return merged

@@ -1,0 +1,31 @@
+"""Automatic checkpoints: only after a change, and once however many processes run."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+from eventstore import Store
+from eventstore_projections._lease import EXTENDED
+
+AUTOMATIC = "automatic"
+_EARLY = 0.9  # a timer that fires a little early must not have to wait another whole interval
+
+
+def checkpoint_if_due(store: Store, interval_seconds: float, keep: int) -> None:
+    def is_due() -> bool:
+        kept = store.checkpoints()
+        times = [checkpoint.time for checkpoint in kept if checkpoint.meta.get(AUTOMATIC)]
+        if times and abs(store.now() - times[-1]) < timedelta(seconds=interval_seconds * _EARLY):
+            return False
+        since = store.read(after=max((c.offset for c in kept), default=0), data=False)
+        return any(not e.stream.startswith("$log/") and e.type != EXTENDED for e in since)
+
+    def take() -> None:
+        if is_due():
+            store.checkpoint(meta={AUTOMATIC: True})
+            automatic = [c for c in store.checkpoints() if c.meta.get(AUTOMATIC)]
+            for oldest in automatic[:-keep]:
+                store.delete_checkpoint(oldest.id)
+
+    if is_due():  # first without the lock, as it mostly is not
+        store.atomically(take)

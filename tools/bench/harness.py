@@ -1,0 +1,111 @@
+"""What the benchmarks share: interleaved rounds, tables, scratch folders and agent runs."""
+
+from __future__ import annotations
+
+import json
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+SMALL_VALUE = {"sku": "a1", "count": 3, "note": "n" * 177}  # 200 bytes, encoded
+
+Figures = Mapping[str, float]
+
+
+@dataclass
+class Options:
+    runs_file: Path | None
+    rounds: int
+    quick: bool
+    """Tiny sizes: it shows that the benchmarks run, and measures nothing."""
+
+    def size(self, full: int, quick: int) -> int:
+        return quick if self.quick else full
+
+
+def compare(
+    title: str, contenders: Mapping[str, Callable[[], Figures]], rounds: int
+) -> dict[str, dict[str, float]]:
+    """Run each contender once a round, in turn; print and return the median of each figure."""
+    samples: dict[str, list[Figures]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            samples[name].append(contender())
+    print(f"\n{title}")
+    medians: dict[str, dict[str, float]] = {name: {} for name in contenders}
+    for name, figures in samples.items():
+        cells = []
+        for unit in figures[0]:
+            seen = [figure[unit] for figure in figures]
+            median = medians[name][unit] = statistics.median(seen)
+            cells.append(f"{_number(median)} {unit} ({_number(min(seen))}-{_number(max(seen))})")
+        print(f"  {name:<34}{'   '.join(cells)}", flush=True)
+    return medians
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def seconds(work: Callable[[], object], times: int = 1) -> float:
+    """The mean time of a call."""
+    started = time.perf_counter()
+    for _ in range(times):
+        work()
+    return (time.perf_counter() - started) / times
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder under ``TMPDIR``, which must be on a real disk for a sync to mean anything."""
+    with tempfile.TemporaryDirectory(prefix="eventstore-bench-") as folder:
+        yield Path(folder)
+
+
+def megabytes(folder: Path) -> float:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e6
+
+
+def prose(rng: random.Random, characters: int) -> str:
+    """Made-up text that compresses about as English does."""
+    words = rng.choices(_WORDS, cum_weights=_WEIGHTS, k=characters // 3 + 1)
+    return " ".join(words)[:characters]
+
+
+_rng = random.Random(0)
+_WORDS = ["".join(_rng.choices("etaoinshrdlucm", k=_rng.randint(2, 9))) for _ in range(3000)]
+_WEIGHTS = list(accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
+
+
+def agent_runs(options: Options) -> list[dict[str, Any]]:
+    """Runs with an ``id`` and ``messages``: from the file if one was given, else made up."""
+    if options.runs_file is not None:
+        lines = options.runs_file.read_text(encoding="utf-8-sig").split("\n")
+        runs = [json.loads(line) for line in lines if line.strip()]
+    else:
+        rng = random.Random(1)
+        runs = [_made_up_run(rng, number) for number in range(31)]
+    return [run | {"messages": run["messages"][:6]} for run in runs[:2]] if options.quick else runs
+
+
+def _made_up_run(rng: random.Random, number: int) -> dict[str, Any]:
+    messages: list[dict[str, Any]] = [{"role": "system", "content": prose(rng, 5000)}]
+    for turn in range(rng.randint(5, 26)):
+        call_id = f"call_{number}_{turn}"
+        function = {"name": "search", "arguments": json.dumps({"query": prose(rng, 60)})}
+        call = {"id": call_id, "type": "function", "function": function}
+        result = prose(rng, int(rng.expovariate(1 / 2000)))
+        messages += [
+            {"role": "user", "content": prose(rng, 200)},
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "content": result, "tool_call_id": call_id},
+            {"role": "assistant", "content": prose(rng, 500)},
+        ]
+    return {"id": f"run-{number}", "messages": messages}

@@ -1,0 +1,3 @@
+from eventstore_tools.cli import main
+
+main()

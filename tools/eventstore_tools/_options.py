@@ -1,0 +1,89 @@
+"""What commands share in their arguments: the store, points, and common flags."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+
+import eventstore
+
+LOCATION_VARIABLE = "EVENTSTORE_URL"
+DEFAULT_LOCATION = "./data/state"
+
+_UNIT_SECONDS = {
+    **dict.fromkeys(["s", "sec", "second"], 1),
+    **dict.fromkeys(["m", "min", "minute"], 60),
+    **dict.fromkeys(["h", "hr", "hour"], 3600),
+    **dict.fromkeys(["d", "day"], 86_400),
+    **dict.fromkeys(["w", "week"], 604_800),
+}
+_DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?) *([a-z]+?)??s?")
+
+
+def location() -> str:
+    """The location as the user gave it, password and all."""
+    return str(click.get_current_context().find_root().params["location"])
+
+
+def open_store(*, write: bool = False, create: bool = False) -> eventstore.Store:
+    """The store, closed when the command ends. Only ``create`` makes one that is not there."""
+    context = click.get_current_context()
+    if create:
+        return context.with_resource(eventstore.open(location()))
+    existing = context.with_resource(eventstore.open(location(), readonly=True))
+    return context.with_resource(eventstore.open(location())) if write else existing
+
+
+def parse_duration(text: str) -> timedelta | None:
+    """Seconds, or a number with a unit: ``90``, ``10m``, ``2 days``."""
+    if found := _DURATION.fullmatch(text.strip().lower()):
+        seconds = _UNIT_SECONDS.get(found[2] or "s")
+        if seconds and float(found[1]) * seconds < 1e10 and not text.lower().endswith("ms"):
+            return timedelta(seconds=float(found[1]) * seconds)
+    return None
+
+
+def parse_point(text: str) -> eventstore.Point:
+    """An offset, ``10m ago``, an ISO time (UTC unless it says otherwise) or a checkpoint id."""
+    word = text.strip()
+    if re.fullmatch(r"-?[0-9]{1,30}", word):
+        return int(word)
+    if word == "now":
+        return datetime.now(UTC)
+    if word.endswith("ago") and (duration := parse_duration(word[:-3])) is not None:
+        return datetime.now(UTC) - duration
+    try:
+        time = datetime.fromisoformat(word)
+    except ValueError:
+        return text
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+class _Point(click.ParamType[eventstore.Point]):
+    name = "point"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> eventstore.Point:
+        return parse_point(value) if isinstance(value, str) else value
+
+
+class _Duration(click.ParamType[timedelta]):
+    name = "duration"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> timedelta:
+        duration = value if isinstance(value, timedelta) else parse_duration(str(value))
+        if duration is None:
+            self.fail(f"{value!r} is not a duration such as 90, 10m, 12h or 30d.", param, ctx)
+        return duration
+
+
+POINT, DURATION = _Point(), _Duration()
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+at = click.option("--at", type=POINT, help="As it was at this point.")
+namespace = click.option(
+    "-n", "--namespace", default="default", show_default=True, help="The key's namespace."
+)
+any_namespace = click.option("-n", "--namespace", help="Only this namespace, and those below it.")

@@ -1,0 +1,72 @@
+"""The ``eventstore`` command: it finds the subcommands, and turns errors into exit statuses."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+import eventstore
+from eventstore_tools import commands
+from eventstore_tools._options import DEFAULT_LOCATION, LOCATION_VARIABLE
+from eventstore_tools._output import FailedError
+
+_BAD_INPUT = (eventstore.InvalidInputError, eventstore.FormatError, eventstore.MissingExtraError)
+
+
+class _Commands(click.Group):
+    """Imports only the command that is run: ``commands/NAME.py`` has it as ``command``."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        files = os.listdir(commands.__path__[0])
+        return sorted(name[:-3] for name in files if name.endswith(".py") and name[0] != "_")
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.exceptions.NoArgsIsHelpError:
+            raise
+        except click.UsageError as error:
+            path = (error.ctx or ctx).command_path
+            raise FailedError(f"{error.format_message()} See `{path} --help`.", 2) from error
+        except eventstore.EventStoreError as error:
+            raise FailedError(str(error), 2 if isinstance(error, _BAD_INPUT) else 1) from error
+        except BrokenPipeError:
+            raise  # click ends quietly on this one
+        except OSError as error:
+            raise FailedError(str(error)) from error
+
+
+@click.group("eventstore", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--store",
+    "location",
+    metavar="LOCATION",
+    envvar=LOCATION_VARIABLE,
+    default=DEFAULT_LOCATION,
+    help=f"A folder or a URL. Default: ${LOCATION_VARIABLE}, then {DEFAULT_LOCATION}.",
+)
+@click.version_option(package_name="agent-eventstore")
+def cli(location: str) -> None:
+    """Read, change, replay and audit a program's state.
+
+    A POINT is an offset, a checkpoint id, an ISO time or "10m ago". The exit status is 1 for "not
+    found" or a failed check, and 2 for bad input.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    cli(prog_name="eventstore")

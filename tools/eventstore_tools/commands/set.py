@@ -1,0 +1,28 @@
+import sys
+from datetime import timedelta
+
+import click
+
+from eventstore import NewEvent
+from eventstore_projections import FileContentError, Keys
+from eventstore_projections._keys import key_stream
+from eventstore_projections._text import decode_text, parse_json
+from eventstore_tools import _options as options
+from eventstore_tools._output import FailedError
+
+
+@click.command("set", context_settings={"ignore_unknown_options": True})  # -1 is a value
+@click.argument("key")
+@click.argument("text", metavar="JSON")
+@options.namespace
+@click.option("--ttl", type=options.DURATION, help="Keep it only so long, such as 90 or 10m.")
+def command(key: str, text: str, namespace: str, ttl: timedelta | None) -> None:
+    """Save a value under a key. With - for JSON, read it from standard input."""
+    if text == "-":
+        text = decode_text(sys.stdin.buffer.read(), "Standard input")
+    try:
+        value = parse_json(text, "The value")
+    except FileContentError as error:
+        raise FailedError(f"""{error} Text needs JSON's quotes: '"like this"'.""", 2) from error
+    NewEvent(key_stream(key, namespace), "", value)  # refuse it before a store is made for it
+    Keys(options.open_store(create=True)).save(key, value, namespace, ttl=ttl)
