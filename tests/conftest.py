@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 import eventstore
 
+pytest_plugins = ["support.servers"]
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

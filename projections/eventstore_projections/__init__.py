@@ -6,12 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from eventstore_projections._accumulator import Accumulator
     from eventstore_projections._cache import Cache
+    from eventstore_projections._checkpoints import list_checkpoints
+    from eventstore_projections._diff import FieldChange, diff_values
     from eventstore_projections._episodes import Episodes, Introspections
     from eventstore_projections._errors import ConfigError, FileContentError, StateError
-    from eventstore_projections._keys import Change, KeyDifference, Keys
+    from eventstore_projections._json_import import Imported, import_json, import_json_folder
+    from eventstore_projections._key_streams import Change
+    from eventstore_projections._keys import KeyDifference, Keys
     from eventstore_projections._ledger import Ledger
     from eventstore_projections._manager import StateManager
     from eventstore_projections._queue import Job, JobFailedError, Ticket, WorkQueue
+    from eventstore_projections._retention import expired_keys, old_episodes, superseded_versions
+    from eventstore_projections._search import find_events
     from eventstore_projections._sessions import Session, Sessions
     from eventstore_projections._settings import Settings
 
@@ -21,7 +27,9 @@ __all__ = [
     "Change",
     "ConfigError",
     "Episodes",
+    "FieldChange",
     "FileContentError",
+    "Imported",
     "Introspections",
     "Job",
     "JobFailedError",
@@ -35,18 +43,32 @@ __all__ = [
     "StateManager",
     "Ticket",
     "WorkQueue",
+    "diff_values",
+    "expired_keys",
+    "find_events",
+    "import_json",
+    "import_json_folder",
+    "list_checkpoints",
+    "old_episodes",
+    "superseded_versions",
 ]
 
 # Each is imported when first used, so that a command pays only for what it needs.
 _MODULES = {
     "_accumulator": ["Accumulator"],
     "_cache": ["Cache"],
+    "_checkpoints": ["list_checkpoints"],
+    "_diff": ["FieldChange", "diff_values"],
     "_episodes": ["Episodes", "Introspections"],
     "_errors": ["ConfigError", "FileContentError", "StateError"],
-    "_keys": ["Change", "KeyDifference", "Keys"],
+    "_json_import": ["Imported", "import_json", "import_json_folder"],
+    "_key_streams": ["Change"],
+    "_keys": ["KeyDifference", "Keys"],
     "_ledger": ["Ledger"],
     "_manager": ["StateManager"],
     "_queue": ["Job", "JobFailedError", "Ticket", "WorkQueue"],
+    "_retention": ["expired_keys", "old_episodes", "superseded_versions"],
+    "_search": ["find_events"],
     "_sessions": ["Session", "Sessions"],
     "_settings": ["Settings"],
 }

@@ -9,8 +9,9 @@ import threading
 import weakref
 from contextlib import ExitStack
 
-from eventstore import EventStoreError, NewEvent, Store
+from eventstore import EventStoreError, NewEvent
 from eventstore_projections._errors import StateError
+from eventstore_projections._keys import Keys
 from eventstore_projections._timer import Timer
 
 
@@ -20,8 +21,8 @@ class WriteBuffer:
     A failed flush keeps its batch. If nobody was there to be told, the next call raises.
     """
 
-    def __init__(self, store: Store, batch_size: int, interval_seconds: float) -> None:
-        self._store = store
+    def __init__(self, keys: Keys, batch_size: int, interval_seconds: float) -> None:
+        self._keys = keys
         self._batch_size = batch_size
         self._interval_seconds = interval_seconds
         self._reset()
@@ -55,7 +56,7 @@ class WriteBuffer:
             if not self.events:
                 return
             try:
-                self._store.append_many(self.events)
+                self._keys.write(self.events)
             except EventStoreError as error:
                 raise self._failure(error) from error
             self.events, self.last_of_stream = [], {}

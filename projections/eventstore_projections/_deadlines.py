@@ -7,6 +7,8 @@ from datetime import datetime, timedelta
 from eventstore import Duration, Event, NewEvent, Store, to_seconds
 
 EXPIRES_AT = "expires_at"
+EXPIRED = "expired"
+"""The reason for a pruning that took only what had passed its deadline."""
 
 
 def deadline_after(store: Store, duration: Duration, what: str) -> datetime:

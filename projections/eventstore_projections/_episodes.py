@@ -15,15 +15,15 @@ from eventstore import (
     InvalidInputError,
     NewEvent,
     Point,
+    Removal,
     Store,
     to_seconds,
 )
 from eventstore_projections._attribution import attributed
+from eventstore_projections._criteria import check_criteria, matches
 
 Episode = dict[str, Any]
 AnyEvent = TypeVar("AnyEvent", bound=Event | NewEvent)
-
-_MISSING = object()
 
 
 class Episodes:
@@ -98,6 +98,25 @@ class Episodes:
         time = self.store.now() if at is None else self.store.time_at(at)
         return sum(1 for _ in self._active(self.store.events_at(offsets, data=False), time))
 
+    def archived_offsets(self) -> list[int]:
+        """Where the archived ones are in the log, oldest first."""
+        offsets = list(self.store.offsets(self.stream, reverse=True))
+        if self.max_age is None:
+            return [] if self.max_count is None else offsets[self.max_count :][::-1]
+        active = self._active(self.store.events_at(offsets, data=False), self.store.now())
+        return sorted(set(offsets).difference(event.offset for event in active))
+
+    def offsets(self, criteria: Mapping[str, Any]) -> list[int]:
+        """Where those that match are in the log, archived or not."""
+        check_criteria(criteria)
+        return [e.offset for e in self.store.read(self.stream) if matches(e.data, criteria)]
+
+    def erase(
+        self, criteria: Mapping[str, Any], *, reason: str = "request", dry_run: bool = False
+    ) -> Removal:
+        """Make those that match, archived or not, as if they never were."""
+        return self.store.erase(offsets=self.offsets(criteria), reason=reason, dry_run=dry_run)
+
     def _active(self, newest_first: Iterator[AnyEvent], time: datetime) -> Iterator[AnyEvent]:
         events = islice(newest_first, self.max_count)
         if (max_age := self.max_age) is None:
@@ -131,26 +150,3 @@ def _checked(count: int | None, what: str) -> int | None:
     if count is not None and (type(count) is not int or not 0 <= count < 1 << 63):
         raise InvalidInputError(f"{what} must be a whole number from 0 up, not {count!r}.")
     return count
-
-
-def check_criteria(criteria: Mapping[str, Any]) -> None:
-    if not isinstance(criteria, Mapping):
-        raise InvalidInputError('Criteria must be a dict, such as {"goal.type": "diagnostic"}.')
-
-
-def matches(data: Any, criteria: Mapping[str, Any]) -> bool:
-    return all(_look_up(data, path) == wanted for path, wanted in criteria.items())
-
-
-def _look_up(data: Any, path: Any) -> Any:
-    """The value under a literal key, or else along a dotted path of keys and list indexes."""
-    if isinstance(data, list | tuple):
-        data = {str(index): item for index, item in enumerate(data)}
-    if not isinstance(data, dict):
-        return _MISSING
-    if path in data or not isinstance(path, str):
-        return data.get(path, _MISSING)
-    for dot in (index for index, character in enumerate(path) if character == "."):
-        if (found := _look_up(data.get(path[:dot]), path[dot + 1 :])) is not _MISSING:
-            return found
-    return _MISSING

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from eventstore import NewEvent, Store
 from eventstore_projections._errors import StateError
-from eventstore_projections._keys import PREFIX, is_live
+from eventstore_projections._key_streams import PREFIX, is_live
 
 
 class KeyLimit:
@@ -17,16 +17,16 @@ class KeyLimit:
         self._limit = limit
         self._count = self._counted_at = 0
 
-    def admit(self, save: NewEvent, unwritten: Mapping[str, NewEvent]) -> NewEvent:
-        """Return ``save``, or raise. ``unwritten`` holds each stream's last buffered event."""
+    def admit(self, save: NewEvent, unwritten: Mapping[str, NewEvent]) -> None:
+        """``unwritten`` holds each stream's last buffered event."""
         store = self._store
         head, now = store.head, store.now()
         at_most = self._count + head - self._counted_at + len(unwritten)  # an event adds one key
         if head >= self._counted_at and at_most < self._limit:
-            return save
+            return
         last = unwritten.get(save.stream) or store.last(save.stream, data=False)
         if last is not None and is_live(last, now):
-            return save
+            return
         live = {e.stream for e in store.latest(PREFIX, head, data=False) if is_live(e, now)}
         self._count, self._counted_at = len(live), head
         live.difference_update(unwritten)
@@ -35,4 +35,3 @@ class KeyLimit:
                 f"There are {self._limit} keys already. Delete one, or raise "
                 "memory_limits.max_state_keys."
             )
-        return save

@@ -1,18 +1,12 @@
-"""Keys and their values: a stream for each key, whose last event is its state.
-
-    $key/<namespace>/<key>    $StateSaved (the data is the value), $StateDeleted
-
-Metadata says who (``session``), until when (``expires_at``) and why (``restored_from``).
-"""
+"""Keys and their values, now and in the past."""
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
 from eventstore import (
     Aio,
@@ -20,39 +14,29 @@ from eventstore import (
     Event,
     NewEvent,
     Point,
+    Removal,
     Store,
     UnknownPointError,
     check_name,
     convert,
     is_identical,
-    stream_name,
-    stream_parts,
 )
 from eventstore_projections._attribution import attributed
-from eventstore_projections._deadlines import deadline_after, deadline_of, has_expired
+from eventstore_projections._deadlines import deadline_after, deadline_of
 from eventstore_projections._errors import UnknownStatePointError
-
-SAVED, DELETED = "$StateSaved", "$StateDeleted"
-PREFIX = "$key/"
-
-
-class Change(msgspec.Struct, frozen=True):
-    """One save or delete of a key."""
-
-    namespace: str
-    key: str
-    value: Any
-    """``None`` for a delete."""
-    deleted: bool
-    offset: int
-    version: int
-    time: datetime
-    session: str | None
-    expires_at: datetime | None
-    restored_from: int | None
-    """If a restore made this change, the offset that it went back to."""
-    meta: dict[str, Any]
-    size_bytes: int
+from eventstore_projections._key_streams import (
+    DELETED,
+    JOINED,
+    PREFIX,
+    SAVED,
+    Change,
+    is_live,
+    joined_stream,
+    key_stream,
+    namespace_prefixes,
+    to_change,
+)
+from eventstore_projections._restore import Restore
 
 
 class KeyDifference(NamedTuple):
@@ -62,36 +46,6 @@ class KeyDifference(NamedTuple):
     key: str
     before: Change | None
     after: Change | None
-
-
-def key_stream(key: str, namespace: str) -> str:
-    return stream_name("key", check_name(namespace, "A namespace"), check_name(key, "A key"))
-
-
-def namespace_prefixes(namespace: str | None, *, nested: bool = True) -> list[str]:
-    """What the streams of a namespace begin with, and those of the namespaces below it."""
-    if namespace is None:
-        return [PREFIX]
-    name = stream_name("key", check_name(namespace, "A namespace"))
-    return [name + "/", name + ":"] if nested else [name + "/"]
-
-
-def to_change(event: Event) -> Change:
-    namespace, key = stream_parts(event.stream)
-    return Change(
-        namespace,
-        key,
-        event.data,
-        event.type == DELETED,
-        event.offset,
-        event.version,
-        event.time,
-        event.meta.get("session"),
-        deadline_of(event),
-        event.meta.get("restored_from"),
-        event.meta,
-        event.size_bytes,
-    )
 
 
 class Keys:
@@ -104,6 +58,8 @@ class Keys:
     def aio(self) -> Aio:
         """The same methods for asyncio."""
         return Aio(self)
+
+    # Writing
 
     def save(
         self,
@@ -119,7 +75,7 @@ class Keys:
         new = self.to_save(
             key, value, namespace, ttl=ttl, meta=meta, expected_version=expected_version
         )
-        return self.store.append_many([new])[0]
+        return self.write([new])[0]
 
     def to_save(
         self,
@@ -131,7 +87,7 @@ class Keys:
         meta: Mapping[str, Any] | None = None,
         expected_version: int | None = None,
     ) -> NewEvent:
-        """The event that ``save`` would append, for a batch of the caller's."""
+        """The event that ``save`` would append, for ``write``."""
         deadline = None if ttl is None else deadline_after(self.store, ttl, "ttl")
         meta = attributed(meta, expires_at=deadline, restored_from=None)
         stream = key_stream(key, namespace)
@@ -140,9 +96,107 @@ class Keys:
     def to_delete(
         self, key: str, namespace: str = "default", *, meta: Mapping[str, Any] | None = None
     ) -> NewEvent:
-        """The event that ``delete`` would append for a key that is there."""
+        """The event that ``delete`` would append for a key that is there, for ``write``."""
         meta = attributed(meta, expires_at=None, restored_from=None)
         return NewEvent(key_stream(key, namespace), DELETED, meta=meta)
+
+    def write(self, events: Iterable[NewEvent]) -> list[Event]:
+        """Append saves and deletes, and any other events, in one commit."""
+        batch = list(events)
+        if not self._retirements(batch):
+            return self.store.append_many(batch)
+        appended = self.store.atomically(
+            lambda: self.store.append_many([*self._retirements(batch), *batch])
+        )
+        return appended[len(appended) - len(batch) :]
+
+    def _retirements(self, batch: list[NewEvent]) -> list[NewEvent]:
+        """Deletes for the imported keys that stood in for those which ``batch`` changes."""
+        found = (self._stand_in(new.stream, None) for new in batch if new.stream.startswith(PREFIX))
+        streams = {event.stream for event in found if event is not None}
+        return [NewEvent(stream, DELETED, meta=attributed()) for stream in streams]
+
+    def delete(
+        self, key: str, namespace: str = "default", *, meta: Mapping[str, Any] | None = None
+    ) -> bool:
+        """Delete a key, and say whether it was there. Its history stays."""
+        new = self.to_delete(key, namespace, meta=meta)
+
+        def delete_if_there() -> bool:
+            return self._live(new.stream, None, data=False) is not None and bool(self.write([new]))
+
+        return self.store.atomically(delete_if_there)
+
+    def clear(self, namespace: str) -> int:
+        """Delete the keys of a namespace and of those below it, in one commit. Returns how many."""
+        check_name(namespace, "A namespace")
+
+        def delete_all() -> int:
+            found = self.current(namespace, values=False)
+            return len(self.write(self.to_delete(c.key, c.namespace) for c in found))
+
+        return self.store.atomically(delete_all)
+
+    def restore(self, point: Point, namespace: str | None = None) -> list[Change]:
+        """Bring keys back to a point, by appending the saves and deletes that undo what followed.
+
+        It is one commit, and can itself be undone. A short-term value keeps its first deadline.
+        """
+        restore = Restore(self.store, self._moment(point)[0], namespace_prefixes(namespace))
+        return [to_change(event) for event in restore.run()]
+
+    # Erasing
+
+    def erase(
+        self,
+        key: str,
+        namespace: str = "default",
+        *,
+        reason: str = "request",
+        dry_run: bool = False,
+    ) -> Removal:
+        """Make a key, with all its history, as if it never was."""
+        return self._erase(check_name(key, "A key"), namespace, reason, dry_run)
+
+    def erase_namespace(
+        self, namespace: str, *, reason: str = "request", dry_run: bool = False
+    ) -> Removal:
+        """Erase every key that a namespace, or one below it, ever had."""
+        return self._erase(None, namespace, reason, dry_run)
+
+    def _erase(self, key: str | None, namespace: str, reason: str, dry_run: bool) -> Removal:
+        def erase() -> Removal:
+            streams, offsets = [], []
+            for stream, is_own in self._streams(key, namespace).items():
+                saves = [] if is_own else list(self.store.read(stream, types=SAVED, data=False))
+                imported = [save.offset for save in saves if JOINED in save.meta]
+                if len(imported) == len(saves):
+                    streams.append(stream)
+                else:  # another key has lived there since
+                    offsets += imported
+            return self.store.erase(*streams, offsets=offsets, reason=reason, dry_run=dry_run)
+
+        return erase() if dry_run else self.store.atomically(erase)
+
+    def streams(self, key: str | None, namespace: str = "default") -> list[str]:
+        """The streams of a key; or with ``None``, those of a namespace and of all below it."""
+        return list(self._streams(key, namespace))
+
+    def _streams(self, key: str | None, namespace: str) -> dict[str, bool]:
+        """Each with whether it is the key's own, or only held an imported key that stood in."""
+        store = self.store
+        if key is None:
+            prefixes = namespace_prefixes(check_name(namespace, "A namespace"))
+            own = [name for prefix in prefixes for name in store.streams(prefix)]
+            others = store.streams(joined) if (joined := joined_stream(prefixes[0])) else []
+        else:
+            stream = key_stream(key, namespace)
+            own = [stream] if store.version(stream) else []
+            others = [joined] if (joined := joined_stream(stream)) else []
+        imported = [n for n in others if any(JOINED in e.meta for e in store.read(n, data=False))]
+        return dict.fromkeys(imported, False) | dict.fromkeys(own, True)
+
+    # Reading
 
     def load(
         self,
@@ -166,28 +220,6 @@ class Keys:
         event = self._live(key_stream(key, namespace), at, values)
         return None if event is None else to_change(event)
 
-    def delete(
-        self, key: str, namespace: str = "default", *, meta: Mapping[str, Any] | None = None
-    ) -> bool:
-        """Delete a key, and say whether it was there. Its history stays."""
-        new = self.to_delete(key, namespace, meta=meta)
-
-        def delete_if_there() -> bool:
-            is_there = self._live(new.stream, None, data=False) is not None
-            return is_there and bool(self.store.append_many([new]))
-
-        return self.store.atomically(delete_if_there)
-
-    def clear(self, namespace: str) -> int:
-        """Delete the keys of a namespace and of those below it, in one commit. Returns how many."""
-        check_name(namespace, "A namespace")
-
-        def delete_all() -> int:
-            found = self.current(namespace, values=False)
-            return len(self.store.append_many(self.to_delete(c.key, c.namespace) for c in found))
-
-        return self.store.atomically(delete_all)
-
     def current(
         self,
         namespace: str | None = None,
@@ -198,12 +230,22 @@ class Keys:
     ) -> Iterator[Change]:
         """The save behind each key that has a value: of one namespace and those below, or all."""
         offset, time = self._moment(at)
-        prefixes = namespace_prefixes(namespace, nested=nested)
-        events = heapq.merge(
-            *(self.store.latest(prefix, offset, data=values) for prefix in prefixes),
-            key=lambda event: event.stream,
+        return self._current(
+            namespace, namespace_prefixes(namespace, nested=nested), offset, time, values
         )
-        return (to_change(event) for event in events if is_live(event, time))
+
+    def _current(
+        self, namespace: str | None, prefixes: list[str], offset: int, time: datetime, values: bool
+    ) -> Iterator[Change]:
+        for prefix in prefixes:
+            events = self.store.latest(prefix, offset, data=values)
+            yield from (to_change(event) for event in events if is_live(event, time))
+        if namespace is not None and (joined := joined_stream(prefixes[0])):
+            for event in self.store.latest(joined, offset, data=values):
+                if JOINED in event.meta:
+                    change = to_change(event)
+                    key = f"{change.namespace}:{change.key}"[len(namespace) + 1 :]
+                    yield replace(change, namespace=namespace, key=key)
 
     def as_dict(self, namespace: str = "default", at: Point | None = None) -> dict[str, Any]:
         """The keys and values of one namespace."""
@@ -218,7 +260,9 @@ class Keys:
         limit: int | None = None,
     ) -> Iterator[Change]:
         """The saves and deletes of a key that remain, oldest first."""
-        events = self.store.read(key_stream(key, namespace), reverse=reverse, limit=limit)
+        events = self.store.read(
+            self.streams(check_name(key, "A key"), namespace), reverse=reverse, limit=limit
+        )
         return map(to_change, events)
 
     def diff(
@@ -237,47 +281,6 @@ class Keys:
     def _change_at(self, offset: int | None) -> Change | None:
         return next(map(to_change, self.store.events_at([offset] if offset else [])), None)
 
-    def restore(self, point: Point, namespace: str | None = None) -> list[Change]:
-        """Bring keys back to a point, by appending the saves and deletes that undo what followed.
-
-        It is one commit, and can itself be undone. A short-term value keeps its first deadline.
-        """
-        offset, _ = self._moment(point)
-        prefixes = namespace_prefixes(namespace)
-        seen = self.store.head
-        changed = self._changed(prefixes, offset, seen)  # the long part, outside the lock
-
-        def undo() -> list[Event]:
-            self._check_not_pruned(prefixes, offset)
-            now = self.store.now()
-            streams = sorted(changed | self._changed(prefixes, seen, None))
-            steps = (self._step_back(stream, offset, now) for stream in streams)
-            return self.store.append_many(step for step in steps if step is not None)
-
-        return [to_change(event) for event in self.store.atomically(undo)]
-
-    def _changed(self, prefixes: list[str], after: int, until: int | None) -> set[str]:
-        events = self.store.read(prefix=prefixes, after=after, until=until, data=False)
-        return {event.stream for event in events}
-
-    def _check_not_pruned(self, prefixes: list[str], offset: int) -> None:
-        """A key that was pruned whole is not among the changes, yet it may have had a value."""
-        prunings = self.store.read("$log/removals", types="$Pruned", after=offset, data=False)
-        if any(prunings) and all(kept.offset != offset for kept in self.store.checkpoints()):
-            for prefix in prefixes:
-                all(self.store.latest(prefix, offset, data=False))  # raises HistoryPrunedError
-
-    def _step_back(self, stream: str, offset: int, now: datetime) -> NewEvent | None:
-        wanted, found = self.store.last(stream, offset), self._live(stream, None)
-        if wanted is None or not is_live(wanted, now):
-            delete = NewEvent(stream, DELETED, meta=attributed(restored_from=offset))
-            return None if found is None else delete
-        deadline = deadline_of(wanted)
-        if found and deadline_of(found) == deadline and is_identical(found.data, wanted.data):
-            return None
-        meta = attributed(expires_at=deadline, restored_from=offset)
-        return NewEvent(stream, SAVED, wanted.data, meta=meta)
-
     def _moment(self, at: Point | None) -> tuple[int, datetime]:
         """The offset to read at, and the time to compare deadlines with."""
         if at is None:
@@ -290,12 +293,16 @@ class Keys:
     def _live(self, stream: str, at: Point | None, data: bool = True) -> Event | None:
         offset, time = (None, None) if at is None else self._moment(at)
         event = self.store.last(stream, offset, data=data)
-        if event is None or event.type != SAVED:
-            return None
-        if deadline_of(event) is not None and has_expired(event, time or self.store.now()):
-            return None
-        return event
+        is_save = event is not None and event.type == SAVED
+        if (
+            event
+            and is_save
+            and (not deadline_of(event) or is_live(event, time or self.store.now()))
+        ):
+            return event
+        return self._stand_in(stream, offset, data)
 
-
-def is_live(event: Event | NewEvent, time: datetime) -> bool:
-    return event.type == SAVED and not has_expired(event, time)
+    def _stand_in(self, stream: str, offset: int | None, data: bool = False) -> Event | None:
+        joined = joined_stream(stream)
+        event = None if joined is None else self.store.last(joined, offset, data=data)
+        return event if event is not None and JOINED in event.meta else None

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 import eventstore
-from eventstore import Aio, Duration, NewEvent, Point, Store, UnknownPointError
+from eventstore import Aio, Duration, NewEvent, Point, Removal, Store, UnknownPointError
 from eventstore_projections._attribution import attributed
-from eventstore_projections._automatic import checkpoint_if_due
 from eventstore_projections._buffer import WriteBuffer
+from eventstore_projections._checkpoints import list_checkpoints
 from eventstore_projections._config import Config, read_config
 from eventstore_projections._episodes import Episode, Episodes, Introspections
-from eventstore_projections._errors import ConfigError, UnknownStatePointError
+from eventstore_projections._errors import UnknownStatePointError
 from eventstore_projections._key_limit import KeyLimit
-from eventstore_projections._keys import Change, Keys, is_live, key_stream
+from eventstore_projections._key_streams import Change, is_live, key_stream
+from eventstore_projections._keys import Keys
 from eventstore_projections._text import FilePath, read_yaml
-from eventstore_projections._timer import Timer
+from eventstore_projections._upkeep import Upkeep
 
 if TYPE_CHECKING:
+    from eventstore_projections._json_backend import JsonFiles
     from eventstore_projections._sessions import Session
 
 _ABSENT = object()
@@ -48,40 +50,38 @@ class StateManager:
         return manager
 
     def _start(self, config: Config, store: Store | None) -> None:
-        if config.backend == "json" or not config.retention_policy.archive_old_episodes:
-            raise ConfigError("backend: json and archive_old_episodes: false are not supported.")
         self._config = config
         self._owns_store = store is None
         cache_bytes = int(config.memory_limits.max_memory_mb * 2**20)
         self.store = store or eventstore.open(config.location, cache_bytes=cache_bytes)
         self._keys = Keys(self.store)
-        limits: dict[str, Any] = {
-            "max_count": config.max_episodes,
-            "max_age": config.max_episode_age,
-        }
-        self._episodes = Episodes(self.store, **limits)
-        self._introspections = Introspections(self.store, **limits)
-        max_keys = config.memory_limits.max_state_keys
-        self._key_limit = None if max_keys is None else KeyLimit(self.store, max_keys)
+        count, age = config.max_episodes, config.max_episode_age
+        self._episodes = Episodes(self.store, max_count=count, max_age=age)
+        self._introspections = Introspections(self.store, max_count=count, max_age=age)
+        self._guards: list[KeyLimit | JsonFiles] = []
+        if config.memory_limits.max_state_keys is not None:
+            self._guards.append(KeyLimit(self.store, config.memory_limits.max_state_keys))
+        self._files = None
+        if config.backend == "json":
+            from eventstore_projections._json_backend import JsonFiles
+
+            self._files = JsonFiles(self.store, self._episodes)
+            self._guards.append(self._files)
         writes = config.persistence
         self._is_buffered = writes.async_writes
-        self._buffer = WriteBuffer(self.store, writes.batch_size, writes.flush_interval)
-        self._timer = None
-        if config.checkpoint_interval and not self.store.readonly:
-            self._timer = Timer(config.checkpoint_interval, self._checkpoint_if_due)
-
-    def _checkpoint_if_due(self) -> None:
-        self._buffer.flush_unattended()
-        config = self._config
-        checkpoint_if_due(self.store, config.checkpoint_interval, config.max_checkpoints)
+        self._buffer = WriteBuffer(self._keys, writes.batch_size, writes.flush_interval)
+        self._upkeep = Upkeep(self.store, config, self._buffer)
 
     def close(self) -> None:
         """Flush, stop the timers, and close the store if this opened it."""
         self._buffer.close()
-        if self._timer is not None:
-            self._timer.stop()
-        if self._owns_store:
-            self.store.close()
+        self._upkeep.stop()
+        try:
+            if not self.store.closed:
+                self.flush()
+        finally:
+            if self._owns_store:
+                self.store.close()
 
     def __enter__(self) -> Self:
         return self
@@ -95,14 +95,22 @@ class StateManager:
         return Aio(self)
 
     def flush(self) -> None:
-        """Put on disk what ``async_writes`` holds in memory."""
+        """Put on disk what ``async_writes`` holds, prune what is due, and update the JSON files."""
         self._buffer.flush()
+        self._upkeep.prune()
+        if self._files is not None:
+            self._files.update()
 
     def _write(self, new: NewEvent) -> None:
         if self._is_buffered and not (self.store.closed or self.store.readonly):
             self._buffer.add(new)
         else:
-            self.store.append_many([new])
+            self._keys.write([new])
+
+    def _write_if_admitted(self, save: NewEvent) -> None:
+        for guard in self._guards:
+            guard.admit(save, self._buffer.last_of_stream)
+        self._write(save)
 
     # Keys
 
@@ -117,13 +125,15 @@ class StateManager:
     ) -> None:
         """Save a value. With a ``ttl`` it is short-term, and absent once that has passed."""
         new = self._keys.to_save(key, value, namespace, ttl=ttl, meta=meta)
-        if (limit := self._key_limit) is None:
+        if not self._guards:
             self._write(new)
         elif self._is_buffered:
             with self._buffer.lock:
-                self._write(limit.admit(new, self._buffer.last_of_stream))
+                self._write_if_admitted(new)
         else:
-            self.store.atomically(lambda: self._write(limit.admit(new, {})))
+            self.store.atomically(lambda: self._write_if_admitted(new))
+        if ttl is not None:
+            self._upkeep.saved_short_term()
 
     def load_state(
         self,
@@ -152,12 +162,12 @@ class StateManager:
 
     def clear_namespace(self, namespace: str) -> None:
         """Delete the keys of a namespace and of those below it: ``user:ana``, not ``users``."""
-        self.flush()
+        self._buffer.flush()
         self._keys.clear(namespace)
 
     def history(self, key: str, namespace: str = "default") -> list[Change]:
         """A key's saves and deletes, oldest first."""
-        self.flush()
+        self._buffer.flush()
         return list(self._keys.history(key, namespace))
 
     # Episodes and introspection records
@@ -196,11 +206,13 @@ class StateManager:
         timestamp = self.store.now().isoformat() if self._is_buffered else None
         new = records.to_record(data, timestamp=timestamp)
         self._write(new)
+        self._upkeep.recorded_episode()
         return str(new.meta["id"])
 
     def _find(
         self, records: Episodes, criteria: Mapping[str, Any], limit: int | None, archived: bool
     ) -> list[Episode]:
+        archived = archived and self._config.retention_policy.archive_old_episodes
         if not self._is_buffered:
             return records.matching(criteria, limit, archived)
         with self._buffer.lock:
@@ -227,7 +239,7 @@ class StateManager:
         """
         from eventstore_projections._sessions import Sessions
 
-        self.flush()
+        self._buffer.flush()
         sessions = Sessions(self.store)
         with sessions.run(
             task, mode, id, metadata=metadata, directory=directory, quiet=quiet
@@ -235,26 +247,38 @@ class StateManager:
             try:
                 yield it
             finally:
-                self.flush()
+                self._buffer.flush()
+
+    # Erasing
+
+    def erase_state(self, key: str, namespace: str = "default") -> Removal:
+        """Make a key, with all its history, as if it never was. No restore brings it back."""
+        return self._erase(lambda: self._keys.erase(key, namespace))
+
+    def erase_namespace(self, namespace: str) -> Removal:
+        """Erase every key that a namespace, or one below it, ever had."""
+        return self._erase(lambda: self._keys.erase_namespace(namespace))
+
+    def erase_episodes(self, criteria: Mapping[str, Any]) -> Removal:
+        """Erase the episodes that match, archived or not."""
+        return self._erase(lambda: self._episodes.erase(criteria))
+
+    def _erase(self, erase: Callable[[], Removal]) -> Removal:
+        self._buffer.flush()
+        removal = erase()
+        self.flush()
+        return removal
 
     # Checkpoints
 
     def checkpoint(self) -> str:
         """Take a checkpoint, which stays until it is deleted, and return its id."""
-        self.flush()
+        self._buffer.flush()
         return self.store.checkpoint(meta=attributed())
 
     def list_checkpoints(self) -> list[dict[str, Any]]:
         """The checkpoints that are kept, oldest first."""
-        return [
-            {
-                "checkpoint_id": checkpoint.id,
-                "timestamp": checkpoint.time.isoformat(),
-                "episode_count": self._episodes.count(checkpoint.offset),
-                "offset": checkpoint.offset,
-            }
-            for checkpoint in self.store.checkpoints()
-        ]
+        return list_checkpoints(self.store, self._episodes)
 
     def delete_checkpoint(self, checkpoint_id: str) -> None:
         """Delete a checkpoint. An unknown id raises ``StateError``."""
@@ -268,12 +292,12 @@ class StateManager:
 
         Episodes stay. An unknown point raises ``StateError``.
         """
-        self.flush()
+        self._buffer.flush()
         return self._keys.restore(point)
 
     def get_statistics(self) -> dict[str, Any]:
         """Counts, and in ``memory_size_bytes`` the encoded size of the current values."""
-        self.flush()
+        self._buffer.flush()
         namespaces: dict[str, None] = {}
         total_keys = size_bytes = 0
         for change in self._keys.current(values=False):

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 import eventstore
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 LOCATION_VARIABLE = "EVENTSTORE_URL"
 DEFAULT_LOCATION = "./data/state"
@@ -87,3 +91,23 @@ namespace = click.option(
     "-n", "--namespace", default="default", show_default=True, help="The key's namespace."
 )
 any_namespace = click.option("-n", "--namespace", help="Only this namespace, and those below it.")
+full = click.option("--full", is_flag=True, help="Show every change, and values uncut.")
+
+
+def criteria(flag: str, help: str) -> Callable[[F], F]:
+    """A repeatable NAME=VALUE option, given to the command as a dict."""
+    return click.option(flag, multiple=True, metavar="NAME=VALUE", callback=_pairs, help=help)
+
+
+def _pairs(context: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    """A value is JSON if it reads as JSON, and otherwise text."""
+    found: dict[str, Any] = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals or name in found:
+            raise click.BadParameter(f"{pair!r} is not NAME=VALUE with a name of its own.")
+        try:
+            found[name] = json.loads(text)
+        except (ValueError, RecursionError):
+            found[name] = text
+    return found

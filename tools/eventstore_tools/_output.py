@@ -44,6 +44,15 @@ def print_json(value: Any) -> None:
     click.echo(to_json(value, 2 if sys.stdout.isatty() else None))
 
 
+def print_json_array(values: Iterable[Any]) -> None:
+    """One JSON array, an item a line, printed as the items come."""
+    lead = "["
+    for value in values:
+        click.echo(lead + to_json(value), nl=False)
+        lead = ",\n "
+    click.echo("[]" if lead == "[" else "]")
+
+
 def print_json_lines(values: Iterable[Any]) -> None:
     for value in values:
         click.echo(to_json(value))

@@ -1,17 +1,35 @@
-"""Automatic checkpoints: only after a change, and once however many processes run."""
+"""Checkpoints as state sees them: listed with their episodes, and taken by a timer."""
 
 from __future__ import annotations
 
 from datetime import timedelta
+from typing import Any
 
 from eventstore import Store
+from eventstore_projections._episodes import Episodes
 from eventstore_projections._lease import EXTENDED
 
 AUTOMATIC = "automatic"
 _EARLY = 0.9  # a timer that fires a little early must not have to wait another whole interval
 
 
+def list_checkpoints(store: Store, episodes: Episodes | None = None) -> list[dict[str, Any]]:
+    """The checkpoints that are kept, oldest first. An imported one shows what it was saved with."""
+    count = (episodes or Episodes(store)).count
+    return [
+        {
+            "checkpoint_id": kept.id,
+            "timestamp": kept.meta.get("timestamp") or kept.time.isoformat(),
+            "episode_count": kept.meta.get("episode_count") or count(kept.offset),
+            "offset": kept.offset,
+        }
+        for kept in store.checkpoints()
+    ]
+
+
 def checkpoint_if_due(store: Store, interval_seconds: float, keep: int) -> None:
+    """Take one only after a change, and once however many processes run."""
+
     def is_due() -> bool:
         kept = store.checkpoints()
         times = [checkpoint.time for checkpoint in kept if checkpoint.meta.get(AUTOMATIC)]

@@ -1,0 +1,86 @@
+import pytest
+
+from eventstore import HistoryPrunedError, InvalidInputError
+from eventstore_projections import Keys, expired_keys, old_episodes, superseded_versions
+
+
+def values(state, key):
+    return ["deleted" if change.deleted else change.value for change in state.history(key)]
+
+
+def test_versions_go_by_count_but_not_a_checkpoints(state):
+    for n in range(6):
+        state.save_state("k", n)
+        if n == 1:
+            checkpoint = state.checkpoint()
+    state.store.prune(superseded_versions(keep=2))
+    assert values(state, "k") == [1, 4, 5]
+    with pytest.raises(HistoryPrunedError):
+        state.restore(1)
+    state.restore(checkpoint)
+    assert state.load_state("k") == 1
+
+
+def test_versions_go_by_the_age_of_what_replaced_them(state, advance):
+    for key in ("replaced long ago", "replaced lately", "current", "deleted"):
+        state.save_state(key, "old")
+    state.save_state("replaced long ago", "new")
+    state.delete_state("deleted")
+    advance(100)
+    state.save_state("replaced lately", "new")
+    state.store.prune(superseded_versions(older_than=50))
+    assert values(state, "replaced long ago") == ["new"]
+    assert values(state, "replaced lately") == ["old", "new"]
+    assert values(state, "current") == ["old"]
+    assert values(state, "deleted") == []
+    with pytest.raises(HistoryPrunedError):
+        state.restore(4)  # no event is left of "deleted", yet it had a value there
+
+
+def test_a_delete_stays_while_an_older_save_does(state):
+    state.save_state("k", 1)
+    state.checkpoint()
+    state.save_state("k", 2)
+    state.delete_state("k")
+    state.save_state("k", 3)
+    state.store.prune(superseded_versions(keep=1))
+    assert values(state, "k") == [1, "deleted", 3]
+
+
+def test_expired_values_are_pruned_and_do_not_hinder_a_restore(state, advance):
+    state.save_state("long", 1)
+    state.save_state("short", 1, ttl=10)
+    state.save_state("longer", 1, ttl=1000)
+    state.save_state("long", 2)
+    advance(11)
+    assert list(expired_keys(state.store)) == [2]
+    state.flush()
+    assert values(state, "short") == []
+    state.save_state("short", "again")
+    state.restore(3)
+    assert Keys(state.store).as_dict() == {"long": 1, "longer": 1}
+
+
+def test_an_expired_value_never_uncovers_an_older_one(state, advance):
+    state.save_state("k", "long")
+    state.save_state("k", "short", ttl=10)
+    advance(11)
+    state.flush()
+    assert state.load_state("k") is None
+
+
+def test_a_policy_must_say_what_goes():
+    for make in (superseded_versions, old_episodes, lambda: superseded_versions(keep=0)):
+        with pytest.raises(InvalidInputError):
+            make()
+
+
+def test_no_restore_brings_back_what_was_erased(state):
+    for namespace in ("user", "user:ana", "users"):
+        state.save_state("k", 1, namespace)
+    state.save_state("gone", 1, "user:ana")
+    checkpoint = state.checkpoint()
+    state.delete_state("gone", "user:ana")
+    assert state.erase_namespace("user").events == 4
+    assert state.restore(checkpoint) == []
+    assert state.store.streams("$key/") == ["$key/users/k"]

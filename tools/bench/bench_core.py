@@ -1,0 +1,104 @@
+"""Appending, replaying, keys and the command, for 200-byte values."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from itertools import count, cycle
+
+import lmdb
+from harness import SMALL_VALUE, Figures, Options, agent_runs, compare, megabytes, scratch, seconds
+
+import eventstore
+from eventstore_projections import StateManager
+
+
+def run(options: Options) -> None:
+    single, rounds = options.size(2000, 20), options.rounds
+    compare(
+        "One durable write at a time",
+        {
+            "bare LMDB commit": lambda: _bare_commits(single),
+            "eventstore append": lambda: _appends(single),
+            "eventstore save_state": lambda: _saves(single),
+        },
+        rounds,
+    )
+    loads = options.size(50_000, 50)
+    compare(
+        "Reading one of 1,000 keys",
+        {
+            "SQLite select and json.loads": lambda: _selects(loads),
+            "eventstore load_state": lambda: _loads(loads),
+        },
+        rounds,
+    )
+    compare(
+        "Agent runs, the list saved after each message", {"eventstore": lambda: _runs(options)}, 1
+    )
+
+
+def _bare_commits(times: int) -> Figures:
+    with scratch() as folder, lmdb.open(str(folder), map_size=1 << 30, lib_version=0) as env:
+        keys, value = count(), bytes(200)
+
+        def commit() -> None:
+            with env.begin(write=True) as txn:
+                txn.put(next(keys).to_bytes(8), value, append=True)
+
+        return {"µs": seconds(commit, times) * 1e6}
+
+
+def _appends(times: int) -> Figures:
+    with scratch() as folder, eventstore.open(folder) as store:
+        return {"µs": seconds(lambda: store.append("s", "T", SMALL_VALUE), times) * 1e6}
+
+
+def _keys() -> Iterator[str]:
+    return cycle(f"key-{n}" for n in range(1000))
+
+
+def _saves(times: int) -> Figures:
+    with scratch() as folder, StateManager({"data_dir": folder}) as state:
+        keys = _keys()
+        return {"µs": seconds(lambda: state.save_state(next(keys), SMALL_VALUE), times) * 1e6}
+
+
+def _loads(times: int) -> Figures:
+    with scratch() as folder, StateManager({"data_dir": folder}) as state:
+        keys = _keys()
+        state.store.atomically(
+            lambda: [state.save_state(next(keys), SMALL_VALUE) for _ in range(1000)]
+        )
+        return {"µs": seconds(lambda: state.load_state(next(keys)), times) * 1e6}
+
+
+def _selects(times: int) -> Figures:
+    with scratch() as folder:
+        db, keys = sqlite3.connect(folder / "db"), _keys()
+        db.execute("pragma journal_mode = wal")
+        with db:
+            db.execute("create table state (key text primary key, value text)")
+            rows = [(next(keys), json.dumps(SMALL_VALUE)) for _ in range(1000)]
+            db.executemany("insert into state values (?, ?)", rows)
+
+        def select() -> object:
+            row = db.execute("select value from state where key = ?", (next(keys),)).fetchone()
+            return json.loads(row[0])
+
+        figures = {"µs": seconds(select, times) * 1e6}
+        db.close()
+        return figures
+
+
+def _runs(options: Options) -> Figures:
+    runs = agent_runs(options)
+    with scratch() as folder, StateManager({"data_dir": folder}) as state:
+
+        def save_all() -> None:
+            for run in runs:
+                for step in range(1, len(run["messages"]) + 1):
+                    state.save_state("messages", run["messages"][:step])
+
+        return {"s": seconds(save_all), "MB": megabytes(folder)}

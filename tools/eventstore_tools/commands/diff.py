@@ -1,0 +1,37 @@
+import click
+
+from eventstore import Point
+from eventstore_projections import Keys
+from eventstore_tools import _options as options
+from eventstore_tools._changes import (
+    changes_as_json,
+    field_changes,
+    field_lines,
+    key_name,
+    print_lines,
+)
+from eventstore_tools._output import print_json_array
+
+
+@click.command("diff")
+@click.argument("before", metavar="POINT", type=options.POINT)
+@click.argument("after", metavar="[POINT]", type=options.POINT, required=False)
+@options.any_namespace
+@options.full
+@options.as_json
+def command(
+    before: Point, after: Point | None, namespace: str | None, full: bool, as_json: bool
+) -> None:
+    """Show how the state differs between two points, or between one and now."""
+    differences = list(Keys(options.open_store()).diff(before, after, namespace))
+    if as_json:
+        print_json_array(
+            {"namespace": name, "key": key, "changes": changes_as_json(field_changes(old, new))}
+            for name, key, old, new in differences
+        )
+        return
+    for name, key, old, new in differences:
+        click.secho(key_name(name, key), bold=True)
+        print_lines(field_lines(field_changes(old, new), full=full))
+    if not differences:
+        click.echo("Nothing differs.", err=True)
