@@ -1,0 +1,67 @@
+import re
+import sys
+
+import click
+
+from eventstore_projections import Ledger, Sessions
+from eventstore_projections._ledger import LedgerFinding
+from eventstore_tools import _options as options
+from eventstore_tools import _session_options as session_options
+from eventstore_tools._output import FailedError, count, print_json, safe
+
+_WORDS = {
+    "leftover": "leftover of what was erased",
+    "edited": "edited, and not yet in the log",
+}
+
+
+@click.command("ledger")
+@session_options.directory
+@click.option("--stdout", is_flag=True, help="Print the ledger as the log has it; write nothing.")
+@click.option("--check", is_flag=True, help="Compare the files with the log; write nothing.")
+@options.as_json
+def command(directory: str, stdout: bool, check: bool, as_json: bool) -> None:
+    """Bring PROGRESS.md and STATE.json up to date.
+
+    What others wrote in them is first taken into the log. A deleted file is made again.
+    """
+    if stdout and check:
+        raise click.UsageError("Give --stdout or --check, not both.")
+    ledger = Ledger(options.open_store(write=not (stdout or check)), directory)
+    if check:
+        _check(ledger.check(), as_json)
+    elif stdout:
+        _print(ledger.text(), as_json)
+    else:
+        interrupted = [session.id for session in Sessions(ledger.store).recover()]
+        ledger.update()
+        if as_json:
+            print_json({"directory": str(ledger.directory), "interrupted": interrupted})
+
+
+def _print(text: str, as_json: bool) -> None:
+    if as_json:
+        print_json({"text": text})
+    elif sys.stdout.isatty():
+        click.echo(re.sub(r"[^\n\t]+", lambda found: safe(found[0]), text), nl=False)
+    else:  # on its way to a file, others' text must stay as it is
+        click.echo(text.encode(errors="surrogateescape"), nl=False)
+
+
+def _check(findings: list[LedgerFinding], as_json: bool) -> None:
+    faults = sum(finding.is_fault for finding in findings)
+    if as_json:
+        print_json({"ok": not faults, "findings": [finding._asdict() for finding in findings]})
+    else:
+        for file, line, kind, text, expected in findings:
+            where = file if line is None else f"{file}, line {line}"
+            click.echo(f"{where}: {_WORDS.get(kind, kind)}: {safe(text)}")
+            if expected is not None:
+                click.echo(f"  the log has: {safe(expected)}")
+        if not faults:
+            click.echo("The ledger agrees with the log.")
+    if faults:
+        raise FailedError(
+            f"{count(faults, 'fault')}. Delete the lines named, and `eventstore ledger` puts back "
+            "what is missing."
+        )
