@@ -10,10 +10,9 @@ import os
 from collections.abc import Sequence
 from copy import deepcopy
 from datetime import datetime
-from typing import NamedTuple
 
-from msgspec import Raw
-from msgspec.structs import replace
+from msgspec import Raw, Struct
+from msgspec.structs import astuple, replace
 
 from eventstore import _indexes as indexes
 from eventstore import _rows as rows
@@ -29,7 +28,7 @@ from eventstore._values import decode, encode, encode_text, pack
 from eventstore.backends import LOG, PIECES, Item, Writer
 
 
-class _Draft(NamedTuple):
+class _Draft(Struct, gc=False):
     new: NewEvent
     stream_id: bytes
     type: str
@@ -62,17 +61,14 @@ class Batch:
         return self.events
 
 
-class _Head(NamedTuple):
-    offset: int
-    hash: bytes
-    time: datetime
-
-
 class _Plan:
-    """What a batch will add, if it is taken."""
+    """What a batch will add if it is taken, and where the log will then end."""
 
-    def __init__(self, head: _Head) -> None:
+    __slots__ = ("appended", "by_id", "hash", "head", "records", "rows", "trees", "versions")
+
+    def __init__(self, head: int, hash: bytes) -> None:
         self.head = head
+        self.hash = hash
         self.versions: dict[bytes, int] = {}
         self.by_id: dict[str, tuple[Event, bytes]] = {}
         self.records: list[Item] = []
@@ -110,10 +106,12 @@ class _Appender:
     def __init__(self, log: Log, txn: Writer, batches: Sequence[Batch]) -> None:
         self._log = log
         self._txn = txn
-        self._taken = _Plan(self._read_head())
-        self._first_head = self._taken.head.offset
+        self._first_head, first_hash, self._time = self._read_head()
+        self._taken = _Plan(self._first_head, first_hash)
         self._index_rows: dict[Definition, list[Item]] = {d: [] for d in [*log.indexes.values()]}
         drafts = [draft for batch in batches for draft in batch.drafts]
+        salts = os.urandom(SALT_BYTES * len(drafts))  # one call: each gives up the GIL
+        self._salts = (salts[n : n + SALT_BYTES] for n in range(0, len(salts), SALT_BYTES))
         stream_ids = list({draft.stream_id for draft in drafts})
         for stream_id, entry in zip(stream_ids, streams.last_entries(txn, stream_ids), strict=True):
             self._taken.versions[stream_id] = 0 if entry is None else entry.version
@@ -122,29 +120,33 @@ class _Appender:
             found = rows.get_many(txn, [streams.id_key(id) for id in ids])
             self._id_offsets = dict(zip(ids, found, strict=True))
 
-    def _read_head(self) -> _Head:
+    def _read_head(self) -> tuple[int, bytes, datetime]:
         """The last offset and hash, and the time for this commit's events."""
         (last,) = self._txn.last_of(LOG, [WHOLE_LOG])
         now = self._log.backend.now()
         if last is None:
-            return _Head(0, FIRST_HASH, now)
+            return 0, FIRST_HASH, now
         body, own_hash = open_record(int.from_bytes(last[0]), last[1])
-        return _Head(body.offset, own_hash, max(now, body.time))
+        return body.offset, own_hash, max(now, body.time)
 
     def take(self, batch: Batch) -> None:
         taken = self._taken
-        plan = _Plan(taken.head)
-        events = [self._repeat(plan, draft) or self._add(plan, draft) for draft in batch.drafts]
+        plan = _Plan(taken.head, taken.hash)
+        events = [
+            (draft.new.id is not None and self._repeat(plan, draft, draft.new.id))
+            or self._add(plan, draft)
+            for draft in batch.drafts
+        ]
         is_retry = bool(events) and not plan.records
-        if batch.expected_head not in (None, taken.head.offset) and not is_retry:
+        if batch.expected_head not in (None, taken.head) and not is_retry:
             raise VersionConflictError(
-                f"The log's head is {taken.head.offset}, not {batch.expected_head} as expected. "
+                f"The log's head is {taken.head}, not {batch.expected_head} as expected. "
                 "Read what was appended, and retry."
             )
         index_rows = [_rows_for(definition, plan.appended) for definition in self._index_rows]
         for gathered, items in zip(self._index_rows.values(), index_rows, strict=True):
             gathered += items
-        taken.head = plan.head
+        taken.head, taken.hash = plan.head, plan.hash
         taken.versions |= plan.versions
         taken.by_id |= plan.by_id
         taken.records += plan.records
@@ -153,12 +155,10 @@ class _Appender:
         batch.events = events
         batch.last_record = plan.records[-1] if plan.records else None
 
-    def _repeat(self, plan: _Plan, draft: _Draft) -> Event | None:
+    def _repeat(self, plan: _Plan, draft: _Draft, id: str) -> Event | None:
         """The event that was first appended with this draft's id."""
         new = draft.new
-        if new.id is None:
-            return None
-        first = plan.by_id.get(new.id) or self._taken.by_id.get(new.id) or self._stored(new.id)
+        first = plan.by_id.get(id) or self._taken.by_id.get(id) or self._stored(id)
         if first is None:
             return None
         event, data = first
@@ -186,7 +186,7 @@ class _Appender:
         return data if event_type is None else event_type._lift(data, draft.schema_version, offset)
 
     def _add(self, plan: _Plan, draft: _Draft) -> Event:
-        new, stream_id, type, schema_version, tree = draft
+        new, stream_id, type, schema_version, tree = astuple(draft)
         version = plan.versions.get(stream_id) or self._taken.versions[stream_id]
         if new.expected_version is not None and new.expected_version != version:
             raise VersionConflictError(
@@ -195,10 +195,10 @@ class _Appender:
             )
         if not version:
             plan.rows.append(streams.name_row(new.stream))
-        offset, time = plan.head.offset + 1, plan.head.time
+        offset, time = plan.head + 1, self._time
         version += 1
         body = (  # the fields of _records.Body
-            os.urandom(SALT_BYTES),
+            next(self._salts),
             offset,
             time,
             encode_text(new.stream),
@@ -210,7 +210,7 @@ class _Appender:
             len(new._data),
             Raw(new._data) if tree is None else tree.root,
         )
-        record, own_hash = make_record(plan.head.hash, pack(body))
+        record, own_hash = make_record(plan.hash, pack(body))
         in_hex = own_hash.hex()
         event = Event(
             offset,
@@ -219,16 +219,16 @@ class _Appender:
             type,
             schema_version,
             self._data_of(draft, offset),
-            decode(new._meta),
+            new.meta,
             time,
             in_hex[:32] if new.id is None else new.id,
             in_hex,
             len(new._data),
         )
-        plan.head = _Head(offset, own_hash, time)
+        plan.head, plan.hash = offset, own_hash
         plan.versions[stream_id] = version
         plan.records.append((offset_key(offset), record))
-        plan.rows.append(streams.entry_row(stream_id, streams.Entry(offset, version)))
+        plan.rows.append(streams.event_row(stream_id, offset, version))
         plan.appended.append(event)
         if tree is not None:
             plan.trees.append((stream_id, tree))
@@ -245,7 +245,7 @@ class _Appender:
         for stream_id, tree in taken.trees:
             find_new(txn, stream_id, tree, pieces)
         for definition, fresh in self._index_rows.items():
-            indexes.advance(self._log, txn, definition, self._first_head, taken.head.offset, fresh)
+            indexes.advance(self._log, txn, definition, self._first_head, taken.head, fresh)
         if pieces:
             txn.put(PIECES, list(pieces.items()))
         rows.put(txn, taken.rows)

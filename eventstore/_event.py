@@ -83,7 +83,7 @@ class NewEvent:
     @property
     def meta(self) -> dict[str, Any]:
         """A fresh copy of the metadata."""
-        meta: dict[str, Any] = decode(self._meta)
+        meta: dict[str, Any] = {} if self._meta is _NO_META else decode(self._meta)
         return meta
 
     @property

@@ -2,6 +2,9 @@
 
 There is no writer thread. Whoever finds nobody committing commits for all who wait, so a lone
 writer pays for no hand-over, and an exiting program has nothing to drain.
+
+The next commit begins only when all of the last one's callers have woken. Those that append again
+at once then join it, and its leader does not have to win the GIL back from them at every step.
 """
 
 from __future__ import annotations
@@ -10,6 +13,7 @@ import os
 import threading
 import weakref
 from copy import copy
+from itertools import islice
 
 from eventstore._append import Batch, commit
 from eventstore._errors import EventStoreError
@@ -18,6 +22,7 @@ from eventstore._log import Log
 from eventstore.backends import reentry_error
 
 _MAX_GROUP_BATCHES = 1024
+_RECHECK_SECONDS = 1.0  # a wake-up can be lost to a Ctrl-C in the thread that owed it
 
 
 class GroupCommit:
@@ -27,8 +32,9 @@ class GroupCommit:
         _all.add(self)
 
     def _reset(self) -> None:
-        self._changed = threading.Condition()
-        self._waiting: dict[Batch, None] = {}  # in order of arrival, until each is settled
+        self._lock = threading.RLock()
+        self._waiting: dict[Batch, threading.Lock] = {}  # in order; a release wakes the caller
+        self._waking: set[Batch] = set()
         self._leader: int | None = None
 
     def submit(self, batch: Batch) -> list[Event]:
@@ -40,26 +46,28 @@ class GroupCommit:
             return batch.outcome()
         if self._leader == thread:
             raise reentry_error()
+        alarm = threading.Lock()
+        alarm.acquire()
         try:
-            self._waiting[batch] = None
-            while group := self._await_turn(batch, thread):
+            with self._lock:
+                self._waiting[batch] = alarm
+            while group := self._await_turn(batch, alarm, thread):
                 self._lead(group)
         finally:
-            # After a Ctrl-C the others stay waiting, and the next leader finds out their fate.
-            self._waiting.pop(batch, None)
-            if self._leader == thread:
-                self._step_down([])
+            self._leave(batch, thread)
         return batch.outcome()
 
-    def _await_turn(self, batch: Batch, thread: int) -> list[Batch]:
+    def _await_turn(self, batch: Batch, alarm: threading.Lock, thread: int) -> list[Batch]:
         """The batches to commit, or none once ``batch`` is settled."""
-        with self._changed:
-            while self._leader is not None and batch in self._waiting:
-                self._changed.wait()
-            if batch not in self._waiting:
-                return []
-            self._leader = thread
-            return list(self._waiting)[:_MAX_GROUP_BATCHES]
+        while True:
+            with self._lock:
+                if batch not in self._waiting:
+                    return []
+                if self._leader is None and not self._waking:
+                    self._leader = thread
+                    return list(islice(self._waiting, _MAX_GROUP_BATCHES))
+            if not alarm.acquire(timeout=_RECHECK_SECONDS):
+                self._waking = set()
 
     def _lead(self, group: list[Batch]) -> None:
         try:
@@ -68,14 +76,27 @@ class GroupCommit:
             for batch in group:
                 batch.error = copy(error).with_traceback(error.__traceback__)
                 batch.error.__cause__ = error.__cause__
-        self._step_down(group)
-
-    def _step_down(self, settled: list[Batch]) -> None:
-        with self._changed:
-            for batch in settled:
-                self._waiting.pop(batch, None)
-            self._changed.notify_all()
+        with self._lock:
+            for batch in group:
+                if alarm := self._waiting.pop(batch, None):
+                    self._waking.add(batch)
+                    _ring(alarm)
             self._leader = None
+
+    def _leave(self, batch: Batch, thread: int) -> None:
+        """After a leader's Ctrl-C the others stay waiting, and the next finds out their fate."""
+        with self._lock:
+            self._waiting.pop(batch, None)
+            self._waking.discard(batch)
+            if self._leader == thread:
+                self._leader = None
+            if self._waiting and self._leader is None and not self._waking:
+                _ring(next(iter(self._waiting.values())))
+
+
+def _ring(alarm: threading.Lock) -> None:
+    if alarm.locked():
+        alarm.release()
 
 
 _all: weakref.WeakSet[GroupCommit] = weakref.WeakSet()

@@ -86,7 +86,7 @@ class Log:
         return 0 if last is None else int.from_bytes(last[0])
 
     def last_entry(self, stream: str, until: int = streams.END) -> streams.Entry | None:
-        return self.read(lambda txn: streams.last_entries(txn, [rows.name_id(stream)], until)[0])
+        return self.read(lambda txn: streams.last_entry(txn, stream, until))
 
     def last_removal(self) -> int:
         """While this offset stays the same, so does every event that was read."""
@@ -128,11 +128,11 @@ class Log:
         """The stream's last event up to an offset, or now: one seek and one record."""
 
         def look_up(txn: Reader) -> Event | None:
-            until = streams.END if at is None else at
-            (entry,) = streams.last_entries(txn, [rows.name_id(stream)], until)
+            entry = streams.last_entry(txn, stream, streams.END if at is None else at)
             if entry is None or (entry.is_gap and _is_absent(stream, entry, at)):
                 return None
-            body, own_hash = open_record(entry.offset, records_at(txn, [entry.offset])[0])
+            (record,) = txn.get_many(LOG, (entry.offset.to_bytes(8),))
+            body, own_hash = open_record(entry.offset, record or b"")
             if body.stream != stream:
                 raise CorruptionError(f"the stream index is wrong about offset {entry.offset}")
             return self.to_event(txn, body, own_hash, with_data)

@@ -31,6 +31,8 @@ def check_name(name: str, what: str, limit: int = MAX_NAME_CHARACTERS) -> str:
 
 
 def check_stream(stream: str) -> str:
+    if type(stream) is str and len(stream) <= MAX_NAME_CHARACTERS:
+        return stream
     if isinstance(stream, str) and stream.startswith("$"):
         return check_name(stream, "A stream name", _MAX_COMPOSED_CHARACTERS)
     return check_name(stream, "A stream name")

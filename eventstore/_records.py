@@ -31,7 +31,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
 
-class Body(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+class Body(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False):
     """The fields that the digest covers. Names are ``Any``, as some need an extension code."""
 
     salt: bytes
@@ -65,7 +65,7 @@ def chain(previous_hash: bytes, digest: bytes) -> bytes:
 
 def make_record(previous_hash: bytes, body: bytes) -> tuple[bytes, bytes]:
     """The record for an encoded body, and its hash."""
-    own_hash = chain(previous_hash, blake3(body).digest())
+    own_hash = blake3(previous_hash + blake3(body).digest()).digest()
     return _RECORD + previous_hash + own_hash[:8] + body, own_hash
 
 
@@ -73,7 +73,7 @@ def open_record(offset: int, record: bytes) -> tuple[Body, bytes]:
     """The checked body of a record, and its hash."""
     encoded = record[_BODY_START:]
     own_hash = blake3(record[1:_CHECK_START] + blake3(encoded).digest()).digest()
-    if record[_CHECK_START:_BODY_START] != own_hash[:8] or record[:1] != _RECORD:
+    if record[_CHECK_START:_BODY_START] != own_hash[:8] or record[0] != _RECORD[0]:
         raise CorruptionError(f"the event at offset {offset} does not match its digest")
     try:
         body = _decode_body(encoded)

@@ -7,6 +7,7 @@ CRC-32 of key and value, which is checked on every read.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from zlib import crc32
 
 from blake3 import blake3
@@ -28,6 +29,7 @@ INDEX_ROW = b"x"
 FIRST_PAGE, LARGEST_PAGE = 16, 1024
 
 
+@lru_cache(maxsize=2048)
 def name_id(name: str) -> bytes:
     """What stands for a name of any length in a key."""
     return blake3(to_bytes(name)).digest(16)

@@ -22,7 +22,7 @@ END = (1 << 63) - 1  # later than any offset
 _SORTED_NAME_BYTES = 400  # a key holds this much of a name; the value holds the rest
 
 
-class Entry(msgspec.Struct):
+class Entry(msgspec.Struct, gc=False):
     offset: int
     version: int
     """In a gap, the last version that went."""
@@ -42,9 +42,14 @@ def entry_key(stream_id: bytes, offset: int) -> bytes:
     return rows.STREAM_ENTRY + stream_id + offset.to_bytes(8)
 
 
+def event_row(stream_id: bytes, offset: int, version: int) -> Item:
+    return rows.STREAM_ENTRY + stream_id + offset.to_bytes(8), pack(version)
+
+
 def entry_row(stream_id: bytes, entry: Entry) -> Item:
-    value = (entry.version, entry.absent_from) if entry.is_gap else entry.version
-    return entry_key(stream_id, entry.offset), pack(value)
+    if not entry.is_gap:
+        return event_row(stream_id, entry.offset, entry.version)
+    return entry_key(stream_id, entry.offset), pack((entry.version, entry.absent_from))
 
 
 def read_entry(key: bytes, value: bytes) -> Entry:
@@ -62,6 +67,12 @@ def last_entries(txn: Reader, stream_ids: Sequence[bytes], until: int = END) -> 
     ranges = [(rows.STREAM_ENTRY + id, entry_key(id, until + 1)) for id in stream_ids]
     found = txn.last_of(ROWS, ranges)
     return [None if item is None else read_entry(item[0], rows.unseal(*item)) for item in found]
+
+
+def last_entry(txn: Reader, stream: str, until: int = END) -> Entry | None:
+    low = rows.STREAM_ENTRY + rows.name_id(stream)
+    (item,) = txn.last_of(ROWS, ((low, low + (until + 1).to_bytes(8)),))
+    return None if item is None else read_entry(item[0], rows.unseal(*item))
 
 
 def entries(

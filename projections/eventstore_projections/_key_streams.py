@@ -11,6 +11,7 @@ stored once, cut at its first colon and marked ``joined``, and stands in for the
 from __future__ import annotations
 
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -43,7 +44,12 @@ class Change(msgspec.Struct, frozen=True):
 
 
 def key_stream(key: str, namespace: str) -> str:
-    return stream_name("key", check_name(namespace, "A namespace"), check_name(key, "A key"))
+    return _key_stream(check_name(namespace, "A namespace"), check_name(key, "A key"))
+
+
+@lru_cache(maxsize=2048)
+def _key_stream(namespace: str, key: str) -> str:
+    return stream_name("key", namespace, key)
 
 
 def joined_stream(stream: str) -> str | None:

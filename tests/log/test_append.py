@@ -1,4 +1,5 @@
 import itertools
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
@@ -133,8 +134,9 @@ def test_an_interrupted_leader_neither_loses_nor_doubles_the_others(store, monke
     with ThreadPoolExecutor(1) as pool:
         group._leader = 0  # hold the follower back until both are waiting
         followers.append(pool.submit(store.append, "follower", "T"))
-        while not group._changed._waiters:
-            pass
+        while not group._waiting:
+            time.sleep(0.001)
+        time.sleep(0.02)
         group._leader = None
         monkeypatch.setattr(backend, "write", interrupted)
         with pytest.raises(KeyboardInterrupt):
