@@ -2,7 +2,9 @@
 
 from eventstore._aio import Aio
 from eventstore._arguments import Duration, to_seconds
+from eventstore._backup import Backup
 from eventstore._checkpoints import Checkpoint
+from eventstore._compact import Compaction
 from eventstore._diagnostics import diagnose
 from eventstore._errors import (
     ConflictError,
@@ -25,6 +27,8 @@ from eventstore._errors import (
     VersionConflictError,
 )
 from eventstore._event import Event, NewEvent, Point
+from eventstore._export import Export
+from eventstore._import import import_log
 from eventstore._json import to_jsonable
 from eventstore._names import check_name, stream_name, stream_parts
 from eventstore._objects import convert
@@ -37,7 +41,9 @@ from eventstore._verify import Verification
 
 __all__ = [
     "Aio",
+    "Backup",
     "Checkpoint",
+    "Compaction",
     "ConflictError",
     "CorruptionError",
     "DuplicateIdError",
@@ -45,6 +51,7 @@ __all__ = [
     "Event",
     "EventStoreError",
     "EventType",
+    "Export",
     "FormatError",
     "HistoryPrunedError",
     "Index",
@@ -70,6 +77,7 @@ __all__ = [
     "check_name",
     "convert",
     "diagnose",
+    "import_log",
     "is_identical",
     "open",
     "stream_name",

@@ -7,14 +7,13 @@ import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, Self, TypeVar
 
 from eventstore import _checkpoints as checkpoints
-from eventstore import _derived as derived
 from eventstore import _folds as folds
 from eventstore import _indexes as indexes
-from eventstore import _removal as removal
+from eventstore import _rebuild as rebuilding
 from eventstore import _streams as streams
 from eventstore import _subscribe as subscriptions
 from eventstore._aio import Aio
@@ -35,10 +34,9 @@ from eventstore._names import (
     name_tuple,
 )
 from eventstore._projection import Index, Key, Projection, Row
-from eventstore._removal import Removal
 from eventstore._types import EventType
-from eventstore._verify import Verification, verify
-from eventstore.backends import Location, Writer, open_backend
+from eventstore._upkeep import Upkeep
+from eventstore.backends import Location, open_backend
 
 T = TypeVar("T")
 
@@ -58,7 +56,7 @@ def open(
     return Store(location, readonly=readonly, cache_bytes=cache_bytes)
 
 
-class Store:
+class Store(Upkeep):
     """An open log. Any number of threads and processes may use one at once."""
 
     def __init__(
@@ -372,15 +370,17 @@ class Store:
         return islice(found, _limit(limit))
 
     def rebuild(self, *projections: Projection[Any] | Index) -> None:
-        """Throw away what these projections, in any version, derived; and derive it again."""
-        names = {Definition(projection).description[:2] for projection in projections}
+        """Throw away what these projections, in any version, derived; and derive it again.
 
-        def drop(txn: Writer) -> None:
-            for derived_id, description in list(derived.stored(self._log)):
-                if description[:2] in names:
-                    derived.drop(txn, derived_id)
-
-        self._log.write(drop)
+        With none given: mend the log's own rows, throw away all derived state, and derive that of
+        the registered projections again. Others do so themselves when they are next used.
+        """
+        log = self._log
+        if projections:
+            rebuilding.drop(log, {Definition(each).description[:2] for each in projections})
+        else:
+            rebuilding.mend(log)
+            projections = tuple(d.code for d in (*log.indexes.values(), *log.folds.values()))
         for projection in projections:
             if isinstance(projection, Index):
                 self._index(projection)
@@ -406,44 +406,6 @@ class Store:
     def delete_checkpoint(self, checkpoint_id: str) -> None:
         """Drop a checkpoint's name and its shield. Its offset can still be read until pruned."""
         checkpoints.delete(self._log, checkpoint_id)
-
-    # Removing and auditing
-
-    def erase(
-        self,
-        *streams: str,
-        offsets: Iterable[int] = (),
-        reason: str = "request",
-        dry_run: bool = False,
-    ) -> Removal:
-        """Make whole streams, or single events, as if they never were. One commit.
-
-        The ``reason`` stays for good, so keep names out of it. The bytes leave the disk at the
-        next compaction.
-        """
-        names = [check_writable_stream(stream) for stream in streams]
-        check_name(reason, "The reason")
-        return removal.erase(self._log, names, list(offsets), reason, dry_run)
-
-    def prune(
-        self,
-        *policies: Callable[[Store], Iterable[int]],
-        reason: str = "retention",
-        dry_run: bool = False,
-    ) -> Removal:
-        """Drop the events whose offsets the policies yield, oldest first within a stream.
-
-        It spares users' own streams, what a named consumer has yet to get, a stream's last event
-        at each checkpoint, and its very last unless the whole stream goes.
-        """
-        if not dry_run:
-            self._log.check_writable()
-        offsets = chain.from_iterable(policy(self) for policy in policies)
-        return removal.prune(self._log, offsets, check_name(reason, "The reason"), dry_run)
-
-    def verify(self) -> Verification:
-        """Check every digest, the chain, each piece, and that every hole is explained."""
-        return verify(self._log)
 
 
 def _select(

@@ -1,32 +1,40 @@
-"""Checking a whole log against its digests, its chain and its stream index."""
+"""Checking a whole log: its events first, then its own rows, then what projections stored."""
 
 from __future__ import annotations
 
-import heapq
-from datetime import datetime
+from collections import deque
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
-from eventstore import _rows as rows
-from eventstore import _streams as streams
-from eventstore._errors import CorruptionError
-from eventstore._log import Log, batches, records_at
-from eventstore._names import REMOVALS_STREAM, Selection
-from eventstore._pieces import open_piece, references
+from eventstore import _derived as derived
+from eventstore import _replays as replays
+from eventstore import _walk as walk
+from eventstore._bookkeeping import Fault, Inspection, missing_rows
+from eventstore._checkpoints import KEPT
+from eventstore._derived import Definition
+from eventstore._errors import CorruptionError, ProjectionError
+from eventstore._explanations import UNLISTED, Explanations
+from eventstore._fingerprint import Fingerprint
+from eventstore._log import Log, records_at
+from eventstore._names import REMOVALS_STREAM
 from eventstore._records import (
     FIRST_HASH,
     Body,
     chain,
     is_hole,
+    offset_key,
     open_hole,
     open_record,
     previous_hash_of,
 )
-from eventstore._removal import explained
-from eventstore._split import INLINE_MAX_BYTES
-from eventstore.backends import PIECES, Reader
+from eventstore._walk import Progress
+from eventstore.backends import LOG, ROWS, Reader
 
-_MAX_REMEMBERED_PIECES = 500_000
+_MAX_SEEN_PIECES = 500_000
 
 
 class Verification(msgspec.Struct):
@@ -36,8 +44,14 @@ class Verification(msgspec.Struct):
     events: int = 0
     holes: int = 0
     offset: int | None = None
-    """The first bad offset."""
+    """The first bad offset, if the problem has one."""
     problem: str | None = None
+    is_mendable: bool = False
+    """Whether the problem lies in derived state, which ``store.rebuild()`` mends."""
+    checked: list[str] = []
+    """The stored projections that were compared with a replay."""
+    unchecked: list[str] = []
+    """Those whose code was not at hand. Only their checksums were checked."""
 
     @property
     def ok(self) -> bool:
@@ -47,72 +61,199 @@ class Verification(msgspec.Struct):
         return self.ok
 
 
-def verify(log: Log) -> Verification:
-    return log.read(lambda txn: _Verifier(log, txn).run())
+def verify(
+    log: Log,
+    fingerprint: Fingerprint | None,
+    definitions: Sequence[Definition],
+    progress: Progress,
+    *,
+    is_being_filled: bool = False,
+) -> Verification:
+    report = Verification(0)
+    known = {d.id: d for d in (*log.folds.values(), *log.indexes.values(), *definitions)}
+    try:
+        fault = (
+            (None if is_being_filled else _check_finished(log))
+            or _Events(log, report, fingerprint).run(progress)
+            or _settled(log, partial(_check_rows, log, report))
+            or _check_projections(log, report, known)
+        )
+    except CorruptionError as error:
+        fault = _damage(None, error.problem)
+    if fault is not None:
+        report.offset, report.problem = fault.offset, fault.problem
+        report.is_mendable = bool(fault.key)
+    return report
 
 
-class _Verifier:
-    def __init__(self, log: Log, txn: Reader) -> None:
+def _damage(offset: int | None, problem: str) -> Fault:
+    return Fault(offset, problem, b"")
+
+
+def _check_finished(log: Log) -> Fault | None:
+    if log.read(lambda txn: txn.get_many(ROWS, [walk.UNFINISHED])) == [None]:
+        return None
+    return _damage(None, "this is a copy that was never finished")
+
+
+def _settled(log: Log, check: Callable[[], Fault | None]) -> Fault | None:
+    """A removal between two pages can look like a fault. One transaction cannot be torn so."""
+    return check() and log.read(lambda _: check())
+
+
+class _Place(NamedTuple):
+    hash: bytes
+    time: datetime
+
+
+class _Events:
+    """Digests, the chain, times, pieces, holes, and the rows that each event must have."""
+
+    def __init__(self, log: Log, report: Verification, fingerprint: Fingerprint | None) -> None:
         self._log = log
-        self._txn = txn
-        self._report = Verification(log.head())
-        self._hash = FIRST_HASH
-        self._time: datetime | None = None
-        self._holes: list[range] = []
-        self._pieces: set[bytes] = set()
+        self._report = report
+        self._fingerprint = fingerprint
+        self._explanations = Explanations(log)
+        self._seen_pieces: set[bytes] = set()
+        self._offset = 0
+        self._bad_hole: Fault | None = None
+        self._bad_row: Fault | None = None
 
-    def run(self) -> Verification:
-        report = self._report
+    def run(self, progress: Progress) -> Fault | None:
+        report, fingerprint = self._report, self._fingerprint
+        report.head = self._log.head()
+        place = _Place(FIRST_HASH, datetime.min.replace(tzinfo=UTC))
+        damage = None
         try:
-            for page in batches(range(1, report.head + 1)):
-                for report.offset, record in zip(page, records_at(self._txn, page), strict=True):
-                    self._check(report.offset, record)
-            report.offset = None
-            self._check_holes()
+            self._check_fingerprint(FIRST_HASH)
+            for span in walk.spans(0, report.head, progress):
+                place, events = self._log.read(partial(self._check_page, span, place))
+                report.events += events
+                report.holes += len(span) - events
         except CorruptionError as error:
-            report.problem = error.problem
-        return report
+            damage = _damage(self._offset, error.problem)
+        if damage is None and fingerprint is not None and fingerprint.offset > report.head:
+            damage = _damage(
+                report.head + 1,
+                f"the log ends at offset {report.head}, before the fingerprint's offset "
+                f"{fingerprint.offset}: it was cut short or rolled back",
+            )
+        if failure := self._explanations.failure:
+            return damage or self._bad_row or Fault(None, failure.problem, self._cause())
+        return self._bad_hole or damage or self._bad_row or self._check_keys()
 
-    def _check(self, offset: int, record: bytes) -> None:
-        if not record:
-            raise CorruptionError(f"the event at offset {offset} is missing")
-        if is_hole(record):
-            hole = open_hole(offset, record)
-            self._hash, time = chain(self._hash, hole.digest), hole.time
-            follows = self._holes and self._holes[-1].stop == offset
-            self._holes.append(range(self._holes.pop().start if follows else offset, offset + 1))
-            self._report.holes += 1
-        else:
-            body, own_hash = open_record(offset, record)
-            if previous_hash_of(record) != self._hash:
-                raise CorruptionError(f"the chain breaks just before offset {offset}")
-            self._hash, time = own_hash, body.time
-            self._check_event(body)
-            self._report.events += 1
-        if self._time is not None and time < self._time:
-            raise CorruptionError(f"time runs backwards at offset {offset}")
-        self._time = time
+    def _cause(self) -> bytes:
+        """Every event is whole, so if a removal cannot be read, a stray row is the likely cause."""
+        pages = Inspection(self._log, self._report.head, is_thorough=True).pages()
+        return next((fault.key for page in pages for fault in page), b"")
 
-    def _check_event(self, body: Body) -> None:
-        stream_id = rows.name_id(body.stream)
-        entry = streams.Entry(body.offset, body.version)
-        if streams.last_entries(self._txn, [stream_id], body.offset) != [entry]:
-            raise CorruptionError(f"the stream index lacks offset {body.offset}")
-        level = references(body.value) if body.size > INLINE_MAX_BYTES else []
-        if len(self._pieces) > _MAX_REMEMBERED_PIECES:
-            self._pieces.clear()
-        while keys := list({stream_id + part for part in level} - self._pieces):
-            level = []
-            for key, stored in zip(keys, self._txn.get_many(PIECES, keys), strict=True):
-                piece, _ = open_piece(key[len(stream_id) :], stored)
-                level += references(piece) if isinstance(piece, list) else []
-            self._pieces.update(keys)
+    def _check_keys(self) -> Fault | None:
+        if self._log.read(lambda txn: txn.scan(LOG, walk.FIRST_KEY, offset_key(1), 1, False)):
+            return _damage(0, "the log holds a record before its first")
+        return None
 
-    def _check_holes(self) -> None:
-        removals = self._log.events(Selection((REMOVALS_STREAM,)), 0, self._report.head)
-        runs = [explained(event.data["runs"]) for event in removals]
-        listed = (n for run in heapq.merge(*runs, key=lambda run: run.start) for n in run)
-        for offset in (n for run in self._holes for n in run):
-            if next(listed, None) != offset:
-                self._report.offset = offset
-                raise CorruptionError(f"no removal explains the hole at offset {offset}")
+    def _check_page(self, span: range, place: _Place, txn: Reader) -> tuple[_Place, int]:
+        records = records_at(txn, span)
+        self._check_holes(span, records)
+        bodies: list[Body] = []
+        try:
+            place = self._check_chain(span, records, place, bodies)
+        finally:
+            self._check_pieces(txn, bodies)  # those of the events before a broken one come first
+        for fault in missing_rows(txn, bodies):
+            self._bad_row = self._bad_row or fault
+            if any(b.offset == fault.offset and b.stream == REMOVALS_STREAM for b in bodies):
+                self._explanations.failure = CorruptionError(fault.problem)
+        return place, len(bodies)
+
+    def _check_chain(
+        self, span: range, records: list[bytes], place: _Place, bodies: list[Body]
+    ) -> _Place:
+        last_hash, last_time = place
+        marked = self._fingerprint and self._fingerprint.offset
+        for offset, record in zip(span, records, strict=True):
+            self._offset = offset
+            if not record:
+                raise CorruptionError(f"the event at offset {offset} is missing")
+            if is_hole(record):
+                hole = open_hole(offset, record)
+                last_hash, time = chain(last_hash, hole.digest), hole.time
+            else:
+                body, own_hash = open_record(offset, record)
+                if previous_hash_of(record) != last_hash:
+                    raise CorruptionError(f"the chain breaks just before offset {offset}")
+                last_hash, time = own_hash, body.time
+                bodies.append(body)
+            if time < last_time:
+                raise CorruptionError(f"time runs backwards at offset {offset}")
+            last_time = time
+            if offset == marked:
+                self._check_fingerprint(last_hash)
+        return _Place(last_hash, last_time)
+
+    def _check_fingerprint(self, own_hash: bytes) -> None:
+        given = self._fingerprint
+        if given is not None and given.offset == self._offset and given.hash != own_hash:
+            raise CorruptionError(
+                f"the hash at offset {given.offset} is not the fingerprint's: the log was "
+                "rewritten there or before, or is another log"
+            )
+
+    def _check_pieces(self, txn: Reader, bodies: list[Body]) -> None:
+        if len(self._seen_pieces) > _MAX_SEEN_PIECES:
+            self._seen_pieces.clear()
+        try:
+            deque(walk.descend(txn, walk.roots(bodies), self._seen_pieces), maxlen=0)
+        except CorruptionError:
+            for body in bodies:  # one by one, to name the first
+                self._offset = body.offset
+                deque(walk.descend(txn, walk.roots([body]), self._seen_pieces), maxlen=0)
+            raise
+
+    def _check_holes(self, span: range, records: list[bytes]) -> None:
+        listed = self._explanations.of(span, self._log.head())
+        for offset, record, how in zip(span, records, listed, strict=True):
+            if self._bad_hole is None and record and is_hole(record) == (how == UNLISTED):
+                problem = (
+                    f"no removal explains the hole at offset {offset}"
+                    if how == UNLISTED
+                    else f"a removal lists offset {offset}, which is no hole"
+                )
+                self._bad_hole = _damage(offset, problem)
+
+
+def _check_rows(log: Log, report: Verification) -> Fault | None:
+    """Each event has its entry. So if there are as many entries as events, none is stray."""
+    for is_thorough in (False, True):
+        inspection = Inspection(log, report.head, is_thorough=is_thorough)
+        faults = (fault for page in inspection.pages() for fault in page)
+        first = min(faults, key=lambda f: (not f.key, f.offset or report.head + 1), default=None)
+        if first is None and inspection.entries == report.events:
+            break
+    if first is None and inspection.names != inspection.streams:
+        return Fault(None, "the list of streams lacks one that was pruned", walk.REBUILT)
+    return first
+
+
+def _check_projections(
+    log: Log, report: Verification, known: dict[bytes, Definition]
+) -> Fault | None:
+    def check(definition: Definition) -> Fault | None:
+        try:
+            return replays.first_fault(log, definition)
+        except ProjectionError as error:
+            return _damage(None, str(error))
+        except CorruptionError as error:
+            return Fault(None, error.problem, definition.id)
+
+    for derived_id, description in list(derived.stored(log)):
+        definition = KEPT if derived_id == KEPT.id else known.get(derived_id)
+        if definition is None:
+            report.unchecked.append(description.name)
+        elif fault := _settled(log, partial(check, definition)):
+            return fault
+        elif definition is not KEPT:
+            report.checked.append(description.name)
+    report.checked.sort()
+    report.unchecked.sort()
+    return None

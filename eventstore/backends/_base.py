@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from eventstore._errors import ConflictError, EventStoreError, InvalidInputError
 
@@ -159,6 +159,23 @@ class Backend(ABC):
     @abstractmethod
     def close(self) -> None:
         """Let go, after the transactions under way have ended."""
+
+    def reclaim(self) -> None:  # noqa: B027
+        """Give back the space of what was deleted, if that has to be asked for."""
+
+
+@runtime_checkable
+class Rewritable(Protocol):
+    """A backend that is compacted by filling a successor. Any other is swept in place."""
+
+    def rewrite(self, fill: Callable[[Backend], Callable[[], object]]) -> None:
+        """Have ``fill`` fill an empty backend, which then takes this one's place atomically.
+
+        What ``fill`` returns is called just before that, while nobody can write.
+        """
+
+    def packed_bytes(self, items: Iterable[Item]) -> int:
+        """About the space that one table of these items would take in a successor."""
 
 
 Enter = Callable[[Callable[[Any], T], Reader], T]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import mmap
 import os
 import struct
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice, takewhile
 
 import lmdb
@@ -19,6 +20,8 @@ from eventstore.backends._base import LOG, Item
 _TABLE_NAMES = (b"log", b"pieces", b"rows")
 _MIN_MAP_BYTES = 64 * 1024 * 1024
 _MAX_READERS = 1024
+_PAGE_HEADER_BYTES, _NODE_HEADER_BYTES = 16, 10
+_SPARE_PAGES = 3  # a table's share of the meta pages, and of those that commits leave free
 
 RETIRED = b"retired"
 """A key of LMDB's main table, set before the marker is pointed at another generation."""
@@ -244,7 +247,35 @@ class Transaction:
         except lmdb.Error as error:
             raise self._failure(error) from error
 
+    def retire(self) -> None:
+        self._txn.put(RETIRED, b"")
+
     def _failure(self, error: lmdb.Error) -> BaseException:
         if isinstance(error, lmdb.MapFullError):
             return MapFull()
         return translate(error, self._environment.path)
+
+
+class PackingTransaction(Transaction):
+    """For a copy, whose keys mostly come in order: appending them leaves full pages."""
+
+    __slots__ = ()
+
+    def put(self, table: int, items: Sequence[Item]) -> None:
+        if self._put(table, items, append=True) != len(items):
+            super().put(table, items)
+
+
+def packed_bytes(items: Iterable[Item]) -> int:
+    """The pages that LMDB fills when the items are appended to a table."""
+    room = mmap.PAGESIZE - _PAGE_HEADER_BYTES
+    leaves = overflow = used = key_bytes = 0
+    for key, value in items:
+        size = _NODE_HEADER_BYTES + len(key) + len(value)
+        if size > room // 2:
+            overflow += -(-(_PAGE_HEADER_BYTES + len(value)) // mmap.PAGESIZE)
+            size += 8 - len(value)
+        used += size + size % 2
+        if used > room:
+            leaves, used, key_bytes = leaves + 1, size, key_bytes + _NODE_HEADER_BYTES + len(key)
+    return (_SPARE_PAGES + leaves + overflow) * mmap.PAGESIZE + key_bytes

@@ -6,12 +6,14 @@ The marker is written first and replaced atomically, so a folder is never half a
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
 import re
+import shutil
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -22,6 +24,7 @@ from eventstore.backends._base import FORMAT_VERSION, reentry_error
 T = TypeVar("T")
 
 MARKER = "eventstore.json"
+WORKSHOP = "next-generation"
 _GENERATION = re.compile(r"log-[0-9a-f]{12}")
 
 
@@ -39,6 +42,16 @@ def sync(path: str) -> None:
         os.close(descriptor)
 
 
+def inherit(old: str, new: str) -> None:
+    """Keep owner and mode, so that an administrator's compaction does not lock a service out."""
+    status = os.stat(old)
+    for owner in (-1, status.st_uid):
+        with contextlib.suppress(PermissionError):
+            os.chown(new, owner, status.st_gid)
+    with contextlib.suppress(PermissionError):  # some file systems have no modes
+        shutil.copymode(old, new)
+
+
 def _check_is_folder(path: str) -> None:
     if not os.path.isdir(path):
         raise FormatError(f"{path} is a file. A store is a folder; choose another path.")
@@ -51,6 +64,22 @@ def _make_durably(path: str) -> None:
     _check_is_folder(parent)
     os.makedirs(path, mode=0o700, exist_ok=True)
     sync(parent)
+
+
+def _lock_folder(path: str) -> int | None:
+    """Make a folder and wait for its lock. ``None`` if it was deleted meanwhile."""
+    if os.path.islink(path):
+        raise FormatError(f"{path} is a link, where the store needs a folder. Remove it.")
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path, mode=0o700)
+    with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as unless_locked:
+        descriptor = os.open(path, os.O_RDONLY)
+        unless_locked.callback(os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        if os.path.samestat(os.fstat(descriptor), os.stat(path)):
+            unless_locked.pop_all()
+            return descriptor
+    return None
 
 
 class Folder:
@@ -113,9 +142,52 @@ class Folder:
         draft = os.path.join(self.path, MARKER + ".new")
         with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(msgspec.json.encode(marker) + b"\n")
+        with contextlib.suppress(FileNotFoundError):
+            inherit(os.path.join(self.path, MARKER), draft)
         sync(draft)
         os.replace(draft, os.path.join(self.path, MARKER))
         sync(self.path)
+
+    def is_vacant(self) -> bool:
+        """Whether it holds nothing, or only what a killed attempt to make a store left."""
+        ours = {WORKSHOP, MARKER, MARKER + ".new"}
+        others = [n for n in os.listdir(self.path) if n not in ours and n != "lost+found"]
+        return all(map(_GENERATION.fullmatch, others)) and self.generation() is None
+
+    @contextlib.contextmanager
+    def workshop(self) -> Iterator[str]:
+        """An empty folder within, for one user at a time, which is deleted afterwards."""
+        path = os.path.join(self.path, WORKSHOP)
+        while (held := _lock_folder(path)) is None:
+            pass  # its last user has just deleted it
+        try:
+            inherit(self.path, path)
+            for leftover in os.listdir(path):
+                shutil.rmtree(os.path.join(path, leftover))
+            yield path
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
+            fcntl.flock(held, fcntl.LOCK_UN)  # a forked child may share the descriptor
+            os.close(held)
+
+    def take_in(self, generation: str) -> str:
+        """Move a finished generation here. The caller holds the write lock."""
+        path = os.path.join(self.path, os.path.basename(generation))
+        if (current := self.generation()) is None:
+            self.point_to(None)
+        else:
+            for name in ("", "data.mdb", "lock.mdb"):
+                inherit(os.path.join(current, name), os.path.join(generation, name))
+        sync(os.path.join(generation, "data.mdb"))
+        sync(generation)
+        os.rename(generation, path)
+        sync(self.path)
+        return path
+
+    def throw_out(self) -> None:
+        """Move all generations but the current to the workshop. The caller holds both locks."""
+        for path in set(self.generations()) - {self.generation()}:
+            os.rename(path, os.path.join(self.path, WORKSHOP, os.path.basename(path)))
 
 
 class WriteLock:

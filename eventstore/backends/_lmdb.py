@@ -12,20 +12,22 @@ import os
 import shutil
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import lmdb
 
 from eventstore._errors import CorruptionError, StorageError, StoreClosedError
-from eventstore.backends._base import LOG, Backend, Enter, Reader, Writer
+from eventstore.backends._base import LOG, Backend, Enter, Item, Reader, Writer
 from eventstore.backends._environment import (
     RETIRED,
     Environment,
     MapFull,
+    PackingTransaction,
     ShortFileError,
     Transaction,
+    packed_bytes,
     translate,
 )
 from eventstore.backends._folder import Folder, WriteLock, sync
@@ -72,6 +74,7 @@ class LmdbBackend(Backend):
         self._min_map_bytes = 0
         self._writable = False
         self._users = 0
+        self._transaction_type = Transaction
 
     def _prepare(self, readonly: bool) -> None:
         if self._folder.generation() is None:
@@ -154,7 +157,7 @@ class LmdbBackend(Backend):
         enter: Enter[T],
         work: Callable[[Writer], T],
     ) -> T:
-        transaction = Transaction(environment, txn)
+        transaction = self._transaction_type(environment, txn)
         result = enter(work, transaction)
         txn.commit()  # leaving the ``with`` says nothing if the transaction was invalidated
         if transaction.has_deleted:
@@ -193,6 +196,8 @@ class LmdbBackend(Backend):
         if generation is None:
             raise self._folder.not_found()
         try:
+            if self._writable and is_locked:
+                sync(self._folder.path)  # a compaction may have been killed before its own sync
             # Opening for writing takes LMDB's lock, so it waits for the first write and our lock.
             return Environment(
                 generation,
@@ -228,6 +233,49 @@ class LmdbBackend(Backend):
         except OSError as error:
             raise translate(error, self.location) from error
 
+    def packed_bytes(self, items: Iterable[Item]) -> int:
+        return packed_bytes(items)
+
+    def rewrite(self, fill: Callable[[Backend], Callable[[], object]]) -> None:
+        """Until the marker is replaced, a kill leaves the old generation, and after it the new."""
+
+        def retire(txn: Any) -> None:
+            txn.retire()  # from now on, everyone looks at the marker first
+
+        def switch() -> None:
+            self._write_locked(self._enter, lambda _: finish())
+            try:
+                generation = self._folder.take_in(successor._finished())
+                self._write_locked(self._enter, retire)
+                self._folder.point_to(generation)
+            finally:
+                self._folder.throw_out()
+
+        with _successor(self._folder) as successor:
+            self._lock.hold(self._folder.throw_out)
+            finish = fill(successor)
+            self._lock.hold(switch)
+        self.read(lambda _: None)  # the old file's space is free once nobody has it open
+
+    @classmethod
+    def build(cls, folder: Folder, fill: Callable[[Backend], object]) -> None:
+        """Make a store in a vacant folder, all at once."""
+
+        def adopt() -> None:
+            if folder.generation() is not None:
+                raise StorageError(f"Another process has just made a store at {folder.path}.")
+            folder.point_to(folder.take_in(successor._finished()))
+            folder.throw_out()
+
+        with _successor(folder) as successor, contextlib.closing(WriteLock(folder.path)) as lock:
+            fill(successor)
+            lock.hold(adopt)
+
+    def _finished(self) -> str:
+        """Let go of the generation, so that it can be moved, and return its path."""
+        self._discard(self._environment)
+        return self._folder.generation() or ""
+
     def close(self) -> None:
         with _backends_lock:
             self._users -= 1
@@ -235,6 +283,18 @@ class LmdbBackend(Backend):
             with self._gate:
                 self._discard(self._environment)
             self._lock.close()
+
+
+@contextlib.contextmanager
+def _successor(folder: Folder) -> Iterator[LmdbBackend]:
+    try:
+        with folder.workshop() as workshop:
+            successor = LmdbBackend.open(os.path.join(workshop, "store"), readonly=False)
+            successor._transaction_type = PackingTransaction
+            with contextlib.closing(successor):
+                yield successor
+    except OSError as error:
+        raise translate(error, folder.path) from error
 
 
 class _ForkGuard:

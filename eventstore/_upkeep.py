@@ -1,0 +1,124 @@
+"""The store's methods for its operator: removing, auditing and copying."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import IO, Any, Self
+
+from eventstore import _checkpoints as checkpoints
+from eventstore import _removal as removal
+from eventstore._backup import Backup, backup
+from eventstore._compact import Compaction, compact, estimate
+from eventstore._derived import Definition
+from eventstore._errors import EventStoreError, InvalidInputError
+from eventstore._event import Point
+from eventstore._export import Export, export
+from eventstore._fingerprint import Fingerprint, erased_since
+from eventstore._log import Log
+from eventstore._names import check_name, check_writable_stream
+from eventstore._projection import Index, Projection
+from eventstore._removal import Removal
+from eventstore._types import EventType
+from eventstore._verify import Verification, verify
+from eventstore._walk import Progress, no_progress
+from eventstore.backends import Location
+
+
+class Upkeep:
+    """A part of ``Store``. All of it runs while other processes read and write.
+
+    Long work calls ``progress`` now and then with how much is done, and of how much.
+    """
+
+    _log: Log
+
+    def erase(
+        self,
+        *streams: str,
+        offsets: Iterable[int] = (),
+        reason: str = "request",
+        dry_run: bool = False,
+    ) -> Removal:
+        """Make whole streams, or single events, as if they never were. One commit.
+
+        The ``reason`` stays for good, so keep names out of it. The bytes leave the disk at the
+        next compaction.
+        """
+        names = [check_writable_stream(stream) for stream in streams]
+        check_name(reason, "The reason")
+        return removal.erase(self._log, names, list(offsets), reason, dry_run)
+
+    def prune(
+        self,
+        *policies: Callable[[Self], Iterable[int]],
+        reason: str = "retention",
+        dry_run: bool = False,
+    ) -> Removal:
+        """Drop the events whose offsets the policies yield, oldest first within a stream.
+
+        It spares users' own streams, what a named consumer has yet to get, a stream's last event
+        at each checkpoint, and its very last unless the whole stream goes.
+        """
+        if not dry_run:
+            self._log.check_writable()
+        offsets = chain.from_iterable(policy(self) for policy in policies)
+        return removal.prune(self._log, offsets, check_name(reason, "The reason"), dry_run)
+
+    def fingerprint(self) -> str:
+        """The head and its hash, as one line to keep elsewhere and give to ``verify``."""
+        return str(Fingerprint.of(self._log))
+
+    def verify(
+        self,
+        fingerprint: str | None = None,
+        *,
+        projections: Iterable[Projection[Any] | Index] = (),
+        progress: Progress | None = None,
+    ) -> Verification:
+        """Check every event, piece, hole and row, and that the log has a ``fingerprint``'s past.
+
+        What the registered and the given ``projections`` stored is compared with a replay.
+        """
+        parsed = None if fingerprint is None else Fingerprint.parse(fingerprint)
+        definitions = [Definition(projection) for projection in projections]
+        for given in chain.from_iterable(d.code.event_types for d in definitions):
+            self._log.types.add(given if isinstance(given, EventType) else EventType(given))
+        return verify(self._log, parsed, definitions, progress or no_progress)
+
+    def compact(self, *, dry_run: bool = False, progress: Progress | None = None) -> Compaction:
+        """Give back the space of what was removed, and leave none of its bytes. Safe to kill."""
+        self._check_alone("compact")
+        if dry_run:
+            return estimate(self._log, progress or no_progress)
+        self._log.check_writable()
+        return compact(self._log, progress or no_progress)
+
+    def backup(self, destination: Location, *, progress: Progress | None = None) -> Backup:
+        """Make a synced, verified copy that opens as a store, or update an earlier one."""
+        self._check_alone("backup")
+        return backup(self._log, destination, progress or no_progress)
+
+    def export(
+        self, file: IO[bytes], *, until: Point | None = None, progress: Progress | None = None
+    ) -> Export:
+        """Write the log as JSON Lines, for ``import_log``. See ``lost`` for what was unreadable."""
+        self._check_alone("export")
+        if isinstance(file, io.TextIOBase) or not hasattr(file, "write"):
+            raise InvalidInputError("export takes a file that is open for writing in binary mode.")
+        offset = None if until is None else checkpoints.offset_at(self._log, until)
+        return export(self._log, file, offset, progress or no_progress)
+
+    def descends_from(self, copy: Upkeep) -> bool:
+        """Whether ``copy`` is this log as it once was, or is now: its head is in this chain."""
+        return Fingerprint.of(copy._log).is_in(self._log)
+
+    def erased_since(self, copy: Upkeep) -> set[int]:
+        """The offsets that this log has erased since it was as the earlier ``copy`` is."""
+        return erased_since(self._log, copy._log)
+
+    def _check_alone(self, method: str) -> None:
+        self._log.check_open()
+        if self._log.backend.in_transaction:
+            raise EventStoreError(f"{method}() cannot run inside atomically(). Call it afterwards.")
