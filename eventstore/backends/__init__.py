@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
+from typing import TYPE_CHECKING
 
-from eventstore._errors import InvalidInputError
+from eventstore._errors import InvalidInputError, MissingExtraError
 from eventstore.backends._base import (
     FORMAT_VERSION,
     LOG,
@@ -17,6 +19,9 @@ from eventstore.backends._base import (
     Writer,
     reentry_error,
 )
+
+if TYPE_CHECKING:
+    from eventstore.backends._driver import Driver
 
 __all__ = [
     "FORMAT_VERSION",
@@ -35,15 +40,47 @@ __all__ = [
 
 Location = str | os.PathLike[str]
 
+# As ``pathlib`` leaves a URL. Taken for a path, it would make a folder named after the password.
+_MANGLED_URL = re.compile(r"(postgres(ql)?|mongodb(\+srv)?):/", re.IGNORECASE)
+
 
 def open_backend(location: Location, *, readonly: bool) -> Backend:
     """Open the store at a location, creating it unless ``readonly``."""
     path = os.fspath(location) if isinstance(location, os.PathLike) else location
-    if not isinstance(path, str) or not path or "\0" in path:
-        raise InvalidInputError(f"A store's location must be a path or a URL, not {location!r}.")
-    scheme, is_url, _ = path.partition("://")
-    if is_url:
-        raise InvalidInputError(f"No backend serves {scheme}:// locations; give a folder's path.")
+    if not isinstance(path, str):
+        raise InvalidInputError(
+            f"A store's location must be a path or a URL, not {type(path).__name__}."
+        )
+    if "://" in path or _MANGLED_URL.match(path):
+        return _open_url(path, readonly)
+    if not path or "\0" in path:
+        raise InvalidInputError(f"A store's location must be a path or a URL, not {path!r}.")
     from eventstore.backends._lmdb import LmdbBackend
 
     return LmdbBackend.open(path, readonly=readonly)
+
+
+def _open_url(url: str, readonly: bool) -> Backend:
+    from eventstore.backends._address import parse_address
+    from eventstore.backends._server import ServerBackend
+
+    driver_type = _driver_type(url.partition(":")[0].lower())
+    return ServerBackend.open(driver_type, parse_address(url), readonly=readonly)
+
+
+def _driver_type(scheme: str) -> type[Driver]:
+    if scheme in ("postgresql", "postgres"):
+        try:
+            from eventstore.backends._postgres import Postgres
+        except ImportError as error:
+            raise MissingExtraError("A postgresql:// location", "postgres") from error
+        return Postgres
+    if scheme in ("mongodb", "mongodb+srv"):
+        try:
+            from eventstore.backends._mongo import Mongo
+        except ImportError as error:
+            raise MissingExtraError("A mongodb:// location", "mongodb") from error
+        return Mongo
+    raise InvalidInputError(
+        f"No backend serves {scheme!r:.40} URLs. Give a folder, postgresql://… or mongodb://…."
+    )
