@@ -1,0 +1,314 @@
+"""LangGraph's checkpointer. Every call that returns has put its events on disk."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import contextmanager, suppress
+from functools import partial, wraps
+from itertools import islice
+from typing import Any, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import _Transcript, _TranscriptEntry, _TranscriptRef
+
+import eventstore
+from eventstore import (
+    Aio,
+    ConflictError,
+    Duration,
+    HistoryPrunedError,
+    InvalidInputError,
+    Store,
+    VersionConflictError,
+)
+from eventstore_projections.langgraph import _listing as listing
+from eventstore_projections.langgraph import _transcripts as transcripts
+from eventstore_projections.langgraph import _tuples as tuples
+from eventstore_projections.langgraph._codec import Codec
+from eventstore_projections.threads import ThreadNotFoundError, Threads
+from eventstore_projections.threads import _events as events
+from eventstore_projections.threads import _retention as retention
+from eventstore_projections.threads._events import Saved, Write
+from eventstore_projections.threads._outline import Outline, Outlines
+
+_MAX_SWEEP_INTERVAL_SECONDS = 3600
+_SWEEPS_PER_TTL = 100
+_READ_ATTEMPTS = 10
+
+
+class _Chosen(str):
+    """The id of a checkpoint that was asked for by name: to go on from it is to fork on purpose."""
+
+
+def _in_a_thread(method: Callable[..., Any]) -> Any:
+    """The async twin of a method. It has its signature, in which LangGraph looks for task_path."""
+
+    @wraps(method)
+    async def twin(self: EventLogSaver, *args: Any, **kwargs: Any) -> Any:
+        return await getattr(Aio(self), method.__name__)(*args, **kwargs)
+
+    return twin
+
+
+class EventLogSaver(BaseCheckpointSaver[Any]):
+    """Keeps LangGraph's checkpoints in a store, for sync and async graphs alike.
+
+    ``keep_last`` prunes all but a thread's last checkpoints as it runs, and ``ttl`` drops threads
+    that were idle for that long. Metadata keys named in ``redact`` are never stored. With
+    ``detect_conflicts``, the slower of two overlapping runs raises ``VersionConflictError``.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        *,
+        serde: SerializerProtocol | None = None,
+        keep_last: int | None = None,
+        ttl: Duration | None = None,
+        redact: Iterable[str] = (),
+        detect_conflicts: bool = False,
+    ) -> None:
+        super().__init__(serde=serde)
+        self.threads = Threads(store)
+        self.store = store
+        self._keep_last = None if keep_last is None else retention.check_keep_last(keep_last)
+        self._ttl_seconds = None if ttl is None else eventstore.to_seconds(ttl, "ttl")
+        if self._ttl_seconds == 0:
+            raise InvalidInputError("ttl must be more than 0; leave it out to keep every thread.")
+        self._redact = frozenset(_names(redact))
+        self._detect_conflicts = detect_conflicts
+        self._outlines = Outlines(store)
+        self._last_codec = Codec(self.serde)
+        self._next_sweep = -math.inf
+
+    @classmethod
+    @contextmanager
+    def from_conn_string(cls, location: Any, **options: Any) -> Iterator[Self]:
+        """A saver on the store at a path or URL, which is closed when the block ends."""
+        with eventstore.open(None if location == ":memory:" else location) as store:
+            yield cls(store, **options)
+
+    @property
+    def _codec(self) -> Codec:
+        if self._last_codec.serde is not self.serde:  # as in the copy that with_allowlist makes
+            self._last_codec = Codec(self.serde)
+        return self._last_codec
+
+    def _outline(self, thread_id: Any) -> Outline:
+        return self._outlines.get(events.stream_of(thread_id))
+
+    def get_next_version(self, current: Any, channel: None = None) -> Any:
+        """Text that sorts as SqliteSaver's does, so that an imported thread can go on."""
+        if isinstance(current, int | float):
+            return current + 1
+        number = int(current.partition(".")[0]) if current else 0
+        return str(number + 1).zfill(events.VERSION_DIGITS)
+
+    # Reading
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        self._sweep_if_due()
+        for _ in range(_READ_ATTEMPTS - 1):
+            with suppress(HistoryPrunedError):  # another writer's retention may overtake a read
+                return self._get_tuple(*tuples.address(config))
+        return self._get_tuple(*tuples.address(config))
+
+    def _get_tuple(self, thread_id: Any, namespace: str, id: str | None) -> CheckpointTuple | None:
+        outline = self._outline(thread_id)
+        if (entry := outline.find(namespace, id)) is None:
+            return None
+        outline.check_is_whole(entry)
+        found = tuples.to_tuple(self._codec, thread_id, *outline.load(entry))
+        if id and self._detect_conflicts:
+            found.config["configurable"]["checkpoint_id"] = _Chosen(entry.id)
+        return found
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        found = listing.search(self.store, self._outlines, self._codec, config, filter, before)
+        return islice(found, None if limit is None else max(limit, 0))
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        thread_id, namespace, id = tuples.address(config)
+        outline, codec = self._outline(thread_id), self._codec
+        if (entry := outline.find(namespace, id)) is None:
+            outline.check_nothing_is_pruned()
+            return {channel: {"writes": []} for channel in channels}
+        outline.check_is_whole(entry)
+        if outline.has_opaque:  # only the serializer can tell which channels those hold
+            return super().get_delta_channel_history(config=config, channels=channels)
+        histories: dict[str, DeltaChannelHistory] = {}
+        for channel, (seed, writes) in outline.replay(entry, channels).items():
+            histories[channel] = {"writes": tuples.pending(codec, writes)}
+            if seed is not None:
+                histories[channel]["seed"] = codec.load(seed)
+        return histories
+
+    def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+        thread_id, namespace, _ = tuples.address(config)
+        messages, has_later = transcripts.read(self._outline(thread_id), namespace, ref)
+        load = self._codec.load
+        entries = [_TranscriptEntry(n, id, load(m)) for n, (id, m) in enumerate(messages, 1)]
+        return _Transcript(ref.transcript_id, entries, has_later)
+
+    # Writing
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        thread_id, _, parent = tuples.address(config)
+        stream = events.stream_of(thread_id)
+        metadata = get_checkpoint_metadata(config, metadata)
+        if self._redact:
+            metadata = tuples.redacted(metadata, self._redact)
+        saved, transcript_writes = tuples.to_saved(self._codec, config, checkpoint, metadata)
+        ready = None if transcript_writes else saved.to_event(stream)
+        is_fork = isinstance(parent, _Chosen) or metadata.get("source") == "fork"
+
+        def append() -> None:
+            outline = self._outlines.get(stream)
+            if (known := outline.find(saved.namespace, saved.id)) is None:
+                _check_parent(outline, saved, thread_id)
+                if self._detect_conflicts and not is_fork:
+                    _check_is_next(outline, saved, thread_id)
+                transcripts.add(outline, saved, transcript_writes, new_versions)
+            elif transcript_writes:
+                transcripts.check_replay(outline, known, transcript_writes)
+                return
+            self.store.append_many([ready or saved.to_event(stream)])
+            if self._keep_last is not None:
+                self._keep(stream, self._keep_last)
+
+        self.store.atomically(append)
+        self._sweep_if_due()
+        return tuples.config_of(thread_id, saved.namespace, saved.id)
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        thread_id, namespace, id = tuples.address(config)
+        if id is None:
+            raise InvalidInputError("Writes belong to a checkpoint: give its checkpoint_id.")
+        dump = self._codec.dump
+        if stored := [
+            Write(task_path, task_id, WRITES_IDX_MAP.get(channel, n), channel, dump(value))
+            for n, (channel, value) in enumerate(writes)
+        ]:
+            stream = events.stream_of(thread_id)
+            self.store.append_many([events.writes_event(stream, namespace, id, stored)])
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        with suppress(ThreadNotFoundError):
+            self.threads.copy(source_thread_id, target_thread_id)
+
+    # Removing
+
+    def delete_thread(self, thread_id: str) -> None:
+        self.threads.delete(thread_id)
+        self._codec.forget()
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Erase these runs' checkpoints, except those that another's DeltaChannel is made of."""
+        for stream, keys in listing.of_runs(self.store, self._codec, _names(run_ids)).items():
+            self.store.atomically(partial(self._erase, stream, keys))
+        self._codec.forget()
+
+    def _erase(self, stream: str, keys: Collection[tuple[str, str]]) -> None:
+        outline = self._outlines.get(stream)
+        entries = [*outline.entries.values()]
+        needed = retention.with_ancestors(outline, (e for e in entries if e.key not in keys))
+        self.store.erase(offsets=outline.offsets_of(entries) - outline.offsets_of(needed))
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        if strategy not in ("keep_latest", "delete"):
+            raise InvalidInputError(f"strategy is 'keep_latest' or 'delete', not {strategy!r}.")
+        for thread_id in _names(thread_ids):
+            if strategy == "delete":
+                self.delete_thread(thread_id)
+            else:
+                self.store.atomically(partial(self._keep, events.stream_of(thread_id), 1))
+
+    def _keep(self, stream: str, count: int) -> None:
+        retention.prune(self.store, retention.surplus(self._outlines.get(stream), count))
+
+    def _sweep_if_due(self) -> None:
+        ttl = self._ttl_seconds
+        if ttl is not None and time.monotonic() >= self._next_sweep and not self.store.readonly:
+            interval = min(ttl / _SWEEPS_PER_TTL, _MAX_SWEEP_INTERVAL_SECONDS)
+            self._next_sweep = time.monotonic() + interval
+            self.threads.prune(idle=ttl)
+
+    aget_tuple = _in_a_thread(get_tuple)
+    aget_delta_channel_history = _in_a_thread(get_delta_channel_history)
+    aget_transcript = _in_a_thread(get_transcript)
+    aput = _in_a_thread(put)
+    aput_writes = _in_a_thread(put_writes)
+    acopy_thread = _in_a_thread(copy_thread)
+    adelete_thread = _in_a_thread(delete_thread)
+    adelete_for_runs = _in_a_thread(delete_for_runs)
+    aprune = _in_a_thread(prune)
+
+    async def alist(self, *args: Any, **kwargs: Any) -> AsyncIterator[CheckpointTuple]:
+        async for found in Aio(self).list(*args, **kwargs):
+            yield found
+
+
+def _names(names: Iterable[Any]) -> set[str]:
+    """One name is not taken for its letters."""
+    return {names} if isinstance(names, str) else {str(name) for name in names}
+
+
+def _check_parent(outline: Outline, saved: Saved, thread_id: Any) -> None:
+    """A run that outlives its thread must not bring it back."""
+    key = saved.namespace, saved.parent or ""
+    if saved.parent and key not in outline.entries and key not in outline.children:
+        raise ConflictError(
+            f"Thread {thread_id!r:.200} has no checkpoint {saved.parent!r:.100} to go on from; it "
+            "may have been deleted or pruned. Start a new run, without a checkpoint_id."
+        )
+
+
+def _check_is_next(outline: Outline, saved: Saved, thread_id: Any) -> None:
+    latest = outline.find("")
+    if not saved.namespace and latest is not None and latest.id != saved.parent:
+        raise VersionConflictError(
+            f"Another run has written to thread {thread_id!r:.200} since this one read it. "
+            "Run it again, on the new state."
+        )

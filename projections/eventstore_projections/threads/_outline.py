@@ -1,0 +1,263 @@
+"""Where a thread's checkpoints and writes are: a fold of its events' ``meta``, kept in memory.
+
+Order is the offset, never a clock or an id. An outline only grows, so it is read without a lock;
+when events are removed, a new one takes its place.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+import weakref
+from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from eventstore import Event, HistoryPrunedError, Point, Store
+from eventstore_projections.threads import _events as events
+from eventstore_projections.threads._events import Saved, Value, Write
+
+_REMOVALS_STREAM = "$log/removals"
+_MAX_CACHED_EVENTS = 100_000
+_OUTLINE_WEIGHT = 4  # an empty outline takes about the memory of so many events
+
+Key = tuple[str, str]  # a namespace and a checkpoint id
+
+
+class Entry(msgspec.Struct):
+    """A checkpoint. If it was put again, the first put gives its place and the last its content."""
+
+    namespace: str
+    id: str
+    parent: str | None
+    offsets: list[int]
+    root: str | None
+    """In a subgraph, the root checkpoint whose step ran it."""
+    absent: tuple[str, ...]
+    """Channels with a version but no value: emptied ones, and those rebuilt from ancestors."""
+    severed: tuple[str, ...]
+    """Those of them for which an ancestor is missing."""
+    transcripts: dict[str, list[Any]] | None
+
+    @property
+    def key(self) -> Key:
+        return self.namespace, self.id
+
+
+class Outline:
+    def __init__(self, store: Store, stream: str) -> None:
+        self.store = store
+        self.stream = stream
+        self.offsets: list[int] = []
+        self.gaps: list[int] = []
+        """Offsets of events whose predecessor in the stream is gone."""
+        self.last: Event | None = None
+        self.last_removal: str | None = None
+        self._begin()
+
+    def _begin(self) -> None:
+        self.began = len(self.offsets)
+        self.entries: dict[Key, Entry] = {}
+        self.namespaces: dict[str, list[Entry]] = {}
+        self.writes: dict[Key, list[int]] = {}
+        self.children: dict[Key, int] = {}
+        self.delta_channels: set[str] = set()
+        self.has_opaque = False
+        self.transcripts: dict[Key, tuple[Entry, str, list[Any]]] = {}
+        """By namespace and id: the checkpoint and channel that hold most of it, and its pointer."""
+
+    @classmethod
+    def read(cls, store: Store, stream: str, at: Point | None = None) -> Outline:
+        outline = cls(store, stream)
+        for event in store.read(stream, until=at, data=False):
+            outline.apply(event)
+        return outline
+
+    def apply(self, event: Event) -> None:
+        if event.version != (self.last.version if self.last else 0) + 1:
+            self.gaps.append(event.offset)
+        self.offsets.append(event.offset)
+        if event.type == events.CHECKPOINT:
+            self._add_checkpoint(event.offset, event.meta)
+        elif event.type == events.WRITES:
+            key = event.meta.get("ns", ""), event.meta["id"]
+            self.writes.setdefault(key, []).append(event.offset)
+        elif event.type == events.EXPIRED:
+            self._begin()
+        self.last = event
+
+    def _add_checkpoint(self, offset: int, meta: dict[str, Any]) -> None:
+        namespace, parent, metadata = meta.get("ns", ""), meta.get("parent"), meta["metadata"]
+        self.delta_channels.update(
+            metadata.get(events.DELTA_COUNTERS) or (), meta.get("snapshots", ())
+        )
+        self.has_opaque |= "opaque" in meta
+        if known := self.entries.get((namespace, meta["id"])):
+            known.offsets.append(offset)
+            return
+        absent = tuple(meta.get("absent", ()))
+        severed = absent if parent else ()
+        if severed and (above := self.entries.get((namespace, parent or ""))):
+            severed = tuple(channel for channel in absent if channel in above.severed)
+        parents = metadata.get("parents")
+        root = parents.get("") if isinstance(parents, dict) else None
+        pointers = meta.get("transcripts")
+        entry = Entry(namespace, meta["id"], parent, [offset], root, absent, severed, pointers)
+        self.entries[entry.key] = entry
+        self.namespaces.setdefault(namespace, []).append(entry)
+        if parent:
+            self.children[namespace, parent] = self.children.get((namespace, parent), 0) + 1
+        for channel, pointer in (pointers or {}).items():
+            longest = self.transcripts.get((namespace, pointer[0]))
+            if longest is None or longest[2][1] <= pointer[1]:
+                self.transcripts[namespace, pointer[0]] = entry, channel, pointer
+
+    @property
+    def is_empty(self) -> bool:
+        return self.began == len(self.offsets)
+
+    def is_idle_since(self, time: datetime) -> bool:
+        return self.is_empty or (self.last is not None and self.last.time < time)
+
+    def find(self, namespace: str, checkpoint_id: str | None = None) -> Entry | None:
+        """That checkpoint, or else the namespace's latest."""
+        if checkpoint_id:
+            return self.entries.get((namespace, checkpoint_id))
+        return own[-1] if (own := self.namespaces.get(namespace)) else None
+
+    def parent_of(self, entry: Entry) -> Entry | None:
+        parent = self.entries.get((entry.namespace, entry.parent or ""))
+        return parent if parent and parent.offsets[0] < entry.offsets[0] else None
+
+    def is_whole(self, entry: Entry) -> bool:
+        """False for one that retention kept only for its writes, without those before it."""
+        return self.delta_channels.isdisjoint(entry.severed)
+
+    def check_is_whole(self, entry: Entry) -> None:
+        if not self.is_whole(entry):
+            raise _gone(entry)
+
+    def check_nothing_is_pruned(self, after: int = 0, until: float = math.inf) -> None:
+        """Raise ``HistoryPrunedError`` if pruning, not erasure, left a gap between the offsets."""
+        for offset in self.gaps:
+            if after < offset <= until:
+                self.store.last(self.stream, offset - 1, data=False)
+
+    def newest_first(self, namespace: str | None = None) -> list[Entry]:
+        own = self.entries.values() if namespace is None else self.namespaces.get(namespace, ())
+        return [entry for entry in [*own][::-1] if self.is_whole(entry)]
+
+    def ancestors(self, entry: Entry) -> Iterator[Entry]:
+        while parent := self.parent_of(entry):
+            yield (entry := parent)
+
+    def offsets_of(self, entries: Iterable[Entry]) -> set[int]:
+        """Of these checkpoints and their writes."""
+        return {n for entry in entries for n in (*entry.offsets, *self.writes.get(entry.key, ()))}
+
+    def load(self, entry: Entry) -> tuple[Saved, list[Write]]:
+        offsets = [entry.offsets[-1], *self.writes.get(entry.key, ())]
+        checkpoint, *writes = self._events(entry, offsets)
+        return Saved.from_event(checkpoint), events.settle(writes)
+
+    def _events(self, entry: Entry, offsets: list[int]) -> list[Event]:
+        found = list(self.store.events_at(offsets))
+        if len(found) < len(offsets):
+            raise _gone(entry)
+        return found
+
+    def replay(
+        self, entry: Entry, channels: Collection[str]
+    ) -> dict[str, tuple[Value | None, list[Write]]]:
+        """For each channel, the nearest ancestor's value and the writes since, oldest first."""
+        seeds: dict[str, Value] = {}
+        paths: dict[str, list[Entry]] = {channel: [] for channel in channels}
+        for ancestor in self.ancestors(entry):
+            if not (sought := [channel for channel in paths if channel not in seeds]):
+                break
+            for channel in sought:
+                paths[channel].append(ancestor)
+            if any(channel not in ancestor.absent for channel in sought):
+                values = self.load(ancestor)[0].values
+                seeds |= {channel: values[channel] for channel in sought if channel in values}
+        longest = max(paths.values(), key=len, default=[])
+        grouped: dict[str, list[Event]] = {}
+        for event in self._events(entry, [n for e in longest for n in self.writes.get(e.key, ())]):
+            grouped.setdefault(event.meta["id"], []).append(event)
+        writes = {id: events.settle(own) for id, own in grouped.items()}
+        return {
+            channel: (
+                seeds.get(channel),
+                [w for e in path[::-1] for w in writes.get(e.id, ()) if w.channel == channel],
+            )
+            for channel, path in paths.items()
+        }
+
+
+def _gone(entry: Entry) -> HistoryPrunedError:
+    return HistoryPrunedError(
+        f"What checkpoint {entry.id!r:.100} is made of has been removed. Read a later checkpoint."
+    )
+
+
+class Outlines:
+    """The outlines of the threads used most lately. Each is checked against the log when used."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._reset()
+        _all.add(self)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()  # never held while the store is called
+        self._cached: dict[str, tuple[Outline, int]] = {}
+        self._weight = 0
+
+    def get(self, stream: str) -> Outline:
+        removal = self._store.last(_REMOVALS_STREAM, data=False)
+        last_removal = removal.hash if removal else None
+        outline, _ = self._cached.get(stream, (None, 0))
+        if outline is None or not self._catch_up(outline, last_removal):
+            outline = Outline.read(self._store, stream)
+        outline.last_removal = last_removal
+        with self._lock:
+            weight = len(outline.offsets) + _OUTLINE_WEIGHT
+            self._weight += weight - self._cached.pop(stream, (None, 0))[1]
+            while self._weight > _MAX_CACHED_EVENTS and self._cached:
+                self._weight -= self._cached.pop(next(iter(self._cached)))[1]
+            self._cached[stream] = outline, weight
+        return outline
+
+    def _catch_up(self, outline: Outline, last_removal: str | None) -> bool:
+        """Apply what is new; false if some of what it knows is no longer in the log."""
+        if (last := outline.last) is None:
+            return False
+        tail = list(self._store.read(outline.stream, after=last.offset - 1, data=False))
+        if not tail or tail[0].hash != last.hash:
+            return False
+        if last_removal != outline.last_removal:
+            remaining = list(self._store.offsets(outline.stream, until=last.offset))
+            if remaining[-1:] != [last.offset] or remaining != outline.offsets[: len(remaining)]:
+                return False
+        with self._lock:
+            for event in islice(tail, 1, None):
+                if event.type == events.EXPIRED:
+                    return False
+                if event.offset > outline.offsets[-1]:
+                    outline.apply(event)
+        return True
+
+
+_all: weakref.WeakSet[Outlines] = weakref.WeakSet()
+
+
+def _forget_the_parents_locks() -> None:
+    for outlines in _all:
+        outlines._reset()
+
+
+os.register_at_fork(after_in_child=_forget_the_parents_locks)

@@ -1,0 +1,125 @@
+"""What of a thread may go. Whatever stays resumes with its full state.
+
+A checkpoint holds its values itself, except a DeltaChannel's, which is rebuilt from ancestors'
+writes. The state at each of the store's own checkpoints stays too.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterable, Iterator
+from datetime import datetime, timedelta
+
+from eventstore import Duration, InvalidInputError, NewEvent, Removal, Store, to_seconds
+from eventstore_projections.threads import _events as events
+from eventstore_projections.threads._outline import Entry, Key, Outline
+
+Policy = Callable[[Store], Iterator[int]]
+
+
+def old_checkpoints(keep_last: int, prefix: str = "") -> Policy:
+    """For ``store.prune``: all but each thread's last checkpoints, and what those need."""
+    check_keep_last(keep_last)
+
+    def policy(store: Store) -> Iterator[int]:
+        for stream in store.streams(events.stream_of(prefix)):
+            yield from surplus(Outline.read(store, stream), keep_last)
+
+    return policy
+
+
+def idle_threads(idle: Duration, prefix: str = "") -> Policy:
+    """For ``store.prune``: threads not written for this long.
+
+    One that a store's checkpoint shields keeps its last state; ``Threads.prune`` ends that too.
+    """
+    to_seconds(idle, "idle")
+
+    def policy(store: Store) -> Iterator[int]:
+        for stream in idle_streams(store, cutoff(store, idle), prefix):
+            yield from _all_unshielded(Outline.read(store, stream))
+
+    return policy
+
+
+def check_keep_last(keep_last: int) -> int:
+    if isinstance(keep_last, bool) or not isinstance(keep_last, int) or keep_last < 1:
+        raise InvalidInputError(f"keep_last must be a whole number from 1 up, not {keep_last!r}.")
+    return keep_last
+
+
+def cutoff(store: Store, idle: Duration) -> datetime:
+    return store.now() - timedelta(seconds=to_seconds(idle, "idle"))
+
+
+def idle_streams(store: Store, since: datetime, prefix: str = "") -> list[str]:
+    latest = store.latest(events.stream_of(prefix), data=False)
+    return [event.stream for event in latest if event.time < since or event.type == events.EXPIRED]
+
+
+def with_ancestors(outline: Outline, entries: Iterable[Entry]) -> list[Entry]:
+    """These checkpoints, and those from whose writes their DeltaChannels are rebuilt."""
+    needed: dict[Key, tuple[Entry, set[str]]] = {}
+    for entry in entries:
+        sought = outline.delta_channels.intersection(entry.absent)
+        current: Entry | None = entry
+        while current is not None:
+            _, followed = needed.setdefault(current.key, (current, set()))
+            sought = sought.intersection(current.absent) - followed
+            followed |= sought
+            current = outline.parent_of(current) if sought else None
+    return [entry for entry, _ in needed.values()]
+
+
+def _last(outline: Outline, count: int) -> set[int]:
+    """The offsets that each namespace's last checkpoints need."""
+    roots = {entry.id for entry in outline.namespaces.get("", [])[-count:]}
+    kept: list[Entry] = []
+    for namespace, entries in [*outline.namespaces.items()]:
+        # A namespace that names a task is one call of a subgraph, and goes with the calling step.
+        caller = outline.entries.get(("", entries[-1].root or "")) if ":" in namespace else None
+        if caller is None or caller.id in roots:
+            kept += entries[-count:]
+    return outline.offsets_of(with_ancestors(outline, kept))
+
+
+def _shielded(outline: Outline) -> set[int]:
+    """The offsets that the thread's state at each of the store's checkpoints needs."""
+    store, offsets = outline.store, outline.offsets
+    lengths = {bisect_right(offsets, checkpoint.offset) for checkpoint in store.checkpoints()}
+    shielded: set[int] = set()
+    then = Outline(store, outline.stream)
+    for event in store.events_at(offsets[: max(lengths, default=0)], data=False):
+        then.apply(event)
+        if len(then.offsets) in lengths and not then.is_empty:
+            shielded |= _last(then, 1) | {event.offset}
+    return shielded
+
+
+def surplus(outline: Outline, keep_last: int) -> list[int]:
+    """The offsets that keeping the last checkpoints does not need."""
+    doomed = outline.offsets_of([*outline.entries.values()])
+    for key, offsets in [*outline.writes.items()]:
+        if key in outline.children:  # unlike writes whose checkpoint is yet to come
+            doomed.update(offsets)
+    doomed -= _last(outline, keep_last)
+    return sorted(doomed - _shielded(outline)) if doomed else []
+
+
+def _all_unshielded(outline: Outline) -> list[int]:
+    if kept := _shielded(outline):
+        kept |= _last(outline, 1) | {outline.offsets[-1]}
+    return [offset for offset in outline.offsets if offset not in kept]
+
+
+def prune(store: Store, offsets: Collection[int], dry_run: bool = False) -> Removal:
+    return store.prune(lambda _: offsets, dry_run=dry_run) if offsets else Removal()
+
+
+def drop(outline: Outline, dry_run: bool = False) -> Removal:
+    """Prune a whole thread. If some of it must stay for now, an event says that it has ended."""
+    store = outline.store
+    removal = prune(store, _all_unshielded(outline), dry_run)
+    if not dry_run and not outline.is_empty and removal.events < len(outline.offsets):
+        store.append_many([NewEvent(outline.stream, events.EXPIRED)])
+    return removal

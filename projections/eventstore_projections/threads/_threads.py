@@ -1,0 +1,298 @@
+"""The thread tools' public methods. Each checks its arguments and hands on the work."""
+
+from __future__ import annotations
+
+import builtins
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import msgspec
+from blake3 import blake3
+
+from eventstore import (
+    Aio,
+    ConflictError,
+    Duration,
+    EventStoreError,
+    InvalidInputError,
+    NewEvent,
+    Point,
+    Removal,
+    Store,
+    check_name,
+    stream_parts,
+)
+from eventstore_projections.threads import _events as events
+from eventstore_projections.threads import _history as history
+from eventstore_projections.threads import _retention as retention
+from eventstore_projections.threads._batches import append_in_batches
+from eventstore_projections.threads._diff import Difference, differences
+from eventstore_projections.threads._history import ChannelChange, Step, ThreadState
+from eventstore_projections.threads._outline import Entry, Outline
+from eventstore_projections.threads._plain import metadata_of
+
+
+class ThreadNotFoundError(EventStoreError, LookupError):
+    """There is no such thread, or it has no such checkpoint."""
+
+
+class Thread(msgspec.Struct, frozen=True):
+    id: str
+    checkpoints: int
+    """In all of its namespaces."""
+    updated: datetime
+    """When the store last took a write for it."""
+    metadata: dict[str, Any]
+    """Of its latest checkpoint."""
+
+
+class ThreadUsage(msgspec.Struct, frozen=True):
+    thread_id: str
+    checkpoints: int
+    size_bytes: int
+    """The sum of ``channels``."""
+    unshared_bytes: int
+    """What its checkpoints and writes would take if each were stored whole."""
+    channels: dict[str, int]
+    """Largest first: the bytes of each distinct value or list element, before compression."""
+
+
+class Threads:
+    """Lists, reads, copies and removes the threads that ``EventLogSaver`` keeps in a store.
+
+    Values come as plain data: an object shows as its fields.
+    """
+
+    def __init__(self, store: Store) -> None:
+        if not isinstance(store, Store):
+            raise InvalidInputError("Give an open store: eventstore.open(location).")
+        self.store = store
+
+    @property
+    def aio(self) -> Aio:
+        return Aio(self)
+
+    @staticmethod
+    def new_id(user: str | None = None) -> str:
+        """A fresh thread id. A user's all begin with ``USER:``, a prefix to list them by."""
+        suffix = os.urandom(8).hex()
+        return suffix if user is None else check_name(f"{user}:{suffix}", "A thread id")
+
+    @staticmethod
+    def config(thread_id: str, checkpoint_id: str | None = None, **values: Any) -> dict[str, Any]:
+        """The config to run a graph with. Text and numbers in ``values`` become metadata."""
+        chosen = {"checkpoint_id": checkpoint_id} if checkpoint_id else {}
+        return {"configurable": {**values, "thread_id": thread_id, **chosen}}
+
+    # Reading
+
+    def list(
+        self,
+        prefix: str = "",
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        older_than: Duration | None = None,
+        newer_than: Duration | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[Thread]:
+        """Threads, the last written first. Age counts from a thread's last write."""
+        latest = sorted(
+            self.store.latest(events.stream_of(prefix), data=False), key=lambda e: -e.offset
+        )
+        if older_than is not None:
+            since = retention.cutoff(self.store, older_than)
+            latest = [event for event in latest if event.time < since]
+        if newer_than is not None:
+            since = retention.cutoff(self.store, newer_than)
+            latest = [event for event in latest if event.time >= since]
+        wanted = (metadata or {}).items()
+        threads = filter(None, (self._describe(event.stream) for event in latest))
+        matching = (t for t in threads if all(t.metadata.get(k) == v for k, v in wanted))
+        return [*islice(matching, _limit(limit))]
+
+    def _describe(self, stream: str) -> Thread | None:
+        outline = Outline.read(self.store, stream)
+        if outline.last is None or outline.is_empty:
+            return None
+        metadata: dict[str, Any] = {}
+        for entry, event in history.headers(outline, filter(None, [outline.find("")])):
+            is_bulky = event.meta.get("bulky")
+            metadata = metadata_of(outline.load(entry)[0]) if is_bulky else event.meta["metadata"]
+        count = len(outline.newest_first())
+        return Thread(stream_parts(stream)[0], count, outline.last.time, metadata)
+
+    def _outline(self, thread_id: str, at: Point | None = None) -> Outline:
+        outline = Outline.read(self.store, events.stream_of(thread_id), at)
+        if outline.is_empty:
+            then = "" if at is None else " at that point"
+            raise ThreadNotFoundError(f"There is no thread {thread_id!r:.200}{then}.")
+        return outline
+
+    def history(
+        self, thread_id: str, *, namespace: str | None = "", limit: int | None = None
+    ) -> builtins.list[Step]:
+        """A thread's checkpoints, newest first; with ``namespace=None``, its subgraphs' too."""
+        outline = self._outline(thread_id)
+        return [*history.steps(outline, outline.newest_first(namespace)[: _limit(limit)])]
+
+    def state(
+        self,
+        thread_id: str,
+        checkpoint_id: str | None = None,
+        *,
+        at: Point | None = None,
+        namespace: str = "",
+    ) -> ThreadState:
+        """The state now, at one of the thread's checkpoints, or at a time or point of the store.
+
+        The start of a checkpoint's id will do, if no other shares it.
+        """
+        if checkpoint_id and at is not None:
+            raise InvalidInputError("Give a checkpoint id or a point, not both.")
+        outline = self._outline(thread_id, None if isinstance(at, datetime) else at)
+        if checkpoint_id:
+            return history.state(outline, _named(outline, checkpoint_id, namespace))
+        entry = outline.find(namespace) if at is None else self._latest_at(outline, namespace, at)
+        if entry is None:
+            raise ThreadNotFoundError(
+                f"Thread {thread_id!r:.200} has no checkpoint"
+                f"{'' if at is None else ' at that point'} in the namespace {namespace!r:.200}."
+            )
+        return history.state(outline, entry)
+
+    def _latest_at(self, outline: Outline, namespace: str, at: Point) -> Entry | None:
+        entry, until = outline.find(namespace), self.store.offset_at(at)
+        if isinstance(at, datetime):  # by the checkpoints' own times, which an import keeps
+            entry, until = None, self.store.head
+            for later, event in history.headers(
+                outline, outline.namespaces.get(namespace, [])[::-1]
+            ):
+                if history.time_of(event) <= at:
+                    entry = later
+                    break
+                until = event.offset
+        elif any(checkpoint.offset == until for checkpoint in self.store.checkpoints()):
+            return entry
+        outline.check_nothing_is_pruned(entry.offsets[0] if entry else 0, until)
+        return entry
+
+    def diff(
+        self, thread_id: str, before: str, after: str | None = None, *, namespace: str = ""
+    ) -> builtins.list[Difference]:
+        """What differs between two checkpoints; ``after`` is the latest unless given."""
+        old, new = (self.state(thread_id, id, namespace=namespace) for id in (before, after))
+        return [*differences(old.values, new.values)]
+
+    def changes(
+        self, thread_id: str, channel: str, *, namespace: str = "", limit: int | None = None
+    ) -> builtins.list[ChannelChange]:
+        """Each change of a channel, newest first: when, by which node, and what differs."""
+        found = history.changes(self._outline(thread_id), namespace, channel)
+        return [*islice(found, _limit(limit))]
+
+    def usage(self, thread_id: str) -> ThreadUsage:
+        """Where a thread's bytes go. It reads all of the thread."""
+        outline = self._outline(thread_id)
+        channels: dict[str, int] = {}
+        seen: set[bytes] = set()
+        previous: dict[str, set[bytes]] = {}
+        unshared_bytes = 0
+        for event in self.store.events_at(outline.offsets[outline.began :]):
+            unshared_bytes += event.size_bytes
+            if event.type == events.WRITES:
+                values = [(write.channel, write.value) for write in events.writes_in(event)]
+            else:
+                values = [*events.Saved.from_event(event).values.items()]
+            for channel, value in values:
+                leaves = set(events.leaves(value))
+                for leaf in leaves - previous.get(channel, set()):
+                    if (digest := blake3(leaf).digest(16)) not in seen:
+                        seen.add(digest)
+                        channels[channel] = channels.get(channel, 0) + len(leaf)
+                if event.type == events.CHECKPOINT:
+                    previous[channel] = leaves
+        largest = dict(sorted(channels.items(), key=lambda pair: -pair[1]))
+        count = len(outline.newest_first())
+        return ThreadUsage(str(thread_id), count, sum(largest.values()), unshared_bytes, largest)
+
+    # Changing
+
+    def copy(self, thread_id: str, new_id: str | None = None, *, to: Store | None = None) -> int:
+        """Copy a thread under a new id, to another store, or both. Counts its checkpoints."""
+        source = self._outline(thread_id)
+        name = thread_id if new_id is None else new_id
+        target = self.store if to is None else Threads(to).store
+        stream = events.stream_of(name)
+        version = target.version(stream)
+        if not Outline.read(target, stream).is_empty:
+            raise ConflictError(f"Thread {name!r:.200} exists. Delete it, or choose another id.")
+
+        def copies() -> Iterator[NewEvent]:
+            offsets, count = source.offsets[source.began :], 0
+            for event in self.store.events_at(offsets):
+                count += 1
+                yield NewEvent(stream, event.type, event.data, meta=event.meta)
+            if count < len(offsets):
+                raise ConflictError("The thread was pruned or deleted meanwhile. Copy it again.")
+
+        append_in_batches(target, copies(), version)
+        return len(source.newest_first())
+
+    def delete(self, thread_id: str, *, reason: str = "request", dry_run: bool = False) -> Removal:
+        """Erase a thread, as if it never was. An unknown one is no error."""
+        return self.store.erase(events.stream_of(thread_id), reason=reason, dry_run=dry_run)
+
+    def prune(
+        self,
+        *,
+        keep_last: int | None = None,
+        idle: Duration | None = None,
+        prefix: str = "",
+        dry_run: bool = False,
+    ) -> Removal:
+        """Drop threads not written for ``idle``, and all but the others' last checkpoints."""
+        if keep_last is None and idle is None:
+            raise InvalidInputError("Say what to prune: give keep_last, idle or both.")
+        since = None if idle is None else retention.cutoff(self.store, idle)
+        streams: Iterable[str] = ()
+        if keep_last is not None:
+            retention.check_keep_last(keep_last)
+            streams = self.store.streams(events.stream_of(prefix))
+        elif since is not None:
+            streams = retention.idle_streams(self.store, since, prefix)
+
+        def prune_one(stream: str) -> Removal:
+            outline = Outline.read(self.store, stream)
+            if since is not None and outline.is_idle_since(since):
+                return retention.drop(outline, dry_run)
+            doomed = [] if keep_last is None else retention.surplus(outline, keep_last)
+            return retention.prune(self.store, doomed, dry_run)
+
+        # Choosing and removing share a commit, so that no fork can come to need what is going.
+        run: Callable[[Callable[[], Removal]], Removal]
+        run = (lambda work: work()) if dry_run else self.store.atomically
+        removals = [run(partial(prune_one, stream)) for stream in streams]
+        return Removal(*map(sum, zip(*map(msgspec.structs.astuple, removals), strict=True)))
+
+
+def _named(outline: Outline, checkpoint_id: str, namespace: str) -> Entry:
+    if entry := outline.find(namespace, checkpoint_id):
+        return entry
+    found = [entry for entry in outline.entries.values() if entry.id.startswith(checkpoint_id)]
+    if len(found) > 1:
+        raise InvalidInputError(
+            f"{len(found)} checkpoint ids begin with {checkpoint_id!r:.100}. Give more of it."
+        )
+    if not found:
+        raise ThreadNotFoundError(f"The thread has no checkpoint {checkpoint_id!r:.100}.")
+    return found[0]
+
+
+def _limit(limit: int | None) -> int | None:
+    if limit is not None and (type(limit) is not int or limit < 0):
+        raise InvalidInputError(f"limit must be a whole number from 0 up, not {limit!r}.")
+    return limit

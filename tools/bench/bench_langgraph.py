@@ -1,0 +1,165 @@
+"""EventLogSaver beside SqliteSaver, with and without DeltaChannel, at ``durability="sync"``."""
+
+from __future__ import annotations
+
+import random
+import statistics
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+
+from harness import Figures, Options, agent_runs, compare, megabytes, prose, scratch, seconds
+from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
+from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
+
+from eventstore_projections.langgraph import EventLogSaver
+
+Opener = Callable[[Path], AbstractContextManager[Any]]
+
+
+def add_batches(messages: Any, batches: Sequence[Any]) -> Any:
+    return add_messages(messages, [message for batch in batches for message in batch])
+
+
+class DeltaState(TypedDict):
+    messages: Annotated[list[Any], DeltaChannel(add_batches)]
+
+
+def ours(folder: Path) -> AbstractContextManager[Any]:
+    return EventLogSaver.from_conn_string(folder / "store")
+
+
+def sqlite(folder: Path) -> AbstractContextManager[Any]:
+    return SqliteSaver.from_conn_string(str(folder / "checkpoints.db"))
+
+
+def no_saver(folder: Path) -> AbstractContextManager[Any]:
+    return nullcontext()
+
+
+GRAPHS: dict[str, tuple[Opener, type]] = {
+    "EventLogSaver": (ours, MessagesState),
+    "SqliteSaver": (sqlite, MessagesState),
+    "SqliteSaver with DeltaChannel": (sqlite, DeltaState),
+    "the graph alone": (no_saver, MessagesState),
+}
+
+
+def invoke(graph: Any, messages: list[Any], thread_id: str) -> Any:
+    config = {"configurable": {"thread_id": thread_id}, "recursion_limit": 100_000}
+    durability = "sync" if graph.checkpointer else None
+    return graph.invoke({"messages": messages}, config, durability=durability)["messages"]
+
+
+def replay_runs(runs: list[dict[str, Any]], saver: Any, state: type) -> None:
+    """A thread for each run, and a step for each message."""
+    script: list[Any] = []
+    builder = StateGraph(state).add_node(
+        "step", lambda s: {"messages": [script[len(s["messages"])]]}
+    )
+    builder.add_conditional_edges(
+        "step", lambda s: END if len(s["messages"]) == len(script) else "step"
+    )
+    graph = builder.add_edge(START, "step").compile(checkpointer=saver)
+    for run in runs:
+        script[:] = convert_to_messages(
+            m | {"content": m["content"] or ""} for m in run["messages"]
+        )
+        assert len(invoke(graph, [], str(run["id"]))) == len(script)
+
+
+def chat(turns: list[tuple[str, str]], saver: Any, state: type) -> None:
+    replies = (reply for _, reply in turns)
+    builder = StateGraph(state).add_node(
+        "reply", lambda _: {"messages": [AIMessage(next(replies))]}
+    )
+    graph = builder.add_edge(START, "reply").compile(checkpointer=saver)
+    messages: list[Any] = []
+    for question, _ in turns:
+        messages = invoke(graph, [*([] if saver else messages), HumanMessage(question)], "chat")
+    assert len(messages) == 2 * len(turns)
+
+
+def measure(work: Callable[[Any, type], None], opener: Opener, state: type) -> Figures:
+    with scratch() as folder:
+        with opener(folder) as saver:
+            took = seconds(partial(work, saver, state))
+        return {"s": took, "MB": megabytes(folder)}
+
+
+def put(saver: Any, config: Any, messages: list[Any], step: int) -> Any:
+    versions = {"messages": step + 1}
+    checkpoint = empty_checkpoint() | {
+        "channel_values": {"messages": messages},
+        "channel_versions": versions,
+    }
+    return saver.put(config, checkpoint, {"source": "loop", "step": step}, versions)
+
+
+def thread(name: object) -> Any:
+    return {"configurable": {"thread_id": str(name), "checkpoint_ns": ""}}
+
+
+def median_ms(calls: list[Callable[[], object]]) -> float:
+    return 1000 * statistics.median(map(seconds, calls))
+
+
+def large_state(opener: Opener, times: int) -> Figures:
+    """Each save is of 100 messages never seen before, and each load by a saver that has not."""
+    rng = random.Random(3)
+    states = [[AIMessage(prose(rng, 800), id=f"{n}-{m}") for m in range(100)] for n in range(times)]
+    with scratch() as folder:
+        with opener(folder) as saver:
+            save = median_ms([partial(put, saver, thread(n), s, 0) for n, s in enumerate(states)])
+        with opener(folder) as saver:
+            load = median_ms([partial(saver.get_tuple, thread(n)) for n in range(times)])
+    return {"ms to save": save, "ms to load": load}
+
+
+def one_of_many(opener: Opener, threads: int) -> Figures:
+    with scratch() as folder:
+        with opener(folder) as saver:
+            for n in range(threads):
+                put(saver, thread(n), [HumanMessage(f"hello {n}", id=str(n))], 0)
+        chosen = random.Random(4).sample(range(threads), min(threads, 200))
+        with opener(folder) as saver:
+            return {"ms": median_ms([partial(saver.get_tuple, thread(n)) for n in chosen])}
+
+
+def pruning(checkpoints: int) -> Figures:
+    with scratch() as folder, ours(folder) as saver:
+        config = thread("long")
+        for step in range(checkpoints + 1):
+            config = put(saver, config, [HumanMessage(f"hello {step}")], step)
+        took = seconds(lambda: saver.threads.prune(keep_last=1))
+        assert len([*saver.list(thread("long"))]) == 1
+        return {"ms": 1000 * took}
+
+
+def chat_turns(count: int) -> list[tuple[str, str]]:
+    rng = random.Random(2)
+    return [(prose(rng, 200), prose(rng, 1000)) for _ in range(count)]
+
+
+def run(options: Options) -> None:
+    runs, turns = agent_runs(options), chat_turns(options.size(1000, 5))
+    for title, work, rounds in [
+        (f"LangGraph, {len(runs)} agent runs", partial(replay_runs, runs), options.rounds),
+        # One round: SqliteSaver takes a minute and gigabytes.
+        (f"LangGraph, one chat of {len(turns):,} turns", partial(chat, turns), 1),
+    ]:
+        compare(title, {name: partial(measure, work, *how) for name, how in GRAPHS.items()}, rounds)
+    savers = {"EventLogSaver": ours, "SqliteSaver": sqlite}
+    times, threads = options.size(20, 2), options.size(10_000, 10)
+    each = {name: partial(large_state, opener, times) for name, opener in savers.items()}
+    compare("LangGraph, a state of 100 kB", each, options.rounds)
+    each = {name: partial(one_of_many, opener, threads) for name, opener in savers.items()}
+    compare(f"LangGraph, loading a small thread not read before, among {threads:,}", each, 1)
+    count = options.size(1000, 10)
+    each = {"EventLogSaver": partial(pruning, count)}
+    compare(f"LangGraph, pruning {count:,} checkpoints", each, options.rounds)

@@ -1,0 +1,229 @@
+"""Importing the files of LangGraph's SqliteSaver, of every layout.
+
+A row is cut into channels and list elements without being turned into objects: the bytes stay as
+the serializer wrote them, so nothing that they name is imported or called, and nothing is lost.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from eventstore import FormatError, InvalidInputError, NewEvent, Store
+from eventstore_projections.threads import _events as events
+from eventstore_projections.threads._batches import append_in_batches
+from eventstore_projections.threads._events import Write
+from eventstore_projections.threads._outline import Key, Outline
+from eventstore_projections.threads._plain import DECODING_FAILURES
+from eventstore_tools.importers._sqlite_rows import to_saved, to_value
+
+_COPY_ATTEMPTS = 3
+_JOURNALS = ("-wal", "-journal")
+_OLDER_NAMES = {"checkpoint_id": "thread_ts", "parent_checkpoint_id": "parent_ts"}
+_DEFAULTS = {"checkpoint_ns": "''", "task_path": "''", "type": "NULL", "metadata": "NULL"}
+_NAMES = ("thread_id", "checkpoint_ns", "checkpoint_id")
+_COLUMNS = {
+    "checkpoints": (*_NAMES, "parent_checkpoint_id", "type", "checkpoint", "metadata"),
+    "writes": (*_NAMES, "task_path", "task_id", "idx", "channel", "type", "value"),
+}
+
+
+class RowProblem(msgspec.Struct, frozen=True):
+    thread_id: str
+    checkpoint_id: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"thread {self.thread_id!r:.200}, checkpoint {self.checkpoint_id:.100}: {self.cause}"
+
+
+class SqliteImport(msgspec.Struct):
+    """What an import added. ``problems`` are the rows that it left out."""
+
+    threads: int = 0
+    checkpoints: int = 0
+    writes: int = 0
+    already_there: int = 0
+    """Checkpoints that an earlier import brought."""
+    problems: list[RowProblem] = []
+
+
+def import_sqlite(
+    store: Store,
+    path: str | os.PathLike[str],
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> SqliteImport:
+    """Add the file's checkpoints and writes that the store lacks. The file is only read."""
+    report = SqliteImport()
+    try:
+        with _opened(Path(path)) as database:
+            source = _Source(database, path)
+            thread_ids = source.thread_ids()
+            for done, thread_id in enumerate(thread_ids, 1):
+                _Thread(store, source, thread_id, report).add()
+                progress(done, len(thread_ids))
+    except sqlite3.Error as error:
+        raise FormatError(
+            f"{path} cannot be read as a SQLite file ({error}). Import an undamaged copy."
+        ) from error
+    return report
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[sqlite3.Connection]:
+    """Even a read-only connection writes beside a file that has a journal, so that is copied."""
+    if not path.is_file():
+        raise InvalidInputError(f"There is no file {path}.")
+    path = path.resolve()
+    with tempfile.TemporaryDirectory(prefix="eventstore-import-") as folder:
+        if len(_files(path)) == 1:
+            uri = f"{path.as_uri()}?mode=ro&immutable=1"
+        else:
+            uri = _copy(path, Path(folder)).as_uri()
+        with closing(sqlite3.connect(uri, uri=True)) as database:
+            database.text_factory = lambda text: text.decode("utf-8", "surrogateescape")
+            yield database
+
+
+def _files(path: Path) -> dict[str, tuple[int, int]]:
+    """The size and time of the file and of its journals, by suffix."""
+    files = {suffix: Path(f"{path}{suffix}") for suffix in ("", *_JOURNALS)}
+    stats = {suffix: file.stat() for suffix, file in files.items() if file.exists()}
+    return {suffix: (stat.st_size, stat.st_mtime_ns) for suffix, stat in stats.items()}
+
+
+def _copy(path: Path, folder: Path) -> Path:
+    for attempt in range(_COPY_ATTEMPTS):
+        copy, before = folder / f"{attempt}.db", _files(path)
+        for suffix in before:
+            shutil.copyfile(f"{path}{suffix}", f"{copy}{suffix}")
+        if _files(path) == before:
+            return copy
+    raise InvalidInputError(f"{path} is being written. Stop that program, and import it again.")
+
+
+class _Source:
+    """The two tables, under the newest layout's column names."""
+
+    def __init__(self, database: sqlite3.Connection, path: object) -> None:
+        self._database = database
+        self._selects = {table: self._select(table, path) for table in _COLUMNS}
+        if not self._selects["checkpoints"]:
+            raise FormatError(f"{path} has no table of checkpoints: it is not SqliteSaver's.")
+
+    def _select(self, table: str, path: object) -> str | None:
+        present = {row[1] for row in self._database.execute(f"PRAGMA table_info({table})")}
+        if not present:
+            return None
+        columns = []
+        for name in _COLUMNS[table]:
+            found = next((n for n in (name, _OLDER_NAMES.get(name)) if n in present), None)
+            if found is None and name not in _DEFAULTS:
+                raise FormatError(f"{path} is not SqliteSaver's: {table} has no column {name}.")
+            columns.append(f"{found or _DEFAULTS[name]} AS {name}")
+        return f"(SELECT {', '.join(columns)} FROM {table})"
+
+    def thread_ids(self) -> list[Any]:
+        tables = [f"SELECT DISTINCT thread_id FROM {s}" for s in self._selects.values() if s]
+        return [row[0] for row in self._database.execute(" UNION ".join(tables))]
+
+    def keys(self, thread_id: Any) -> list[Key]:
+        """Oldest first, in SqliteSaver's own order. Writes may be there without a checkpoint."""
+        tables = [
+            f"SELECT DISTINCT checkpoint_ns, checkpoint_id FROM {select} WHERE thread_id IS :thread"
+            for select in self._selects.values()
+            if select
+        ]
+        query = f"{' UNION '.join(tables)} ORDER BY checkpoint_id"
+        return self._database.execute(query, {"thread": thread_id}).fetchall()
+
+    def rows(self, table: str, thread_id: Any, key: Key) -> list[Any]:
+        if (select := self._selects[table]) is None:
+            return []
+        where = " AND ".join(f"{name} IS ?" for name in _NAMES)
+        found = self._database.execute(f"SELECT * FROM {select} WHERE {where}", (thread_id, *key))
+        return [row[len(_NAMES) :] for row in found]
+
+
+class _Thread:
+    def __init__(self, store: Store, source: _Source, thread_id: Any, report: SqliteImport) -> None:
+        self._store = store
+        self._source = source
+        self._id = thread_id
+        self._report = report
+
+    def _leave_out(self, checkpoint_id: object, cause: str) -> None:
+        self._report.problems.append(RowProblem(str(self._id), str(checkpoint_id), cause))
+
+    def add(self) -> None:
+        keys = self._source.keys(self._id)
+        try:
+            stream = events.stream_of(self._id)
+        except InvalidInputError as error:
+            return self._leave_out(keys[0][1], str(error))
+        version = self._store.version(stream)
+        outline = Outline.read(self._store, stream)
+        if outline.entries and not outline.gaps and outline.entries.keys().isdisjoint(keys):
+            return self._leave_out(keys[0][1], "the store has another thread with this id")
+        counts = self._report.checkpoints, self._report.writes
+        added = (event for key in keys for event in self._events(outline, key))
+        append_in_batches(self._store, added, version)
+        self._report.threads += counts != (self._report.checkpoints, self._report.writes)
+        return None
+
+    def _events(self, outline: Outline, key: Key) -> Iterator[NewEvent]:
+        namespace, id = key
+        if not (isinstance(namespace, str) and isinstance(id, str)):
+            return self._leave_out(id, "its id or namespace is not text")
+        latest = outline.find(namespace) or outline.find("")
+        if key in outline.entries:
+            self._report.already_there += 1
+        elif latest is not None and id < latest.id:  # added now, it would be the thread's latest
+            if outline.gaps:  # retention has dropped it
+                self._report.already_there += 1
+                return None
+            if self._source.rows("checkpoints", self._id, key):
+                return self._leave_out(id, "the store's thread has gone on past it")
+        else:
+            yield from self._checkpoint(outline.stream, key)
+        yield from self._writes(outline, key)
+        return None
+
+    def _checkpoint(self, stream: str, key: Key) -> Iterator[NewEvent]:
+        for row in self._source.rows("checkpoints", self._id, key):
+            try:
+                event = to_saved(*key, *row).to_event(stream)
+            except (*DECODING_FAILURES, AttributeError) as error:
+                self._leave_out(key[1], f"it cannot be read ({error!s:.200})")
+            else:
+                self._report.checkpoints += 1
+                yield event
+
+    def _writes(self, outline: Outline, key: Key) -> Iterator[NewEvent]:
+        stored = events.settle(self._store.events_at(outline.writes.get(key, ())))
+        known = {(write.task, write.idx) for write in stored}
+        writes = []
+        for path, task, idx, channel, type, content in self._source.rows("writes", self._id, key):
+            try:
+                fields = msgspec.convert(
+                    (path or "", task, idx, channel), tuple[str, str, int, str]
+                )
+                write = Write(*fields, to_value(type, content))
+            except DECODING_FAILURES as error:
+                cause = f"task {task}'s write to {channel!r} cannot be read ({error!s:.200})"
+                self._leave_out(key[1], cause)
+                continue
+            if (task, idx) not in known:
+                writes.append(write)
+        for _, own in groupby(sorted(writes), lambda write: write[:2]):
+            yield events.writes_event(outline.stream, *key, [*own])
+        self._report.writes += len(writes)
