@@ -1,0 +1,45 @@
+"""Sleeping until a stream changes, a lease runs out or the caller's time is up."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterable
+from datetime import datetime
+
+from eventstore import Duration, EventStoreError, Store, to_seconds
+
+_LONGEST_SLEEP_SECONDS = 60.0  # the store's clock may jump past a deadline meanwhile
+
+
+class WaitTimeoutError(EventStoreError, TimeoutError):
+    """What was waited for did not happen in time."""
+
+
+class Wait:
+    """One caller's ``timeout``, spent over as many sleeps as it takes."""
+
+    def __init__(self, store: Store, timeout: Duration | None) -> None:
+        self._store = store
+        seconds = math.inf if timeout is None else to_seconds(timeout, "timeout")
+        self._ends = time.monotonic() + seconds
+
+    def sleep(
+        self,
+        after: int,
+        deadline: datetime | None,
+        *,
+        streams: Iterable[str] = (),
+        prefix: str | None = None,
+    ) -> bool:
+        """Sleep until an event after an offset, or the deadline. False if no time was left."""
+        if (left := self._ends - time.monotonic()) <= 0:
+            return False
+        if deadline is not None:
+            left = min(left, (deadline - self._store.now()).total_seconds())
+        seconds = min(max(left, 0), _LONGEST_SLEEP_SECONDS)
+        events = self._store.subscribe(
+            streams, prefix=prefix, after=after, timeout=seconds, data=False
+        )
+        next(events, None)
+        return True
