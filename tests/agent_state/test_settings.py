@@ -1,0 +1,178 @@
+import asyncio
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import msgspec
+import pydantic
+import pytest
+
+import eventstore
+from eventstore import InvalidInputError
+from eventstore_projections import Keys, Settings
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+@dataclass
+class Game:
+    world: str = "harbour"
+    volume: int = 5
+    rules: list[str] = field(default_factory=list)
+    session_id: str | None = None
+
+
+class GameStruct(msgspec.Struct):
+    world: str = "harbour"
+    volume: int = 5
+    rules: list[str] = []
+    session_id: str | None = None
+
+
+class GameModel(pydantic.BaseModel):
+    world: str = "harbour"
+    volume: int = 5
+    rules: list[str] = []
+    session_id: str | None = None
+
+
+@pytest.fixture(params=[Game, GameStruct, GameModel])
+def model(request):
+    return request.param
+
+
+def open_settings(store, model=Game):
+    return Settings(store, model, namespace="game", transient=("session_id",))
+
+
+def test_changes_survive_a_restart_but_for_transient_ones(path, model):
+    with eventstore.open(path) as store:
+        settings = open_settings(store, model)
+        assert (settings.get(), store.head) == (model(), 0)
+        assert settings.update(world="moor", session_id="s1") == settings.get()
+        assert settings.get() == model(world="moor", session_id="s1")
+    with eventstore.open(path) as store:
+        settings = open_settings(store, model)
+        assert settings.get() == model(world="moor")
+        assert Keys(store).load("session_id", namespace="game") == "s1"
+        settings.update(session_id="s1")
+        assert settings.get().session_id == "s1"
+
+
+def test_lists(store, model):
+    settings = open_settings(store, model)
+    assert settings.add("rules", "a").rules == ["a"]
+    head = store.head
+    assert (settings.add("rules", "a").rules, store.head) == (["a"], head)
+    assert settings.toggle("rules", "b").rules == ["a", "b"]
+    assert settings.toggle("rules", "a").rules == ["b"]
+    assert settings.clear("rules") == settings.get() == model()
+    assert settings.get(at=head).rules == ["a"]
+
+
+def test_an_invalid_change_saves_nothing(store, model):
+    settings = open_settings(store, model)
+    for act, name in [
+        (lambda: settings.update(world="moor", volume="loud"), "volume"),
+        (lambda: settings.update(wrld="moor"), "wrld"),
+        (lambda: settings.add("rules", 7), "rules"),
+        (lambda: settings.toggle("world", "a"), "world"),
+        (lambda: Settings(store, model, transient=["sesion"]), "sesion"),
+        (lambda: Settings(store, msgspec.defstruct("Bare", ["needed"])), "needed"),
+    ]:
+        with pytest.raises(InvalidInputError, match=name):
+            act()
+    assert store.head == 0
+
+
+@pytest.mark.parametrize("invalid", [{"volume": "loud"}, {"volume": "loud", "rules": 7}])
+def test_an_invalid_field_falls_back_with_one_warning_and_is_not_lost(store, model, invalid):
+    settings, keys = open_settings(store, model), Keys(store)
+    settings.update(world="moor", volume=9)
+    for name, value in invalid.items():
+        keys.save(name, value, "game")
+    with pytest.warns(UserWarning, match="is invalid") as caught:
+        assert settings.get() == model(world="moor")
+    assert {str(warning.message).split("'")[1] for warning in caught} == set(invalid)
+    settings.update(world="dune")
+    assert keys.load("volume", namespace="game") == "loud"
+
+
+def test_a_missing_field_falls_back_with_a_warning(store, model):
+    Keys(store).save("world", "moor", "game")
+    Keys(store).save("rules", ["a"], "game")
+    with pytest.warns(UserWarning, match="'volume' of 'game' is missing"):
+        assert open_settings(store, model).get() == model(world="moor", rules=["a"])
+
+
+def test_fields_that_depend_on_each_other_survive_an_invalid_third(store):
+    @dataclass
+    class Range:
+        low: int = 0
+        high: int = 1
+        unit: str = "m"
+
+        def __post_init__(self):
+            if self.low > self.high:
+                raise ValueError("low is above high")
+
+    settings = Settings(store, Range)
+    with pytest.raises(InvalidInputError, match="low is above high"):
+        settings.update(low=5)
+    settings.update(low=5, high=9)
+    Keys(store).save("unit", 3, "settings")
+    with pytest.warns(UserWarning, match="'unit'"):
+        assert settings.get() == Range(5, 9)
+
+
+def test_concurrent_changes_are_atomic(store):
+    def change(n):
+        settings = open_settings(store)
+        settings.add("rules", str(n % 10))
+        settings.toggle("rules", "even")
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(change, range(30)))
+    assert sorted(open_settings(store).get().rules) == list("0123456789")
+
+
+def test_watch_gives_each_change_whole(store):
+    settings = open_settings(store)
+    first = settings.update(volume=1)
+    before = store.head
+    changes = settings.watch(timeout=0, initial=True)
+    expected = [first, settings.update(world="moor", volume=2), settings.add("rules", "a")]
+    Keys(store).save("unknown", 1, "game")
+    Keys(store).save("world", "other", "game:nested")
+    Keys(store).restore(before)
+    assert list(changes) == [*expected, first]
+
+
+def test_watch_hears_another_process_from_asyncio(store, path):
+    settings = open_settings(store)
+    settings.update(volume=1)
+    code = (
+        "import sys, eventstore, eventstore_projections as p;"
+        "p.Keys(eventstore.open(sys.argv[1])).save('world', 'moor', 'game')"
+    )
+
+    async def main():
+        seen = []
+        async for game in settings.aio.watch(timeout=60, initial=True):
+            seen.append(game.world)
+            if len(seen) == 2:
+                return seen
+            subprocess.run([sys.executable, "-c", code, path], check=True)
+        return None
+
+    assert asyncio.run(main()) == ["harbour", "moor"]
+
+
+def test_watch_may_begin_on_an_empty_store_and_ends_when_it_closes(path):
+    with eventstore.open(path) as store:
+        settings = open_settings(store)
+        changes = settings.watch()
+        settings.update(session_id="s1")
+        assert next(changes) == Game(session_id="s1")
+    assert list(changes) == []
