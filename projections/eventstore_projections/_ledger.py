@@ -9,14 +9,13 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from itertools import pairwise
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from blake3 import blake3
 
-from eventstore import Aio, NewEvent, Store
+from eventstore import Aio, InvalidInputError, NewEvent, Store
 from eventstore_projections import _ledger_layout as layouts
 from eventstore_projections import _ledger_text as texts
 from eventstore_projections import _roster as roster
@@ -28,7 +27,6 @@ from eventstore_projections._ledger_text import Line
 from eventstore_projections._state_file import StateFile
 from eventstore_projections._text import FilePath, check_is_merged, problem, read_text
 
-_WRITES, _WRITTEN = "$ledger/writes", "$LedgerWritten"
 _RECORDED = ""  # among a layout's sources, the text that was there before the imports
 _ATTEMPTS = 8
 _MAX_ID_CHARACTERS = 4000  # leaves room to number the repeats
@@ -85,16 +83,28 @@ class Ledger:
 
     # Updating
 
-    def update(self) -> None:
+    def update(self, *, partly: bool = False) -> None:
         """Take what others wrote into the log, and bring both files up to date.
 
-        A file that cannot be understood is left as it is, and raises ``FileContentError``.
+        A file that cannot be understood raises ``FileContentError``, and nothing changes; with
+        ``partly``, the other file is brought up to date first.
         """
         with shared_file.locked(self.directory):
+            if not partly:
+                self._state.read()
+                texts.decode(shared_file.read(self._path) or b"", self._path)
             try:
                 _retrying(self._update_progress)
             finally:
                 _retrying(self._state.update)
+
+    @contextmanager
+    def _around_end(self) -> Iterator[None]:
+        """Edits go in before a session's end, since they are part of what it leaves behind."""
+        with suppress(InvalidInputError):  # the update raises it, once the result is safe
+            self._state.take_edits()
+        yield
+        self.update(partly=True)
 
     def _update_progress(self) -> None:
         old = shared_file.read(self._path)
@@ -105,18 +115,20 @@ class Ledger:
         if draft.content:
             shared_file.write(self._path, old, draft.content)
             written = {"digest": _digest(draft.content), "through": draft.through}
-            self.store.append(_WRITES, _WRITTEN, written)
+            self.store.append(layouts.WRITES, layouts.WRITTEN, written)
 
     def _extended(self, content: bytes | None) -> _Draft | None:
         """The short way, for a file that is as we left it: add the sessions that ended since."""
-        head, written = self.store.head, self.store.last(_WRITES)
+        head, written = self.store.head, self.store.last(layouts.WRITES)
         if content is None or written is None or written.data["digest"] != _digest(content):
             return None
-        if any(self.store.offsets(layouts.STREAM, after=written.data["through"])):
+        through = written.data["through"]
+        erasures = self.store.read("$log/removals", types="$Erased", after=through, data=False)
+        if any(erasures) or any(self.store.offsets(layouts.STREAM, after=through)):
             return None
         form, text = texts.decode(content, self._path)
         newline = texts.newline_of(text)
-        ends = roster.ends(self.store, written.data["through"], head)
+        ends = roster.ends(self.store, through, head)
         events = self.store.events_at(end.offset for end in ends)
         more = "".join(roster.line_of(event) + newline for event in events)
         if more and text and not text.endswith(("\n", "\r")):
@@ -130,15 +142,21 @@ class Ledger:
         if text is None:
             lines = known.lines
         else:
-            found = texts.recognise(texts.split(text), known.lines, known.erased)
+            found = self._recognise(text, known)
             is_given = set(known.sources) <= {_RECORDED, os.path.realpath(self._path)}
             wanted = [line for line in known.lines if line.end or not is_given]
             newline = texts.newline_of(text)
             lines = texts.weave(_untorn(found, known, newline), _restored(wanted), newline)
-        kept = [line for line in lines if not line.is_leftover]
+        ours = {line.original for line in known.lines}  # a copy of one is no text of theirs
+        kept = [it for it in lines if it.end or not (it.is_leftover or it.text in ours)]
         layout = known._replace(lines=kept, form=form, sources=[])
         through = known.through if layout == known else self._record(layout)
         return _Draft(form.encode(texts.join(lines)), through)
+
+    def _recognise(self, text: str, known: Layout) -> list[Line]:
+        written = self.store.last(layouts.WRITES)
+        through = written.data["through"] if written else 0
+        return texts.recognise(texts.split(text), known.lines, known.erased, through)
 
     def _record(self, layout: Layout) -> int:
         """Returns an offset up to which the layout has every session and every earlier layout."""
@@ -170,7 +188,7 @@ class Ledger:
     def _check_progress(self, name: str) -> Iterator[LedgerFinding]:
         _, text = texts.decode(shared_file.read(self._path) or b"", self._path)
         known = layouts.load(self.store)
-        found = texts.recognise(texts.split(text), known.lines, known.erased)
+        found = self._recognise(text, known)
         originals = {line.original for line in known.lines}
         imported = {
             event.offset for event in roster.latest_ends(self.store) if "line" in event.data
@@ -216,7 +234,7 @@ class Ledger:
 
     def _import(self, found: list[Line], source: str) -> LedgerImport:
         known = layouts.load(self.store)
-        found = texts.recognise(found, known.lines, known.erased)
+        found = texts.recognise(found, known.lines, known.erased, written=0)
         found = [line for line in found if not line.is_leftover]
         newline = known.newline if known.lines else texts.newline_of(texts.join(found[:1]))
         if known.sources == [source]:  # all other text came from this file, so its edits count
@@ -259,11 +277,6 @@ class Ledger:
             roster.note(self.store, ends)
         made = {n: layouts.to_line(e, lines[n].ending) for n, e in zip(events, ends, strict=True)}
         return [made.get(n, line) for n, line in enumerate(lines)], len(made)
-
-
-def spent_ledger_writes(store: Store) -> Iterator[int]:
-    """A retention policy: all but the last note that ``PROGRESS.md`` was written."""
-    return (offset for offset, _ in pairwise(store.offsets(_WRITES)))
 
 
 def _digest(content: bytes) -> str:

@@ -16,6 +16,7 @@ from eventstore_projections._ledger_text import Form, Line, closed, join, newlin
 
 STREAM = "$ledger/text"
 RECORDED, IMPORTED, ALTERED = "$LedgerRecorded", "$LedgerImported", "$LedgerLineAltered"
+WRITES, WRITTEN = "$ledger/writes", "$LedgerWritten"
 
 
 class Layout(NamedTuple):

@@ -19,7 +19,7 @@ _UNSAFE = re.compile(
 _SHORT = {"\\": "\\\\", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
 _UNSHORT = {spelled: character for character, spelled in _SHORT.items()}
 _SPELLED = re.compile(r"\\(?:[\\nrt]|u[0-9a-f]{4})")
-_HEAD = re.compile(r"\[([0-9-]{10}[ T][0-9:]{8}[0-9.:+Z-]{0,16})\] Session (.+?): ")
+_HEAD = re.compile(r"\[([0-9-]{10}[ T][0-9:]{8}[0-9.:+Z-]{0,16})\] Session (.{1,30000}?): ")
 _REST = re.compile(r"(.*) \[([^\[\]]*)\] -> (.*)")
 
 
@@ -79,7 +79,7 @@ def parse_line(text: str) -> Entry | None:
     return Entry(head[1], *map(_unescape, (head[2], rest[1], rest[2], rest[3].rstrip())))
 
 
-def clues(text: str) -> tuple[str | None, str | None]:
-    """The time and the id in a line that may have been tampered with, as far as they remain."""
-    found = re.match(r"\W{0,8}\[([^\]]{19,35})\](?: Session (.+?): )?", text)
-    return (found[1], found[2]) if found else (None, None)
+def clues(text: str) -> tuple[str, str] | None:
+    """The time and the id in a line whose other parts may have been tampered with."""
+    head = _HEAD.search(text)
+    return (head[1], head[2]) if head else None

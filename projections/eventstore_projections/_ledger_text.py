@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from eventstore_projections._ledger_line import clues, parse_line
@@ -75,44 +76,56 @@ def closed(lines: Sequence[Line], newline: str) -> list[Line]:
     return [*body, *lines[-1:]]
 
 
-def recognise(found: Sequence[Line], known: Sequence[Line], erased: Collection[str]) -> list[Line]:
+def recognise(
+    found: Sequence[Line], known: Sequence[Line], erased: Collection[str], written: int
+) -> list[Line]:
     """``found``, with the lines of ours marked: intact, altered, or left over from an erasure.
 
     ``known`` is the ledger as the log has it, and ``erased`` the times in erased sessions' lines.
+    Only a line up to the offset ``written`` can have been altered; later ones were never there.
     """
     lines = list(found)
-    missing = {line.end: line for line in known if line.end}
     theirs = {line.text for line in known if not line.end}
 
-    def claim(key_of: Callable[[str], Hashable], among: Callable[[Line], bool]) -> None:
-        waiting: dict[Hashable, deque[Line]] = defaultdict(deque)
-        for ours in missing.values():
-            waiting[key_of(ours.original or "")].append(ours)
-        waiting.pop(None, None)
-        for n, line in enumerate(lines if waiting else ()):
-            if not line.end and among(line) and (queue := waiting.get(key_of(line.text))):
-                ours = missing.pop(queue.popleft().end)
-                lines[n] = line._replace(end=ours.end, original=ours.original)
-
     def is_new(line: Line) -> bool:
-        return line.text not in theirs and not line.is_leftover
+        return not line.end and not line.is_leftover and line.text not in theirs
 
-    claim(lambda text: text, lambda line: True)
-    claim(clues, is_new)
+    missing = [line for line in known if line.end]
+    missing = _claim(lines, missing, lambda line: line.original or line.text)
+    missing = _claim(lines, missing, lambda line: line.text)
+    missing = [line for line in missing if line.end <= written]
+    missing = _claim(lines, missing, lambda line: clues(line.original or line.text), is_new)
     for n, line in enumerate(lines if erased else ()):
-        if not line.end and is_new(line) and clues(line.text)[0] in erased:
+        if is_new(line) and (clue := clues(line.text)) and clue[0] in erased:
             lines[n] = line._replace(is_leftover=True)
-    claim(_all_but_time, is_new)
-    claim(_all_but_id, is_new)
+    missing = _claim(lines, missing, partial(_all_but, "stamp"), is_new)
+    _claim(lines, missing, partial(_all_but, "id"), is_new)
     return lines
 
 
-def _all_but_time(text: str) -> Hashable:
-    return (entry := parse_line(text)) and entry._replace(stamp="")
+def _claim(
+    lines: list[Line],
+    missing: list[Line],
+    key_of: Callable[[Line], Hashable],
+    among: Callable[[Line], bool] = lambda line: not line.end,
+) -> list[Line]:
+    """Mark the lines that have the key of a missing one, in order. Returns those still missing."""
+    waiting: dict[Hashable, deque[Line]] = defaultdict(deque)
+    for ours in missing:
+        waiting[key_of(ours)].append(ours)
+    waiting.pop(None, None)
+    claimed = set()
+    for n, line in enumerate(lines if waiting else ()):
+        if among(line) and (queue := waiting.get(key_of(line))):
+            ours = queue.popleft()
+            lines[n] = line._replace(end=ours.end, original=ours.original)
+            claimed.add(ours.end)
+    return [line for line in missing if line.end not in claimed]
 
 
-def _all_but_id(text: str) -> Hashable:
-    return (entry := parse_line(text)) and entry._replace(id="")
+def _all_but(field: str, line: Line) -> Hashable:
+    entry = parse_line(line.original or line.text)
+    return entry and entry._replace(**{field: ""})
 
 
 def weave(base: Sequence[Line], other: Sequence[Line], newline: str) -> list[Line]:

@@ -11,10 +11,9 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import pairwise
 from typing import Any
 
 from eventstore import (
@@ -24,6 +23,7 @@ from eventstore import (
     EventStoreError,
     InvalidInputError,
     LeaseLostError,
+    NewEvent,
     Store,
     check_name,
     stream_parts,
@@ -33,7 +33,7 @@ from eventstore_projections._attribution import current_session, open_sessions
 from eventstore_projections._deadlines import has_expired
 from eventstore_projections._errors import StateError
 from eventstore_projections._keys import Keys
-from eventstore_projections._lease import EXTENDED, LEASE, RELEASED, Lease, holding
+from eventstore_projections._lease import RELEASED, Lease, holding
 from eventstore_projections._ledger import Ledger
 from eventstore_projections._ledger_line import printable, time_of
 from eventstore_projections._process import is_alive, this_process
@@ -84,7 +84,7 @@ class Session:
 
 
 class Sessions:
-    """The sessions of a store. Only ``run`` touches files; ``Ledger`` does so on request."""
+    """The sessions of a store. Files are written only where a ``directory`` is taken."""
 
     def __init__(self, store: Store, *, lease: Duration = _LEASE_SECONDS) -> None:
         """``lease`` is how long a process on another machine may be silent before it is dead."""
@@ -231,10 +231,23 @@ class Sessions:
         return self.store.atomically(append)
 
     def end(
-        self, id: str, result: str = "success", *, metadata: Mapping[str, Any] | None = None
+        self,
+        id: str,
+        result: str = "success",
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        directory: FilePath | None = None,
     ) -> Session:
-        """Record a session's result: ``success``, ``failure``, ``blocked`` or any text."""
-        return self._end(id, _fields(result=result, metadata=metadata), lease=None)
+        """Record a session's result: ``success``, ``failure``, ``blocked`` or any text.
+
+        With a ``directory``, it also brings the ledger's files there up to date.
+        """
+        data = _fields(result=result, metadata=metadata)
+        if directory is None:
+            return self._end(id, data, lease=None)
+        self._require(id)
+        with _attributing(id), Ledger(self.store, directory)._around_end():
+            return self._end(id, data, lease=None)
 
     def _end(self, id: str, data: dict[str, Any], lease: Lease | None) -> Session:
         def append() -> Session:
@@ -326,21 +339,13 @@ class Sessions:
             data = _fields(result=(session.result or "success") if is_clean else "failure")
             if not is_clean:
                 data["error"] = type(error).__name__
-            with suppress(LeaseLostError, UnknownSessionError):  # somebody has ended it already
+            ended_already = suppress(LeaseLostError, UnknownSessionError)
+            with ledger._around_end() if ledger else nullcontext(), ended_already:
                 vars(session).update(vars(self._end(session.id, data, lease)))
-            if ledger is not None:
-                ledger.update()
         except EventStoreError as trouble:
             if error is None:
                 raise
             error.add_note(f"While the session ended: {printable(str(trouble))}")
-
-
-def spent_session_leases(store: Store) -> Iterator[int]:
-    """A retention policy: the renewals of sessions' leases that a later event has replaced."""
-    for stream in store.streams(roster.PREFIX):
-        leased = (event for event in store.read(stream, data=False) if LEASE in event.meta)
-        yield from (event.offset for event, _ in pairwise(leased) if event.type == EXTENDED)
 
 
 def start_of(
@@ -367,7 +372,7 @@ def _fields(metadata: Mapping[str, Any] | None = None, **texts: str | None) -> d
     if metadata is not None:
         if not isinstance(metadata, Mapping):
             raise InvalidInputError("A session's metadata must be a dict.")
-        fields["metadata"] = dict(metadata)
+        fields["metadata"] = NewEvent("", "", dict(metadata)).data  # refuses what cannot be stored
     return fields
 
 

@@ -82,10 +82,14 @@ class StateFile:
 
     def update(self) -> None:
         """Take the file's edits into the log, and only then replace it."""
+        found = self.take_edits()
+        shared_file.write(self.path, found.content, self.render())
+
+    def take_edits(self) -> Found:
         found = self.read()
         if found.edited():
             self._store.atomically(lambda: self._keys.write(self._edits(found)))
-        shared_file.write(self.path, found.content, self.render())
+        return found
 
     def _edits(self, found: Found) -> Iterator[NewEvent]:
         """Each is labelled, so that it is taken once if the file outlives a crash."""
@@ -113,7 +117,8 @@ class StateFile:
         """A field as the file had it before the edit, if the log still knows."""
         with suppress(HistoryPrunedError):
             if found.offset is not None and name in found.digests:
-                return _shown(self._keys.load(name, _ABSENT, NAMESPACE, found.offset))
+                base = _shown(self._keys.load(name, _ABSENT, NAMESPACE, found.offset))
+                return base if _digest(base) == found.digests[name] else _ABSENT
         return _ABSENT
 
     def leftovers(self, found: Found) -> list[str]:
@@ -183,9 +188,3 @@ def _merge_lists(base: list[Any], edited: list[Any], current: list[Any]) -> list
         known = set(edited_ids)
         merged += [item for item in current[size:] if _digest(_shown(item)) not in known]
     return merged
-
-
-def points_needed(store: Store) -> list[int]:
-    """Where retention must spare the keys: ``last_session`` shows the features as they stood."""
-    end = roster.last_end(store)
-    return [end.offset] if end else []

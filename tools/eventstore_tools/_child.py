@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from signal import SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ
 
@@ -32,7 +32,7 @@ def holding_signals() -> Iterator[None]:
         signal.signal(SIGCHLD, handler)
 
 
-def run_child(words: Sequence[str], environment: Mapping[str, str]) -> int:
+def run_child(words: tuple[str, ...], environment: Mapping[str, str]) -> int:
     """The exit status, or the negative of the signal that ended it."""
     pid = os.posix_spawnp(words[0], words, environment, setsigmask=(), setsigdef=_IGNORED_BY_PYTHON)
     early = signal.sigpending()  # there was no child yet for the keyboard to reach

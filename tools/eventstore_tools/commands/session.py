@@ -77,9 +77,7 @@ def end(id: str | None, result: str, meta: dict[str, Any], directory: str) -> No
     Without an ID it ends $EVENTSTORE_SESSION, or else the only one that is open.
     """
     sessions = Sessions(options.open_store(write=True))
-    sessions.end(_given_or_only(sessions, id), result, metadata=meta)
-    sessions.recover()
-    Ledger(sessions.store, directory).update()
+    sessions.end(_given_or_only(sessions, id), result, metadata=meta, directory=directory)
 
 
 def _given_or_only(sessions: Sessions, id: str | None) -> str:
