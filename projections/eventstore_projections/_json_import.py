@@ -21,6 +21,7 @@ from eventstore_projections._episodes import Episodes
 from eventstore_projections._errors import FileContentError
 from eventstore_projections._key_streams import JOINED, PREFIX, SAVED, is_live, namespace_prefixes
 from eventstore_projections._keys import Keys
+from eventstore_projections._state_file import MARK
 from eventstore_projections._text import FilePath, problem, read_json
 
 SOURCE = "source"
@@ -46,6 +47,7 @@ def import_json(store: Store, path: FilePath, namespace: str = "agent") -> Impor
     keys, meta = Keys(store), {SOURCE: os.path.basename(path)}
     with _blaming(path):
         content = _object(read_json(path), path, "the file")
+        content.pop(MARK, None)  # of a STATE.json that we wrote
         saves = [keys.to_save(key, value, namespace, meta=meta) for key, value in content.items()]
     (prefix,) = namespace_prefixes(namespace, nested=False)
 

@@ -36,7 +36,7 @@ from eventstore_projections._key_streams import (
     namespace_prefixes,
     to_change,
 )
-from eventstore_projections._restore import Restore
+from eventstore_projections._restore import Restore, RestoreFromCopy
 
 
 class KeyDifference(NamedTuple):
@@ -137,12 +137,19 @@ class Keys:
 
         return self.store.atomically(delete_all)
 
-    def restore(self, point: Point, namespace: str | None = None) -> list[Change]:
+    def restore(
+        self, point: Point, namespace: str | None = None, *, source: Store | None = None
+    ) -> list[Change]:
         """Bring keys back to a point, by appending the saves and deletes that undo what followed.
 
         It is one commit, and can itself be undone. A short-term value keeps its first deadline.
+        ``source`` is an archive or backup of this log, for a past that has been pruned here.
         """
-        restore = Restore(self.store, self._moment(point)[0], namespace_prefixes(namespace))
+        prefixes = namespace_prefixes(namespace)
+        if source is None:
+            restore = Restore(self.store, self._moment(point)[0], prefixes)
+        else:
+            restore = RestoreFromCopy(self.store, Keys(source)._moment(point)[0], prefixes, source)
         return [to_change(event) for event in restore.run()]
 
     # Erasing

@@ -287,13 +287,14 @@ class StateManager:
         except UnknownPointError as error:
             raise UnknownStatePointError(*error.args) from None
 
-    def restore(self, point: Point) -> list[Change]:
+    def restore(self, point: Point, *, source: Store | None = None) -> list[Change]:
         """Bring keys back to a checkpoint, offset or time, and return the changes that did it.
 
-        Episodes stay. An unknown point raises ``StateError``.
+        Episodes stay. An unknown point raises ``StateError``. ``source`` is an open archive, for
+        a past that has been pruned here.
         """
         self._buffer.flush()
-        return self._keys.restore(point)
+        return self._keys.restore(point, source=source)
 
     def get_statistics(self) -> dict[str, Any]:
         """Counts, and in ``memory_size_bytes`` the encoded size of the current values."""

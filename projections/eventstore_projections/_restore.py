@@ -40,6 +40,9 @@ class Restore:
         is_shielded = any(kept.offset == self._offset for kept in self._store.checkpoints())
         if is_shielded or self._only_expired_values_went():
             return set()
+        return self._all_streams()
+
+    def _all_streams(self) -> set[str]:
         return {stream for prefix in self._prefixes for stream in self._store.streams(prefix)}
 
     def _only_expired_values_went(self) -> bool:
@@ -71,3 +74,24 @@ def _is_same_save(one: Event, other: Event) -> bool:
     if (deadline_of(one), one.meta.get(JOINED)) != (deadline_of(other), other.meta.get(JOINED)):
         return False
     return one.offset == other.offset or is_identical(one.data, other.data)
+
+
+class RestoreFromCopy(Restore):
+    """Goes back by the past that an archive or a backup holds, but for what was erased since."""
+
+    def __init__(self, store: Store, offset: int, prefixes: list[str], copy: Store) -> None:
+        super().__init__(store, offset, prefixes)
+        self._copy = copy
+        self._erased = store.erased_since(copy)
+        self._erased_as_of = store.version("$log/removals")
+
+    def _unseen(self) -> set[str]:
+        if self._erased_as_of != self._store.version("$log/removals"):
+            self._erased = self._store.erased_since(self._copy)
+        return self._all_streams()
+
+    def _wanted(self, stream: str) -> Event | None:
+        wanted = self._copy.last(stream, self._offset)
+        while wanted is not None and wanted.offset in self._erased:
+            wanted = self._copy.last(stream, wanted.offset - 1)
+        return wanted

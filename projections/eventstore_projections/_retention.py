@@ -9,14 +9,15 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from itertools import chain, pairwise
-from typing import Any
 
-from eventstore import Duration, Event, Index, InvalidInputError, Store, to_seconds
-from eventstore_projections._deadlines import deadline_of
+from eventstore import Duration, InvalidInputError, Store, to_seconds
 from eventstore_projections._episodes import Episodes, Introspections
-from eventstore_projections._key_streams import DELETED, PREFIX, SAVED, namespace_prefixes
+from eventstore_projections._expiry import Expiry
+from eventstore_projections._key_streams import DELETED, SAVED, namespace_prefixes
 
 Policy = Callable[[Store], Iterable[int]]
+
+KEY_EXPIRY = Expiry("key")
 
 
 def superseded_versions(
@@ -65,25 +66,14 @@ def _old_versions(
 
 def _needed_points(store: Store) -> list[int]:
     """The offsets whose state must stay readable."""
-    return sorted(checkpoint.offset for checkpoint in store.checkpoints())
+    from eventstore_projections._session_retention import points_needed
 
-
-class KeyDeadlines(Index):
-    """Short-term saves, by when they expire."""
-
-    name = "$key-deadlines"
-    prefixes = (PREFIX,)
-    types = (SAVED,)
-    needs_data = False
-
-    def rows(self, event: Event) -> Iterator[tuple[tuple[Any, ...], None]]:
-        if (deadline := deadline_of(event)) is not None:
-            yield (deadline,), None
+    return sorted([*points_needed(store), *(kept.offset for kept in store.checkpoints())])
 
 
 def expired_keys(store: Store) -> list[int]:
     """Short-term values whose time has passed."""
-    return sorted(row.offset for row in store.query(KeyDeadlines(), stop=(store.now(),)))
+    return sorted(row.offset for row in store.query(KEY_EXPIRY, stop=(store.now(),)))
 
 
 def old_episodes(*, max_count: int | None = None, max_age: Duration | None = None) -> Policy:

@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from eventstore import Event
-from eventstore_projections import Change, FieldChange, diff_values
+from eventstore_projections import Change, FieldChange
 from eventstore_tools._output import brief, count, dim, safe, when
 
 _MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow")}
@@ -18,16 +18,6 @@ _LINES_SHOWN = 20
 
 def key_name(namespace: str, key: str) -> str:
     return safe(f"{namespace}/{key}")
-
-
-def field_changes(before: Change | None, after: Change | None) -> list[FieldChange]:
-    """What differs between two states of a key. ``None``, or a delete, is its absence."""
-    old, new = (None if change is None or change.deleted else change for change in (before, after))
-    if old is not None and new is not None:
-        return list(diff_values(old.value, new.value))
-    if new is not None:
-        return [FieldChange((), "added", None, new.value)]
-    return [] if old is None else [FieldChange((), "removed", old.value, None)]
 
 
 def _path(path: tuple[Any, ...]) -> str:
@@ -64,9 +54,9 @@ def change_heading(change: Change) -> str:
     return safe("  ".join(words))
 
 
-def event_line(event: Event) -> str:
+def event_line(event: Event, *, with_data: bool = True) -> str:
     words = [f"{event.offset:>6}", dim(when(event.time)), safe(event.stream), safe(event.type)]
-    if event.data is not None:
+    if with_data and event.data is not None:
         words.append(brief(event.data))
     if event.meta:
         words.append(dim(brief(event.meta)))

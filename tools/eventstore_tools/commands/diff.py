@@ -1,11 +1,10 @@
 import click
 
 from eventstore import Point
-from eventstore_projections import Keys
+from eventstore_projections import Keys, diff_changes
 from eventstore_tools import _options as options
 from eventstore_tools._changes import (
     changes_as_json,
-    field_changes,
     field_lines,
     key_name,
     print_lines,
@@ -26,12 +25,12 @@ def command(
     differences = list(Keys(options.open_store()).diff(before, after, namespace))
     if as_json:
         print_json_array(
-            {"namespace": name, "key": key, "changes": changes_as_json(field_changes(old, new))}
+            {"namespace": name, "key": key, "changes": changes_as_json(diff_changes(old, new))}
             for name, key, old, new in differences
         )
         return
     for name, key, old, new in differences:
         click.secho(key_name(name, key), bold=True)
-        print_lines(field_lines(field_changes(old, new), full=full))
+        print_lines(field_lines(diff_changes(old, new), full=full))
     if not differences:
         click.echo("Nothing differs.", err=True)

@@ -2,13 +2,12 @@ from itertools import chain, pairwise
 
 import click
 
-from eventstore_projections import Keys
+from eventstore_projections import Keys, diff_changes
 from eventstore_tools import _options as options
 from eventstore_tools._changes import (
     as_dict,
     change_heading,
     changes_as_json,
-    field_changes,
     field_lines,
     print_lines,
 )
@@ -34,7 +33,7 @@ def command(key: str, namespace: str, limit: int | None, full: bool, as_json: bo
     steps = ((old, new) for old, new in pairwise(changes) if new is not None)
     if as_json:
         print_json_array(
-            as_dict(new) | {"changes": changes_as_json(field_changes(old, new))}
+            as_dict(new) | {"changes": changes_as_json(diff_changes(old, new))}
             for old, new in steps
         )
         return
@@ -42,4 +41,4 @@ def command(key: str, namespace: str, limit: int | None, full: bool, as_json: bo
         if new.version > (old.version if old else 0) + 1:
             click.echo(dim("        (versions before this one were removed)"))
         click.echo(change_heading(new))
-        print_lines("      " + line for line in field_lines(field_changes(old, new), full=full))
+        print_lines("      " + line for line in field_lines(diff_changes(old, new), full=full))

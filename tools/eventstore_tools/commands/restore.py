@@ -1,5 +1,8 @@
+from contextlib import nullcontext
+
 import click
 
+import eventstore
 from eventstore import Point
 from eventstore_projections import Keys
 from eventstore_tools import _options as options
@@ -10,9 +13,14 @@ from eventstore_tools._output import count
 @click.command("restore")
 @click.argument("point", type=options.POINT)
 @options.any_namespace
-def command(point: Point, namespace: str | None) -> None:
+@click.option(
+    "--from", "source", metavar="ARCHIVE", help="Read the past from an archive or backup."
+)
+def command(point: Point, namespace: str | None, source: str | None) -> None:
     """Bring keys back to a point. It appends what undoes later changes, so it can be undone."""
-    changes = Keys(options.open_store(write=True)).restore(point, namespace)
+    keys = Keys(options.open_store(write=True))
+    with nullcontext() if source is None else eventstore.open(source, readonly=True) as archive:
+        changes = keys.restore(point, namespace, source=archive)
     for change in changes:
         verb = "deleted " if change.deleted else "restored"
         click.echo(f"{verb} {key_name(change.namespace, change.key)}")

@@ -1,0 +1,26 @@
+from typing import Any
+
+import click
+
+from eventstore_projections import Retention
+from eventstore_tools import _options as options
+from eventstore_tools._output import progress, safe
+from eventstore_tools._retention import print_removals, retention_options
+
+
+@click.command("archive")
+@click.argument("destination", metavar="DEST")
+@retention_options
+def command(destination: str, **retention: Any) -> None:
+    """Back up to a new place, which is then left alone, and prune.
+
+    Without options, it prunes every superseded version of a key. Read the past with `--store DEST`,
+    and bring it back with `restore POINT --from DEST`.
+    """
+    if all(value is None for value in retention.values()):
+        retention["keep_versions"] = 1
+    store = options.open_store(write=True)
+    with progress("Archiving") as report:
+        backup, removals = Retention(**retention).archive(store, destination, progress=report)
+    click.echo(f"Archived offsets 1 to {backup.head} in {safe(backup.location)}.")
+    print_removals(removals, dry_run=False)

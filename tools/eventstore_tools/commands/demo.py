@@ -1,0 +1,45 @@
+import shlex
+from itertools import count
+from pathlib import Path
+
+import click
+
+from eventstore_projections import StateManager
+from eventstore_tools._demo import work
+from eventstore_tools._output import FailedError, dim, safe
+
+
+@click.command("demo")
+@click.argument("folder", required=False, type=click.Path(file_okay=False, path_type=Path))
+@click.pass_context
+def command(context: click.Context, folder: Path | None) -> None:
+    """Run a small agent that makes a mistake and undoes it, and leave its store to explore.
+
+    It works in a new FOLDER, by default ./eventstore-demo, and touches no other store.
+    """
+    if folder is None:
+        names = (f"eventstore-demo{'' if n == 1 else f'-{n}'}" for n in count(1))
+        folder = next(path for path in map(Path, names) if not path.exists())
+    elif folder.exists() and any(folder.iterdir()):
+        raise FailedError(f"{folder} is not empty. Name a new folder for the demo.", 2)
+    location = str(folder / "store")
+
+    def show(title: str, *arguments: object) -> None:
+        words = ["--store", location, *map(str, arguments)]
+        click.secho(f"\n{title}", bold=True)
+        click.echo(dim(safe(f"$ eventstore {shlex.join(words)}")))
+        context.find_root().command.main(words, "eventstore", standalone_mode=False)
+
+    click.secho("An agent builds two features, takes a checkpoint, slips, and restores.", bold=True)
+    with StateManager({"data_dir": location, "checkpoint_interval": 0}) as state:
+        story = work(state, folder, lambda line: click.echo(f"  {line}"))
+    show(
+        "What did the bad step change?", "diff", story.checkpoint_id, story.bad_step, "-n", "config"
+    )
+    show("Who did it, and was it undone?", "history", "http", "-n", "config", "--limit", 2)
+    show("The past is still there:", "get", "http", "-n", "config", "--at", story.bad_step)
+    show(f"The ledger, also in {safe(str(folder / 'PROGRESS.md'))}:", "ledger", "--stdout")
+    show("Is the log untouched?", "verify")
+    click.secho("\nExplore it:", bold=True)
+    click.echo(safe(f"  export EVENTSTORE_URL={shlex.quote(location)}"))
+    click.echo("  eventstore show; eventstore log; eventstore replay; eventstore ui")

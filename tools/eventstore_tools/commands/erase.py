@@ -1,0 +1,88 @@
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from eventstore import Removal, Store
+from eventstore_projections import Episodes, Introspections, Keys, list_archives
+from eventstore_projections._roster import session_stream
+from eventstore_projections.threads._events import stream_of
+from eventstore_tools import _options as options
+from eventstore_tools._output import FailedError, count, safe
+
+_NAMES_SHOWN = 20
+
+
+@click.command("erase")
+@click.argument("stream", required=False)
+@click.option("--key", help="A key, with all its history.")
+@click.option("-n", "--namespace", help="The key's namespace; alone, it and all below it.")
+@click.option("--thread", help="A LangGraph thread.")
+@click.option("--session", help="A session's task, metadata and result.")
+@options.criteria("--episodes", help="The episodes that match. Repeatable.")
+@options.criteria("--introspections", help="The introspection records that match. Repeatable.")
+@click.option("--reason", default="request", help="Stays in the log for good: name nobody.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+def command(reason: str, yes: bool, **target: Any) -> None:
+    """Make a stream, a key, a namespace, a thread, a session or episodes as if they never were.
+
+    No restore brings them back. Run `compact` afterwards to take the bytes off the disk.
+    """
+    target = {name: value for name, value in target.items() if value not in (None, {})}
+    if len(target) != 1 and target.keys() != {"key", "namespace"}:
+        raise click.UsageError("Name one thing to erase.")
+    store = options.open_store(write=True)
+    names, erase = _choose(store, **target)
+    events = erase(dry_run=True).events
+    if not events and not names:
+        raise FailedError("Nothing matches, so nothing was erased.")
+    click.echo(f"This erases {count(events, 'event')}, for good, of:")
+    for name in names[:_NAMES_SHOWN] or ["the records that match"]:
+        click.echo(f"  {safe(name)}")
+    if len(names) > _NAMES_SHOWN:
+        click.echo(f"  and {count(len(names) - _NAMES_SHOWN, 'more stream')}")
+    if not yes:
+        click.confirm("Erase them?", abort=True)
+    click.echo(f"Erased {count(erase(reason=reason).events, 'event')}.")
+    click.echo(
+        "Their bytes stay in the store's files until `eventstore compact`. Out of reach are:"
+    )
+    for place in _out_of_reach(store):
+        click.echo(f"  {safe(place)}")
+
+
+def _choose(store: Store, **target: Any) -> tuple[list[str], Callable[..., Removal]]:
+    """The streams that will go, and the function that erases."""
+    keys = Keys(store)
+    match target:
+        case {"key": key}:
+            namespace = target.get("namespace", "default")
+            return keys.streams(key, namespace), partial(keys.erase, key, namespace)
+        case {"namespace": namespace}:
+            return keys.streams(None, namespace), partial(keys.erase_namespace, namespace)
+        case {"episodes": criteria}:
+            return [], partial(Episodes(store).erase, criteria)
+        case {"introspections": criteria}:
+            return [], partial(Introspections(store).erase, criteria)
+        case {"thread": thread_id}:
+            stream = stream_of(thread_id)
+        case {"session": session_id}:
+            stream = session_stream(session_id)
+        case _:
+            stream = target["stream"]
+    return [stream] if store.version(stream) else [], partial(store.erase, stream)
+
+
+def _out_of_reach(store: Store) -> list[str]:
+    places = ["each backup, until `backup` runs on it again and it is compacted", "exports"]
+    places += [f"the archive {location}" for location in list_archives(store)]
+    places.append("PROGRESS.md and STATE.json wherever they were written; see `ledger --check`")
+    folder = Path(store.location)
+    files = [
+        *folder.glob("state.json*"),
+        *folder.glob("episodes.json*"),
+        *folder.glob("checkpoints"),
+    ]
+    return places + [str(file) for file in files]

@@ -1,0 +1,81 @@
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+import eventstore
+from eventstore_projections import Ledger, import_json, import_json_folder
+from eventstore_tools import _options as options
+from eventstore_tools._output import FailedError, count, progress, safe
+from eventstore_tools.importers._detect import detect
+
+T = TypeVar("T")
+
+
+@click.command("import")
+@click.argument("path", type=click.Path(exists=True, path_type=Path))
+@click.option("-n", "--namespace", help="For a JSON object: where its keys go.  [default: agent]")
+@click.option("--accept-loss", is_flag=True, help="Take the export of a damaged store.")
+def command(path: Path, namespace: str | None, accept_loss: bool) -> None:
+    """Move in from a file. Its kind is detected, and it is only read.
+
+    \b
+    a JSON object            becomes the keys of a namespace
+    a PROGRESS.md            becomes sessions, and the ledger's text
+    a folder of JSON files   state.json, episodes.json and checkpoints/
+    a SqliteSaver file       becomes LangGraph threads
+    an export                becomes a new store
+
+    Importing a file again records only what changed.
+    """
+    kind = detect(path)
+    if namespace is not None and kind != "json":
+        raise click.UsageError("-n goes only with a JSON object.")
+    if kind == "json":
+        name = "agent" if namespace is None else namespace
+        keys = _tried_first(lambda store: import_json(store, path, name))
+        click.echo(safe(f"Saved {count(keys.saved, 'key')} in {name}, and deleted {keys.deleted}."))
+    elif kind == "folder":
+        found = _tried_first(lambda store: import_json_folder(store, path))
+        click.echo(
+            f"Recorded {count(found.saved + found.deleted, 'change')} to keys, "
+            f"{count(found.episodes, 'episode')} and {count(found.checkpoints, 'checkpoint')}."
+        )
+    elif kind == "progress":
+        sessions, lines = _tried_first(lambda store: Ledger(store).import_file(path))
+        click.echo(f"Added {count(sessions, 'session')} and {count(lines, 'other line')}.")
+    elif kind == "sqlite":
+        _import_threads(path)
+    else:
+        with progress("Importing") as report:
+            log = eventstore.import_log(
+                path, options.location(), accept_loss=accept_loss, progress=report
+            )
+        click.echo(f"Imported {count(log.events, 'event')}, up to offset {log.head}.")
+
+
+def _tried_first(work: Callable[[eventstore.Store], T]) -> T:
+    """A file that is refused must not leave a new store behind."""
+    try:
+        store = options.open_store(write=True)
+    except eventstore.StoreNotFoundError:
+        with eventstore.open(None) as rehearsal:
+            work(rehearsal)
+        store = options.open_store(create=True)
+    return work(store)
+
+
+def _import_threads(path: Path) -> None:
+    from eventstore_tools.importers.sqlite import import_sqlite
+
+    with progress("Importing") as report:
+        found = import_sqlite(options.open_store(create=True), path, report)
+    click.echo(
+        f"Imported {count(found.checkpoints, 'checkpoint')} and {count(found.writes, 'write')} "
+        f"of {count(found.threads, 'thread')}; {found.already_there:,} were there already."
+    )
+    for problem in found.problems:
+        click.echo(safe(str(problem)), err=True)
+    if found.problems:
+        raise FailedError(f"{count(len(found.problems), 'row')} could not be read.")

@@ -1,0 +1,1 @@
+"""Importers for files that other programs wrote."""

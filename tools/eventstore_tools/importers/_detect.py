@@ -1,0 +1,42 @@
+"""Telling what kind of file is to be imported, by its content and then by its name."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from eventstore_projections._text import detect_encoding, problem
+
+Kind = Literal["folder", "sqlite", "export", "json", "progress"]
+
+_EXPORT = re.compile(r'\s*\{[^\n]{0,400}"format":\s*"eventstore-export"')
+_TEXT_SUFFIXES = {".md", ".markdown", ".txt"}
+
+
+def detect(path: Path) -> Kind:
+    if path.is_dir():
+        return "folder"
+    with path.open("rb") as file:
+        start = file.read(4096)
+    if start.startswith(b"SQLite format 3\0"):
+        return "sqlite"
+    mark, encoding = detect_encoding(start)
+    text = start[len(mark) :].decode(encoding, "replace")
+    suffix = path.suffix.lower()
+    if _EXPORT.match(text) or suffix == ".jsonl":
+        return "export"
+    if suffix in _TEXT_SUFFIXES:
+        return "progress"
+    if suffix == ".json" or text.lstrip().startswith("{"):
+        return "json"
+    if "progress" in path.name.lower() or re.search(
+        r"^(#|\[[^]\n]+\] Session )", text, re.MULTILINE
+    ):
+        return "progress"
+    cause = (
+        "the file is empty"
+        if not text.strip()
+        else ("is not a JSON object, a PROGRESS.md, an export or a SqliteSaver file")
+    )
+    raise problem(path, 1, cause)
