@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from functools import cache, partial
 from typing import (
@@ -22,6 +23,7 @@ from typing import (
 import msgspec
 
 from eventstore import InvalidInputError, InvalidValueError, convert
+from eventstore_projections._plain import as_stored
 
 Model = TypeVar("Model")
 
@@ -74,8 +76,10 @@ class Schema(Generic[Model]):
         return converted
 
     def _convert(self, name: str, value: Any, type: Any) -> Any:
-        try:
+        with suppress(InvalidValueError):
             return convert(value, type)
+        try:  # a reducer's result is typed already, and msgspec takes an enum only by its value
+            return convert(as_stored(value), type)
         except InvalidValueError as error:
             raise self._misfit(f"{name}: {str(error).partition(': ')[2]}") from None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import Any, Generic
 
 from eventstore import (
@@ -49,6 +48,12 @@ class Settings(Generic[Model]):
         self._schema.check_names(self._transient)
         if lacking := [name for name, field in self._schema.fields.items() if not field.default]:
             raise InvalidInputError(f"Settings need a default for every field; give {lacking} one.")
+        defaults = self._schema.build({})
+        self._expected = [
+            name
+            for name in self._schema.fields
+            if name not in self._transient and _can_store(getattr(defaults, name))
+        ]
         self._started = store.head
         self._warned: dict[str, str] = {}
 
@@ -70,17 +75,21 @@ class Settings(Generic[Model]):
     def add(self, field: str, item: Any) -> Model:
         """Append an item to a list, unless it is there."""
         item = as_stored(item)
-        return self._change_list(field, lambda items: items if item in items else [*items, item])
+
+        def added(items: list[Any]) -> list[Any]:
+            return [*items, item] if self._without(field, items, item) is None else items
+
+        return self._change_list(field, added)
 
     def toggle(self, field: str, item: Any) -> Model:
         """Take an item out of a list if it is there, and else append it."""
         item = as_stored(item)
-        return self._change_list(
-            field,
-            lambda items: (
-                [kept for kept in items if kept != item] if item in items else [*items, item]
-            ),
-        )
+
+        def toggled(items: list[Any]) -> list[Any]:
+            others = self._without(field, items, item)
+            return [*items, item] if others is None else others
+
+        return self._change_list(field, toggled)
 
     def clear(self, field: str) -> Model:
         """Empty a list."""
@@ -115,28 +124,32 @@ class Settings(Generic[Model]):
         except HistoryPrunedError:
             return self._read(None)[0]
 
+    def _without(self, field: str, items: list[Any], item: Any) -> list[Any] | None:
+        """The other items, if ``item`` is among them. They are compared as the model sees them."""
+        unwanted = self._schema.typed(field, [item])
+        others = [other for other in items if self._schema.typed(field, [other]) != unwanted]
+        return others if len(others) < len(items) else None
+
     def _change_list(self, field: str, change: Callable[[list[Any]], list[Any]]) -> Model:
         self._schema.check_names([field])
 
-        def changes(settings: Model) -> Values:
-            items = getattr(settings, field)
+        def changes(values: Values) -> Values:
+            items = values[field] if field in values else as_stored(getattr(self.get(), field))
             if not isinstance(items, list | tuple | set | frozenset):
                 raise InvalidInputError(f"The field {field!r} is not a list; use update().")
-            return {field: change(as_stored(list(items)))}
+            return {field: change(list(items))}
 
         return self._change(changes)
 
-    def _change(self, changes_to: Callable[[Model], Values]) -> Model:
+    def _change(self, changes_to: Callable[[Values], Values]) -> Model:
         def save() -> Model:
             values, missing = self._read(None)
-            changes = changes_to(self._schema.build(as_stored(values)))
+            changes = changes_to(values)
             settings = self._schema.build(as_stored(values | changes))
-            for name in missing:
-                with suppress(InvalidValueError):  # a default that cannot be stored stays one
-                    changes = {name: as_stored(getattr(settings, name))} | changes
+            defaults = {name: getattr(settings, name) for name in missing if name not in changes}
             self._keys.write(
                 self._keys.to_save(name, value, self.namespace)
-                for name, value in changes.items()
+                for name, value in (defaults | changes).items()
                 if name not in values or not is_identical(value, values[name])
             )
             return settings
@@ -144,7 +157,7 @@ class Settings(Generic[Model]):
         return self.store.atomically(save)
 
     def _read(self, at: Point | None) -> tuple[Values, list[str]]:
-        """The stored values that fit the model, and the lasting fields that have none stored."""
+        """The stored values that fit the model, and the fields that should have one but do not."""
         fields = self._schema.fields
         saves = [c for c in self._keys.current(self.namespace, at, nested=False) if c.key in fields]
         stored = {
@@ -152,7 +165,7 @@ class Settings(Generic[Model]):
             for save in saves
             if save.key not in self._transient or save.offset > self._started
         }
-        missing = [name for name in fields if name not in stored and name not in self._transient]
+        missing = [name for name in self._expected if name not in stored]
         if saves:
             for name in missing:
                 self._warn(name, "is missing")
@@ -189,3 +202,11 @@ class Settings(Generic[Model]):
                 f"The setting {name!r} of {self.namespace!r} {problem}; using its default.",
                 stacklevel=2,
             )
+
+
+def _can_store(default: Any) -> bool:
+    try:
+        as_stored(default)
+    except InvalidValueError:
+        return False
+    return True

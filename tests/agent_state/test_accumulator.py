@@ -1,4 +1,5 @@
 import asyncio
+import enum
 import operator
 import subprocess
 import sys
@@ -196,3 +197,11 @@ def test_updates_of_processes_and_tasks_are_all_kept(store, path):
     assert sorted(state.get()["seen"]) == sorted(f"{c}{n}" for c in "abc" for n in range(20))
     with eventstore.open(path, readonly=True) as reader:
         assert len(Accumulator(reader, "s", TypedDict("S", {"seen": list[str]})).get()["seen"]) == 1
+
+
+def test_enums_accumulate(store):
+    Check = enum.Enum("Check", ["lint", "test"])
+    done = Accumulator(store, "s", TypedDict("S", {"done": Annotated[set[Check], operator.or_]}))
+    done.update(done={Check.lint})
+    done.update(done={Check.test})
+    assert done.get() == {"done": set(Check)}

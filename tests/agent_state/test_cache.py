@@ -1,4 +1,5 @@
 import asyncio
+import random
 import subprocess
 import sys
 import threading
@@ -207,3 +208,13 @@ def test_cancelling_ends_a_wait_and_a_computation(cache):
         assert await cache.aio.get_or_compute("git", "q", lambda: 1, timeout=0) == 1
 
     asyncio.run(main())
+
+
+def test_expired_entries_give_their_space_back(store, cache, clock):
+    for seed in range(20):
+        cache.set("search", seed, random.Random(seed).randbytes(100_000))
+    assert store.size_bytes > 2_000_000
+    clock.advance(301)
+    store.prune(expired_cache_entries)
+    store.compact()
+    assert store.size_bytes < 200_000

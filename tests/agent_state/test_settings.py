@@ -3,6 +3,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
 import pydantic
@@ -176,3 +177,16 @@ def test_watch_may_begin_on_an_empty_store_and_ends_when_it_closes(path):
         settings.update(session_id="s1")
         assert next(changes) == Game(session_id="s1")
     assert list(changes) == []
+
+
+def test_items_are_compared_as_the_model_sees_them(store):
+    class Project(pydantic.BaseModel):
+        root: Path = Path("src")
+        files: list[Path] = []
+        games: list[Game] = []
+
+    settings = Settings(store, Project)
+    settings.add("files", "a/")
+    assert settings.add("files", "a").files == [Path("a")]
+    assert settings.toggle("games", {"world": "moor"}).games == [Game("moor")]
+    assert settings.toggle("games", Game("moor")).games == []
