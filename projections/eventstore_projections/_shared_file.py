@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import fcntl
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from eventstore import StorageError
+from eventstore_projections._replace import replace_file
 from eventstore_projections._text import read_bytes
 
 _LOCK = ".eventstore-ledger.lock"
@@ -63,11 +63,10 @@ def write(path: Path, old: bytes | None, new: bytes) -> None:
     if new == old:
         return
     with writing(path):
-        target = Path(os.path.realpath(path))
         if old is not None and new.startswith(old):
-            _append(target, old, new[len(old) :])
+            _append(path, old, new[len(old) :])
         else:
-            _replace(target, old, new)
+            replace_file(path, new, 0o666, last_check=lambda: _check_unchanged(path, old))
 
 
 def _check_unchanged(path: Path, old: bytes | None) -> None:
@@ -81,25 +80,3 @@ def _append(path: Path, old: bytes, more: bytes) -> None:
         file.write(more)
         file.flush()
         os.fsync(file.fileno())
-
-
-def _replace(path: Path, old: bytes | None, new: bytes) -> None:
-    draft = path.with_name(f".{path.name}.eventstore-draft")
-    try:
-        draft.unlink(missing_ok=True)  # left by a writer that was killed
-        with open(draft, "xb") as file:
-            if old is not None:
-                with suppress(OSError):
-                    shutil.copymode(path, draft)
-            file.write(new)
-            file.flush()
-            os.fsync(file.fileno())
-        _check_unchanged(path, old)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
