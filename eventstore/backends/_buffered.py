@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from eventstore._errors import CorruptionError, StoreClosedError
 from eventstore.backends._address import LOG_ID_BYTES
-from eventstore.backends._base import LOG, Item
+from eventstore.backends._base import LOG, ROWS, Item
 from eventstore.backends._driver import Interrupted, Range, Session
 
 T = TypeVar("T")
@@ -66,7 +66,8 @@ class Transaction:
 
     def size_bytes(self) -> int:
         self._flush()
-        return self._ask(lambda session: session.size_bytes(self._prefix(0), self._prefix(255)))
+        tables = self._prefix(LOG), self._prefix(ROWS + 1)
+        return self._ask(lambda session: session.size_bytes(*tables))
 
     def get_many(self, table: int, keys: Sequence[bytes]) -> list[bytes | None]:
         prefix, changes = self._prefix(table), self._changes

@@ -80,6 +80,9 @@ class Driver(Protocol):
     def listen(self) -> Iterator[bytes | None]:
         """The id of each log that commits, and ``None`` after each slice of silence."""
 
+    def reclaim(self) -> None:
+        """Have the server reuse the space of what was deleted."""
+
     def close(self) -> None: ...
 
 

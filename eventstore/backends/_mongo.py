@@ -19,7 +19,7 @@ from typing import Any
 
 from pymongo import MongoClient, ReadPreference, ReplaceOne, ReturnDocument, WriteConcern, errors
 from pymongo.read_concern import ReadConcern
-from pymongo.uri_parser import split_options  # type: ignore[attr-defined]
+from pymongo.uri_parser import split_options
 
 from eventstore._errors import (
     CorruptionError,
@@ -161,6 +161,9 @@ class Mongo:
             while changes.alive:
                 change = changes.try_next()
                 yield None if change is None else bytes.fromhex(change["documentKey"]["_id"])
+
+    def reclaim(self) -> None:
+        """MongoDB reuses the space unasked, and its ``compact`` is for administrators."""
 
     def close(self) -> None:
         self._is_closed = True

@@ -137,8 +137,8 @@ class Postgres:
     def session(self, *, write: bool) -> _Session:
         return _Session(self, _BEGIN_WRITE if write else _BEGIN_READ)
 
-    def _run(self, statements: str) -> list[tuple[Any, ...]]:
-        session = _Session(self, _BEGIN_WRITE)
+    def _run(self, statements: str, begin: str = _BEGIN_WRITE) -> list[tuple[Any, ...]]:
+        session = _Session(self, begin)
         try:
             return session.ask(statements)
         finally:
@@ -158,6 +158,10 @@ class Postgres:
             self._run(insert)
         except _NoTables:  # only now, as a user who may not create tables can still add a log
             self._run(f"SELECT pg_advisory_xact_lock({_CREATION_LOCK}); {_TABLES}; {insert}")
+
+    def reclaim(self) -> None:
+        """For a user who does not own the table this does nothing, and autovacuum will."""
+        self._run("VACUUM (SKIP_LOCKED) eventstore_items", begin="")
 
     def listen(self) -> Iterator[bytes | None]:
         try:

@@ -213,6 +213,9 @@ class ServerBackend(Backend):
         """This log's keys and values. The server's own overhead is shared with the other logs."""
         return self.read(lambda txn: cast(Transaction, txn).size_bytes())
 
+    def reclaim(self) -> None:
+        self._persist(self._database.driver.reclaim)
+
     def close(self) -> None:
         with _backends_lock:
             self._users -= 1
