@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from itertools import count
-from time import process_time
+from time import perf_counter, process_time
 from typing import Any
 
 import diskcache
@@ -59,13 +59,14 @@ def _claims(options: Options) -> None:
     keys = map("job:{}".format, count())
 
     def measure(queue: WorkQueue) -> Figures:
-        total = 0.0
+        wall = cpu = 0.0
         for _ in range(claims):
             queue.submit(next(keys), SMALL_VALUE)
-            taken = []
-            total += seconds(lambda into=taken: into.append(queue.claim()))
-            taken[0].complete()
-        return {"µs": total / claims * 1e6}
+            wall, cpu = wall - perf_counter(), cpu - process_time()
+            job = queue.claim()
+            wall, cpu = wall + perf_counter(), cpu + process_time()
+            job.complete()
+        return {"µs": wall / claims * 1e6, "µs of CPU": cpu / claims * 1e6}
 
     def on_empty() -> Figures:
         with scratch() as folder, eventstore.open(folder) as store:
