@@ -36,6 +36,7 @@ from eventstore._projection import Index, Projection, Row
 from eventstore._removal import Removal
 from eventstore._store import Store, open
 from eventstore._types import EventType
+from eventstore._usage import StreamUsage
 from eventstore._values import is_identical
 from eventstore._verify import Verification
 
@@ -71,6 +72,7 @@ __all__ = [
     "Store",
     "StoreClosedError",
     "StoreNotFoundError",
+    "StreamUsage",
     "UnknownPointError",
     "Verification",
     "VersionConflictError",

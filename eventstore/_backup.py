@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import msgspec
 
 from eventstore import _destination as destination
@@ -35,40 +38,55 @@ class Backup(msgspec.Struct, frozen=True):
     """How many events it removed there, because the log has removed them."""
 
 
-def backup(log: Log, location: Location, progress: Progress) -> Backup:
+def backup(log: Log, location: Location, is_archive: bool, progress: Progress) -> Backup:
     copying, checking = walk.stage(progress, 0, 2), walk.stage(progress, 1, 2)
-    copies: list[Copy] = []
+    removed = 0
+
+    def send(target: Log) -> None:
+        nonlocal removed
+        copy = Copy(log, target)
+        since = copy.head or log.head()
+        copy.run(copying)
+        removed = copy.punched
+        marks = [walk.ARCHIVE] if is_archive else []
+        if removed or any(event.type == ERASED for event, _ in removals(target, since, copy.head)):
+            marks.append(_UNSWEPT)
+        target.write(lambda txn: rows.put(txn, [(mark, b"") for mark in marks]))
 
     def fill(target: Log) -> None:
-        copies.append(copy := Copy(log, target))
-        start, first_epoch = copy.head, walk.epoch(log)
-        copy.run(copying)
-        last_removal = start or first_epoch[0]
-        since = removals(target, last_removal, copy.head)
-        if copy.punched or any(event.type == ERASED for event, _ in since):
-            target.write(lambda txn: rows.put(txn, [(_UNSWEPT, b"")]))
-        if isinstance(target.backend, Rewritable) or not target.backend.in_transaction:
-            _check(target, checking)
+        send(target)
+        _check(target, checking)
 
-    def update(target: Log) -> None:
+    def update(target: Log, work: Callable[[Log], None]) -> None:
         if not Fingerprint.of(target).is_in(log):
             raise InvalidInputError(
                 f"The store at {target.backend.location} is not an earlier copy of this log: its "
                 "head is not in this log's chain. Give a new or an empty destination."
             )
-        fill(target)
+        work(target)
 
     with destination.existing(location) as target:
-        if target is not None and target.backend.location == log.backend.location:
-            raise InvalidInputError("A store cannot be its own backup. Give another destination.")
-        start = 0 if target is None or destination.is_empty(target) else target.head()
-        if target is None or not start:
+        start = 0 if target is None else _head_of(target, log)
+        if target is None or not start or is_archive:
             destination.create(location, fill)
+        elif isinstance(target.backend, Rewritable):
+            target.backend.atomically(partial(update, target, fill))
         else:
-            target.backend.atomically(lambda: update(target))
-            if not isinstance(target.backend, Rewritable):
-                _check(target, checking)  # afterwards: a server's transactions must be short
-    return _conclude(location, start, copies[-1].punched)
+            target.backend.atomically(partial(update, target, send))
+            _check(target, checking)  # afterwards: a server's transactions must be short
+    return _conclude(location, start, removed)
+
+
+def _head_of(target: Log, source: Log) -> int:
+    location = target.backend.location
+    if location == source.backend.location:
+        raise InvalidInputError("A store cannot be its own backup. Give another destination.")
+    if walk.is_marked(target, walk.ARCHIVE) and not walk.is_marked(target, walk.UNFINISHED):
+        raise InvalidInputError(
+            f"The store at {location} is an archive, and a backup into it would remove what has "
+            "been pruned since. Give another destination."
+        )
+    return 0 if destination.is_empty(target) else target.head()
 
 
 def _check(target: Log, progress: Progress) -> None:
@@ -82,7 +100,7 @@ def _conclude(location: Location, start: int, removed: int) -> Backup:
     with destination.existing(location) as target:
         if target is None:
             raise InvalidInputError("The backup was deleted as soon as it was made.")
-        if target.read(lambda txn: rows.get(txn, _UNSWEPT)) is not None:
+        if walk.is_marked(target, _UNSWEPT):
             compact(target, walk.no_progress)
             target.write(lambda txn: txn.delete(ROWS, [_UNSWEPT]))
         last = Fingerprint.of(target)

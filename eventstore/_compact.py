@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import chain
 
 import msgspec
 
+from eventstore import _rows as rows
 from eventstore import _sweep as sweep
 from eventstore import _walk as walk
 from eventstore._copy import Copy
@@ -13,7 +15,7 @@ from eventstore._destination import as_log
 from eventstore._diagnostics import diagnose
 from eventstore._log import Log
 from eventstore._walk import Progress
-from eventstore.backends import LOG, ROWS
+from eventstore.backends import LOG, ROWS, Backend
 from eventstore.backends._base import Rewritable
 
 
@@ -29,10 +31,16 @@ class Compaction(msgspec.Struct, frozen=True):
 
 
 def compact(log: Log, progress: Progress) -> Compaction:
+    def fill(successor: Backend) -> Callable[[], None]:
+        finish = Copy(log, as_log(successor)).approach(progress)
+        if walk.is_marked(log, walk.ARCHIVE):
+            successor.write(lambda txn: rows.put(txn, [(walk.ARCHIVE, b"")]))
+        return finish
+
     backend = log.backend
     before_bytes = backend.size_bytes()
     if isinstance(backend, Rewritable):
-        backend.rewrite(lambda successor: Copy(log, as_log(successor)).approach(progress))
+        backend.rewrite(fill)
     else:
         sweep.sweep(log, progress)
         backend.reclaim()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import TypeVar
 
 from eventstore import _rows as rows
@@ -19,6 +18,7 @@ from eventstore.backends._base import Rewritable
 T = TypeVar("T")
 
 _CACHE_BYTES = 16 * 1024 * 1024
+_FILLER = walk.UNFINISHED + b"by"  # the row that tells one unfinished copy from another
 
 
 def as_log(backend: Backend) -> Log:
@@ -28,16 +28,19 @@ def as_log(backend: Backend) -> Log:
 @contextlib.contextmanager
 def existing(location: Location) -> Iterator[Log | None]:
     """The store at a destination, or ``None`` for a folder that holds none yet."""
-    if not (isinstance(location, str) and "://" in location):
-        try:
-            open_backend(location, readonly=True).close()
-        except StoreNotFoundError:
-            location = ""
-    if not location:
+    if _is_folder_without_store(location):
         yield None
-        return
-    with contextlib.closing(open_backend(location, readonly=False)) as backend:
-        yield as_log(backend)
+    else:
+        with contextlib.closing(open_backend(location, readonly=False)) as backend:
+            yield as_log(backend)
+
+
+def _is_folder_without_store(location: Location) -> bool:
+    try:
+        open_backend(location, readonly=True).close()
+    except StoreNotFoundError:
+        return "://" not in os.fspath(location)
+    return False
 
 
 def is_empty(log: Log) -> bool:
@@ -71,6 +74,8 @@ def _check_empty(log: Log) -> None:
 
 
 def _build(path: str, fill: Callable[[Log], object]) -> str:
+    from pathlib import Path
+
     from eventstore.backends._environment import translate
     from eventstore.backends._folder import Folder
     from eventstore.backends._lmdb import LmdbBackend
@@ -109,15 +114,22 @@ class _InPlace(Log):
             fill(self)
         except BaseException:
             with contextlib.suppress(EventStoreError):
-                super().write(lambda txn: (self._check_ours(txn), _clear(txn)))
+                super().write(self._abandon)
             raise
-        marks = [walk.UNFINISHED, _FILLER]
-        super().write(lambda txn: (self._check_ours(txn), txn.delete(ROWS, marks)))
+        super().write(self._finish)
 
     def _start(self, txn: Writer) -> None:
         _check_empty(self)
         _clear(txn)
         rows.put(txn, [(walk.UNFINISHED, offset_key(0)), (_FILLER, self._token)])
+
+    def _abandon(self, txn: Writer) -> None:
+        self._check_ours(txn)
+        _clear(txn)
+
+    def _finish(self, txn: Writer) -> None:
+        self._check_ours(txn)
+        txn.delete(ROWS, [walk.UNFINISHED, _FILLER])
 
     def _check_ours(self, txn: Writer) -> None:
         if rows.get(txn, _FILLER) != self._token or not is_empty(self):
@@ -134,9 +146,6 @@ class _InPlace(Log):
             return result
 
         return super().write(noted)
-
-
-_FILLER = walk.UNFINISHED + b"by"
 
 
 def _clear(txn: Writer) -> None:

@@ -7,7 +7,6 @@ a private copy. A damaged log cannot be copied, and is read where it is.
 from __future__ import annotations
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, pairwise
@@ -55,6 +54,8 @@ class Export(msgspec.Struct):
 
 
 def export(log: Log, file: IO[bytes], until: int | None, progress: Progress) -> Export:
+    import tempfile
+
     try:
         with (
             tempfile.TemporaryDirectory(prefix="eventstore-") as folder,
@@ -66,7 +67,7 @@ def export(log: Log, file: IO[bytes], until: int | None, progress: Progress) -> 
             except CorruptionError:
                 source = as_log(log.backend)  # which knows no event types, and so lifts nothing
             exporter = _Exporter(source, source.head() if until is None else until)
-            _write(file, exporter.lines(walk.stage(progress, 1, 2)))
+            _write(file, exporter.run(walk.stage(progress, 1, 2)))
             return exporter.report
     except BrokenPipeError:
         raise
@@ -89,7 +90,7 @@ class _Exporter:
         self._log = log
         self.report = Export(until)
 
-    def lines(self, progress: Progress) -> Iterator[msgspec.Struct]:
+    def run(self, progress: Progress) -> Iterator[msgspec.Struct]:
         log, until = self._log, self.report.head
         yield lines.Header(lines.FORMAT, lines.VERSION, until)
         ever, so_far = Explanations(log), Explanations(log)

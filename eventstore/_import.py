@@ -86,7 +86,8 @@ def _read(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
     is_wide = start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     decoder = codecs.getincrementaldecoder("utf-16" if is_wide else "utf-8-sig")("replace")
     decode = io.IncrementalNewlineDecoder(decoder, translate=True).decode
-    number, chunk, begun = 0, start, []
+    number, chunk = 0, start
+    begun: list[str] = []
     while True:
         *ended, rest = (decode(chunk) if chunk else decode(b"", True) + "\n").split("\n")
         for end in ended:

@@ -21,6 +21,7 @@ from eventstore._names import check_name, check_writable_stream
 from eventstore._projection import Index, Projection
 from eventstore._removal import Removal
 from eventstore._types import EventType
+from eventstore._usage import StreamUsage, usage
 from eventstore._verify import Verification, verify
 from eventstore._walk import Progress, no_progress
 from eventstore.backends import Location
@@ -87,6 +88,10 @@ class Upkeep:
             self._log.types.add(given if isinstance(given, EventType) else EventType(given))
         return verify(self._log, parsed, definitions, progress or no_progress)
 
+    def usage(self, *, progress: Progress | None = None) -> dict[str, StreamUsage]:
+        """By stream, where the bytes are. It reads the whole store."""
+        return usage(self._log, progress or no_progress)
+
     def compact(self, *, dry_run: bool = False, progress: Progress | None = None) -> Compaction:
         """Give back the space of what was removed, and leave none of its bytes. Safe to kill."""
         self._check_alone("compact")
@@ -95,10 +100,15 @@ class Upkeep:
         self._log.check_writable()
         return compact(self._log, progress or no_progress)
 
-    def backup(self, destination: Location, *, progress: Progress | None = None) -> Backup:
-        """Make a synced, verified copy that opens as a store, or update an earlier one."""
+    def backup(
+        self, destination: Location, *, archive: bool = False, progress: Progress | None = None
+    ) -> Backup:
+        """Make a synced, verified copy that opens as a store, or update an earlier one.
+
+        An ``archive`` needs an empty destination, and no later backup will write to it.
+        """
         self._check_alone("backup")
-        return backup(self._log, destination, progress or no_progress)
+        return backup(self._log, destination, archive, progress or no_progress)
 
     def export(
         self, file: IO[bytes], *, until: Point | None = None, progress: Progress | None = None

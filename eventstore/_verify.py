@@ -32,7 +32,7 @@ from eventstore._records import (
     previous_hash_of,
 )
 from eventstore._walk import Progress
-from eventstore.backends import LOG, ROWS, Reader
+from eventstore.backends import LOG, Reader
 
 _MAX_SEEN_PIECES = 500_000
 
@@ -91,7 +91,7 @@ def _damage(offset: int | None, problem: str) -> Fault:
 
 
 def _check_finished(log: Log) -> Fault | None:
-    if log.read(lambda txn: txn.get_many(ROWS, [walk.UNFINISHED])) == [None]:
+    if not walk.is_marked(log, walk.UNFINISHED):
         return None
     return _damage(None, "this is a copy that was never finished")
 

@@ -24,7 +24,12 @@ Progress = Callable[[int, int], object]
 REBUILT = b"r"
 """The row of a random token, which each rebuild replaces."""
 UNFINISHED = b"~"
-"""The row that marks a copy being filled in place. It sorts after all others."""
+"""The row that marks a copy being filled in place.
+
+It and those after it say what one store is, not what the log is, and so are not copied.
+"""
+ARCHIVE = UNFINISHED + b"archive"
+"""The row that marks a backup as one to be left alone."""
 
 FIRST_KEY, PAST_ALL_KEYS = b"\x00", rows.past(b"")
 STREAM_ID_BYTES = 16
@@ -44,6 +49,10 @@ def stage(progress: Progress, number: int, stages: int) -> Progress:
 def epoch(log: Log) -> tuple[int, bytes | None]:
     """While this stays the same, the log and what is derived from it have only grown."""
     return log.read(lambda txn: (log.last_removal(), rows.get(txn, REBUILT)))
+
+
+def is_marked(log: Log, key: bytes) -> bool:
+    return log.read(lambda txn: txn.get_many(ROWS, [key])) != [None]
 
 
 def spans(after: int, until: int, progress: Progress = no_progress) -> Iterator[range]:
@@ -99,7 +108,7 @@ def own_rows(bodies: Sequence[Body]) -> dict[bytes, tuple[bytes, int]]:
             stream_id = ids[body.stream] = rows.name_id(body.stream)
             key, value = rows.seal(*streams.name_row(body.stream))
             found[key] = value, offset
-        key, value = rows.seal(*streams.entry_row(stream_id, streams.Entry(offset, body.version)))
+        key, value = rows.seal(*streams.event_row(stream_id, offset, body.version))
         found[key] = value, offset
         if body.id is not None:
             key, value = rows.seal(streams.id_key(body.id), offset.to_bytes(8))

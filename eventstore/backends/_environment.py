@@ -85,6 +85,7 @@ class Environment:
         self._unpin = weakref.finalize(self, _close_all, _pin(lock_path) if can_lock else [])
         self._unpin.atexit = False
         try:
+            _close_on_exec(self.data_path)
             self._check_length(is_locked)
             self.tables = self._open_tables(create)
             self.inode = os.stat(self.data_path).st_ino
@@ -164,6 +165,16 @@ def _pin(lock_path: str) -> list[int]:
     with contextlib.suppress(OSError):  # not every file system has such locks
         fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, first_byte)
     return [descriptor]
+
+
+def _close_on_exec(path: str) -> None:
+    """LMDB lets programs that we start inherit its data file, and does not say which it is."""
+    status = os.stat(path)
+    with contextlib.suppress(OSError):
+        for descriptor in map(int, os.listdir("/dev/fd")):
+            with contextlib.suppress(OSError):  # it was closed meanwhile
+                if os.path.samestat(os.fstat(descriptor), status):
+                    os.set_inheritable(descriptor, False)
 
 
 def _close_all(descriptors: list[int]) -> None:

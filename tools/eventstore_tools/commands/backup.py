@@ -1,0 +1,22 @@
+import click
+
+from eventstore_tools import _options as options
+from eventstore_tools._output import count, print_json, progress, safe
+
+
+@click.command("backup")
+@click.argument("destination", metavar="DEST")
+@options.as_json
+def command(destination: str, as_json: bool) -> None:
+    """Make a verified copy at DEST, a folder or a URL; or bring an earlier one up to date."""
+    store = options.open_store()
+    with progress("Backing up") as show:
+        backup = store.backup(destination, progress=show)
+    if as_json:
+        print_json(backup)
+    else:
+        changes = (
+            f"{count(backup.copied, 'offset')} added, {count(backup.removed, 'event')} removed"
+        )
+        click.echo(f"Backed up to {safe(backup.location)} and verified: {changes}.")
+        click.echo(f"Fingerprint: {backup.fingerprint}")
