@@ -36,11 +36,20 @@ class Head(NamedTuple):
     format: int
 
 
+class Lock(NamedTuple):
+    time: datetime
+    """By the server's clock."""
+    previous_token: bytes | None
+    """The token of the last transaction that committed."""
+    last_record: Item | None = None
+    """Given if that costs no further request."""
+
+
 class Session(Protocol):
     """One transaction. A change may be held back, to travel with the next request."""
 
-    def lock(self, log_id: bytes, records: Range) -> tuple[datetime, Item | None]:
-        """Wait for a log's head; then give the server's time, and the last of its ``records``."""
+    def lock(self, log_id: bytes, token: bytes, records: Range) -> Lock:
+        """Wait for a log's head, and leave this transaction's token in it."""
 
     def now(self) -> datetime: ...
 

@@ -35,6 +35,7 @@ from eventstore.backends._driver import (
     LISTEN_SLICE_SECONDS,
     Head,
     Interrupted,
+    Lock,
     Range,
     Unreachable,
     head_is_gone,
@@ -176,12 +177,12 @@ class _Session:
         self._session = driver.client.start_session(causal_consistency=False, snapshot=not write)
         self._head: Document = {}
 
-    def lock(self, log_id: bytes, records: Range) -> tuple[datetime, Item | None]:
+    def lock(self, log_id: bytes, token: bytes, records: Range) -> Lock:
         endpoint, started = self._driver.endpoint, time.monotonic()
         silent_since: dict[object, float] = {}
         looked_at, pause = started, 0.002
         with self._driver.translating():
-            while not self._try_lock(log_id):
+            while not self._try_lock(log_id, token):
                 if (now := time.monotonic()) - started > endpoint.lock_wait_seconds:
                     raise lock_timed_out(endpoint)
                 if now - looked_at > min(1, endpoint.stall_seconds / 4):
@@ -189,14 +190,14 @@ class _Session:
                     looked_at = now
                 time.sleep(random.uniform(0, pause))
                 pause = min(2 * pause, _LONGEST_LOCK_PAUSE_SECONDS)
-        return _in_utc(self._head["time"]), self.last_of([records])[0]
+        return Lock(_in_utc(self._head["time"]), self._head.get("previous_token"))
 
-    def _try_lock(self, log_id: bytes) -> bool:
+    def _try_lock(self, log_id: bytes, token: bytes) -> bool:
         self._session.start_transaction(ReadConcern("snapshot"), _DURABLE, ReadPreference.PRIMARY)
         try:
             head = self._driver.logs.find_one_and_update(
                 {"_id": log_id.hex()},
-                {"$inc": {"commits": 1}, "$currentDate": {"time": True}},
+                [{"$set": {"previous_token": "$token", "token": token, "time": "$$NOW"}}],
                 return_document=ReturnDocument.AFTER,
                 session=self._session,
             )

@@ -24,6 +24,7 @@ from eventstore.backends._driver import (
     LISTEN_SLICE_SECONDS,
     Head,
     Interrupted,
+    Lock,
     Range,
     Unreachable,
     head_is_gone,
@@ -35,8 +36,9 @@ from eventstore.backends._driver import (
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 _TABLES = """
-    CREATE TABLE IF NOT EXISTS eventstore_logs
-        (id bytea PRIMARY KEY, name text NOT NULL, format integer NOT NULL);
+    CREATE TABLE IF NOT EXISTS eventstore_logs (
+        id bytea PRIMARY KEY, name text NOT NULL, format integer NOT NULL,
+        token bytea, previous_token bytea);
     CREATE TABLE IF NOT EXISTS eventstore_items (key bytea PRIMARY KEY, value bytea NOT NULL)"""
 _CREATION_LOCK = int.from_bytes(b"evtstore")
 
@@ -44,6 +46,10 @@ _CREATION_LOCK = int.from_bytes(b"evtstore")
 _BY_INDEX = "SET LOCAL enable_sort = off; SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
 _BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_BY_INDEX}"
 _BEGIN_WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_BY_INDEX}"
+_INSIST_ON_SYNC = (
+    "CASE current_setting('synchronous_commit') "
+    "WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+)
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 _LAST = (
     "SELECT key, value FROM eventstore_items WHERE key >= {} AND key < {} ORDER BY key DESC LIMIT 1"
@@ -200,24 +206,23 @@ class _Session:
         waiting, self._waiting, self._has_waiting_change = self._waiting, [], False
         return self._send("; ".join([*waiting, statement]))
 
-    def lock(self, log_id: bytes, records: Range) -> tuple[datetime, Item | None]:
+    def lock(self, log_id: bytes, token: bytes, records: Range) -> Lock:
         self._log_id, endpoint = log_id, self._driver.endpoint
-        stall_ms = round(1000 * endpoint.stall_seconds)
-        head = f"FROM eventstore_logs WHERE id = {_hex(log_id)}"
+        stall_ms, is_ours = round(1000 * endpoint.stall_seconds), f"id = {_hex(log_id)}"
         # The last statement takes a snapshot of its own, which holds the previous writer's commit.
         found = self.ask(
             f"SET LOCAL idle_in_transaction_session_timeout = {stall_ms}; "
             f"SET LOCAL tcp_user_timeout = {stall_ms}; "
             f"SET LOCAL lock_timeout = {round(1000 * endpoint.lock_wait_seconds)}; "
-            "SELECT CASE current_setting('synchronous_commit') WHEN 'off' THEN "
-            f"set_config('synchronous_commit', 'on', true) END {head} FOR UPDATE; "
-            f"SELECT {_NOW}, key, value FROM (SELECT {head}) head "
-            f"LEFT JOIN ({_LAST.format(*map(_hex, records))}) last ON true"
+            f"UPDATE eventstore_logs SET previous_token = token, token = {_hex(token)} "
+            f"WHERE {is_ours} RETURNING {_INSIST_ON_SYNC}; "
+            f"SELECT {_NOW}, previous_token, key, value FROM eventstore_logs "
+            f"LEFT JOIN ({_LAST.format(*map(_hex, records))}) last ON true WHERE {is_ours}"
         )
         if not found:
             raise head_is_gone(endpoint)
-        time_us, key, value = found[0]
-        return _time(time_us), key and (key, value)
+        time_us, previous_token, key, value = found[0]
+        return Lock(_time(time_us), previous_token, key and (key, value))
 
     def now(self) -> datetime:
         return _time(self._send(f"SELECT {_NOW}")[0][0])

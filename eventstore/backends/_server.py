@@ -26,7 +26,7 @@ from eventstore._errors import (
 )
 from eventstore.backends._address import Address
 from eventstore.backends._base import FORMAT_VERSION, Backend, Enter, Reader, Writer, reentry_error
-from eventstore.backends._buffered import Transaction
+from eventstore.backends._buffered import Bequest, Transaction
 from eventstore.backends._database import Database
 from eventstore.backends._driver import Driver, Head, Interrupted, Unreachable, one_line
 
@@ -82,6 +82,7 @@ class ServerBackend(Backend):
         self._is_writing = False
         self._writer_id = os.urandom(8)
         self._swept_day = 0
+        self._bequest: Bequest | None = None
         self._gave_up_at = 0.0
 
     def _prepare(self, readonly: bool) -> None:
@@ -159,7 +160,8 @@ class ServerBackend(Backend):
 
         def attempt(txn: Transaction) -> T:
             nonlocal doubt
-            txn.lock()
+            inherited, self._bequest = self._bequest, None
+            bequest = txn.lock(inherited)
             if doubt is not None:
                 if txn.get_many(RECEIPTS, [doubt.key]) == [doubt.receipt]:
                     txn.commit()  # what a transaction saw is durable once it has committed
@@ -180,6 +182,7 @@ class ServerBackend(Backend):
                     raise
                 doubt.refusal = error  # even that may have come after the commit
                 raise Interrupted(error) from error
+            self._bequest = bequest
             return result
 
         try:

@@ -24,6 +24,14 @@ def backend(location):
         yield opened
 
 
+@pytest.fixture
+def stranger(location):
+    """On a server, another backend on the same log, as another process would have."""
+    other = location + "&pool_size=3" if "://" in location else location
+    with contextlib.closing(open_backend(other, readonly=False)) as opened:
+        yield opened
+
+
 def dump(txn, table):
     return txn.scan(table, *EVERYTHING, 100_000, False)
 
@@ -73,16 +81,20 @@ class Model:
         return [next(iter(self.scan(table, *bounds, 1, True)), None) for bounds in ranges]
 
 
-def test_tables_behave_as_sorted_dicts(backend):
+def test_tables_behave_as_sorted_dicts(backend, stranger):
     model = Model()
 
-    @settings(max_examples=60)
-    @given(st.lists(requests, min_size=4, max_size=12))
-    def check(script):
+    @settings(max_examples=100)
+    @given(st.lists(requests, min_size=4, max_size=12), st.sampled_from([*"wwwws", "rollback"]))
+    def check(script, how):
         def play(txn):
             return [getattr(txn, name)(*arguments) for name, *arguments in script]
 
-        assert backend.write(play) == play(model)
+        if how == "rollback":
+            with pytest.raises(ZeroDivisionError):
+                backend.write(lambda txn: (play(txn), 1 / 0))
+        else:
+            assert (stranger if how == "s" else backend).write(play) == play(model)
         for table in model.tables:
             assert backend.read(lambda txn: dump(txn, table)) == dump(model, table)  # noqa: B023
 
@@ -135,6 +147,12 @@ def test_a_failed_write_changes_nothing(backend):
     with pytest.raises(KeyError):
         backend.write(fail)
     assert backend.read(lambda txn: (dump(txn, LOG), number(txn))) == ([], 1)
+
+
+def test_a_writer_sees_what_another_did_between_its_commits(backend, stranger):
+    for writer in (backend, backend, stranger, backend, stranger):
+        writer.write(increment)
+    assert backend.write(number) == 5
 
 
 def test_a_view_does_not_change_and_blocks_no_writer(backend):
