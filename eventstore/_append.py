@@ -18,7 +18,13 @@ from eventstore import _indexes as indexes
 from eventstore import _rows as rows
 from eventstore import _streams as streams
 from eventstore._derived import Definition
-from eventstore._errors import DuplicateIdError, EventStoreError, StorageError, VersionConflictError
+from eventstore._errors import (
+    ConflictError,
+    DuplicateIdError,
+    EventStoreError,
+    StorageError,
+    VersionConflictError,
+)
 from eventstore._event import Event, NewEvent
 from eventstore._log import WHOLE_LOG, Log, records_at
 from eventstore._pieces import find_new, gather
@@ -92,6 +98,7 @@ def commit(log: Log, txn: Writer, batches: Sequence[Batch]) -> None:
             raise  # the transaction has failed, not the batch
         except EventStoreError as error:
             batch.error = error
+            log.meter.conflicts += isinstance(error, ConflictError)
     appender.flush()
 
 

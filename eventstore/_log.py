@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 from itertools import islice
+from time import perf_counter
 from typing import TYPE_CHECKING, TypeVar
 
 from eventstore import _rows as rows
@@ -23,6 +24,7 @@ from eventstore._errors import (
     StoreClosedError,
 )
 from eventstore._event import Event
+from eventstore._metrics import Meter
 from eventstore._names import REMOVALS_STREAM, Selection
 from eventstore._pieces import PieceCache, gather
 from eventstore._records import Body, is_hole, offset_key, open_record, time_of
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
     from eventstore._derived import Definition
 
 T = TypeVar("T")
+Work = TypeVar("Work")
 
 WHOLE_LOG = (offset_key(1), b"\xff" * 9)
 _PAGE_BYTES = 4 * 1024 * 1024
@@ -51,6 +54,7 @@ class Log:
         self.readonly = readonly
         self.is_closed = False
         self.cache = PieceCache(cache_bytes)
+        self.meter = Meter()
         self.types = EventTypes()
         self.folds: dict[str, Definition] = {}
         self.indexes: dict[str, Definition] = {}
@@ -79,7 +83,18 @@ class Log:
 
     def write(self, work: Callable[[Writer], T]) -> T:
         self.check_writable()
-        return self.backend.write(work)
+        return self._commit(self.backend.write, work)
+
+    def atomically(self, work: Callable[[], T]) -> T:
+        self.check_writable()
+        return self._commit(self.backend.atomically, work)
+
+    def _commit(self, run: Callable[[Work], T], work: Work) -> T:
+        started = perf_counter()
+        result = run(work)
+        if not self.backend.in_transaction:
+            self.meter.committed(perf_counter() - started)
+        return result
 
     def head(self) -> int:
         (last,) = self.read(lambda txn: txn.last_of(LOG, [WHOLE_LOG]))

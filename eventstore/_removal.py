@@ -75,6 +75,7 @@ def _punch(log: Log, txn: Writer, targets: list[_Target]) -> None:
         doomed.append(streams.entry_key(rows.name_id(body.stream), body.offset))
         if body.id is not None:
             doomed.append(streams.id_key(body.id))
+    txn.delete(LOG, [key for key, _ in holes])  # pages merge on a delete, not on a smaller value
     txn.put(LOG, holes)
     txn.delete(ROWS, doomed)
     for derived_id, description in list(derived.stored(log)):
@@ -254,6 +255,8 @@ class _Pruner:
             merged.append(entry)
         txn.delete(ROWS, [streams.entry_key(stream_id, e.offset) for e in old if e.is_gap])
         rows.put(txn, [streams.entry_row(stream_id, entry) for entry in merged if entry.is_gap])
+        if following is None:  # the whole stream went
+            txn.clear(PIECES, stream_id, rows.past(stream_id))
 
     def _can_merge(self, earlier: streams.Entry, later: streams.Entry) -> bool:
         """Merging forgets when the stream was empty, which a checkpoint of that time needs."""

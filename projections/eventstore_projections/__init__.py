@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from eventstore_projections._episodes import Episodes, Introspections
     from eventstore_projections._errors import ConfigError, FileContentError, StateError
     from eventstore_projections._expiry import expired_cache_entries, expired_memory_items
+    from eventstore_projections._health import Check, Health, check_health
     from eventstore_projections._jobs import JobRecord
     from eventstore_projections._json_import import Imported, import_json, import_json_folder
     from eventstore_projections._key_streams import Change
@@ -30,10 +31,12 @@ __all__ = [
     "Accumulator",
     "Cache",
     "Change",
+    "Check",
     "ConfigError",
     "Episodes",
     "FieldChange",
     "FileContentError",
+    "Health",
     "Imported",
     "Introspections",
     "Job",
@@ -53,6 +56,7 @@ __all__ = [
     "Ticket",
     "Usage",
     "WorkQueue",
+    "check_health",
     "diff_changes",
     "diff_values",
     "expired_cache_entries",
@@ -80,6 +84,7 @@ _MODULES = {
     "_episodes": ["Episodes", "Introspections"],
     "_errors": ["ConfigError", "FileContentError", "StateError"],
     "_expiry": ["expired_cache_entries", "expired_memory_items"],
+    "_health": ["Check", "Health", "check_health"],
     "_jobs": ["JobRecord"],
     "_json_import": ["Imported", "import_json", "import_json_folder"],
     "_key_streams": ["Change"],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import Any
 
-from eventstore import Store
+from eventstore import Checkpoint, Event, Store
 from eventstore_projections._episodes import Episodes
 from eventstore_projections._lease import EXTENDED
 
@@ -27,6 +27,12 @@ def list_checkpoints(store: Store, episodes: Episodes | None = None) -> list[dic
     ]
 
 
+def first_change_after(store: Store, kept: list[Checkpoint]) -> Event | None:
+    """The oldest event that no checkpoint covers. Bookkeeping is no change."""
+    since = store.read(after=max((checkpoint.offset for checkpoint in kept), default=0), data=False)
+    return next((e for e in since if not e.stream.startswith("$log/") and e.type != EXTENDED), None)
+
+
 def checkpoint_if_due(store: Store, interval_seconds: float, keep: int) -> None:
     """Take one only after a change, and once however many processes run."""
 
@@ -35,8 +41,7 @@ def checkpoint_if_due(store: Store, interval_seconds: float, keep: int) -> None:
         times = [checkpoint.time for checkpoint in kept if checkpoint.meta.get(AUTOMATIC)]
         if times and abs(store.now() - times[-1]) < timedelta(seconds=interval_seconds * _EARLY):
             return False
-        since = store.read(after=max((c.offset for c in kept), default=0), data=False)
-        return any(not e.stream.startswith("$log/") and e.type != EXTENDED for e in since)
+        return first_change_after(store, kept) is not None
 
     def take() -> None:
         if is_due():
