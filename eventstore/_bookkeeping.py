@@ -46,6 +46,8 @@ def missing_rows(txn: Reader, bodies: Sequence[Body]) -> Iterator[Fault]:
     """The rows that these events should have, and lack."""
     expected = walk.own_rows(bodies)
     found = txn.get_many(ROWS, list(expected))
+    if found == [sealed for sealed, _ in expected.values()]:
+        return
     for (key, (sealed, offset)), stored in zip(expected.items(), found, strict=True):
         if stored != sealed:
             verb = "lacks" if stored is None else "is wrong about"

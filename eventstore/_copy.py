@@ -129,7 +129,7 @@ class Copy:
             open_hole(offset, hole)
         self._put(LOG, list(zip(map(offset_key, offsets), holes, strict=True)))
         self.punched += len(offsets)
-        if is_erasure and (ids := list(walk.stream_ids(bodies).values())):
+        if is_erasure and (ids := list({rows.name_id(body.stream) for body in bodies})):
             # Such a stream's pieces may have gone when only some of them were copied.
             left = self._source.read(lambda txn: streams.last_entries(txn, ids, self.head))
             gone = [id for id, entry in zip(ids, left, strict=True) if entry is None]

@@ -98,7 +98,15 @@ def _check_finished(log: Log) -> Fault | None:
 
 def _settled(log: Log, check: Callable[[], Fault | None]) -> Fault | None:
     """A removal between two pages can look like a fault. One transaction cannot be torn so."""
-    return check() and log.read(lambda _: check())
+
+    def epoch() -> object:
+        try:
+            return walk.epoch(log)
+        except CorruptionError:
+            return None  # the check will name it
+
+    before, fault = epoch(), check()
+    return fault if fault is None or epoch() == before else log.read(lambda _: check())
 
 
 class _Place(NamedTuple):
@@ -140,7 +148,9 @@ class _Events:
             )
         if failure := self._explanations.failure:
             return damage or self._bad_row or Fault(None, failure.problem, self._cause())
-        return self._bad_hole or damage or self._bad_row or self._check_keys()
+        found = [fault for fault in (damage, self._bad_hole) if fault is not None]
+        first = min(found, key=lambda fault: fault.offset or 0, default=None)
+        return first or self._bad_row or self._check_keys()
 
     def _cause(self) -> bytes:
         """Every event is whole, so if a removal cannot be read, a stray row is the likely cause."""
@@ -154,11 +164,11 @@ class _Events:
 
     def _check_page(self, span: range, place: _Place, txn: Reader) -> tuple[_Place, int]:
         records = records_at(txn, span)
-        self._check_holes(span, records)
         bodies: list[Body] = []
         try:
             place = self._check_chain(span, records, place, bodies)
         finally:
+            self._check_holes(span, records, len(span) - len(bodies))
             self._check_pieces(txn, bodies)  # those of the events before a broken one come first
         for fault in missing_rows(txn, bodies):
             self._bad_row = self._bad_row or fault
@@ -210,8 +220,10 @@ class _Events:
                 deque(walk.descend(txn, walk.roots([body]), self._seen_pieces), maxlen=0)
             raise
 
-    def _check_holes(self, span: range, records: list[bytes]) -> None:
+    def _check_holes(self, span: range, records: list[bytes], most_holes: int) -> None:
         listed = self._explanations.of(span, self._log.head())
+        if not most_holes and listed.count(UNLISTED) == len(span):
+            return
         for offset, record, how in zip(span, records, listed, strict=True):
             if self._bad_hole is None and record and is_hole(record) == (how == UNLISTED):
                 problem = (

@@ -6,6 +6,7 @@ disturb it. Removals and rebuilds can, and either changes the log's ``epoch``.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
@@ -94,10 +95,6 @@ def bodies_at(txn: Reader, offsets: Sequence[int]) -> list[Body]:
     return [open_record(offset, record)[0] for offset, record in found if not is_hole(record)]
 
 
-def stream_ids(bodies: Iterable[Body]) -> dict[str, bytes]:
-    return {name: rows.name_id(name) for name in {body.stream for body in bodies}}
-
-
 def own_rows(bodies: Sequence[Body]) -> dict[bytes, tuple[bytes, int]]:
     """By key, the sealed value of each row that appending these events wrote, and its offset."""
     found = {}
@@ -118,9 +115,14 @@ def own_rows(bodies: Sequence[Body]) -> dict[bytes, tuple[bytes, int]]:
 
 def roots(bodies: Iterable[Body]) -> set[bytes]:
     """The keys of the pieces that these events name themselves."""
-    large = [body for body in bodies if body.size > INLINE_MAX_BYTES]
-    ids = stream_ids(large)
-    return {ids[body.stream] + part for body in large for part in references(body.value)}
+    parts: defaultdict[str, set[bytes]] = defaultdict(set)
+    for body in bodies:
+        if body.size > INLINE_MAX_BYTES:
+            parts[body.stream].update(body.value)  # neighbours share most of them
+    keys: set[bytes] = set()
+    for stream, own in parts.items():
+        keys.update(map(rows.name_id(stream).__add__, references(own)))
+    return keys
 
 
 def descend(
@@ -145,7 +147,6 @@ def descend(
             piece, _ = open_piece(key[STREAM_ID_BYTES:], stored)
             found.append((key, stored or b""))
             if isinstance(piece, list):
-                stream_id = key[:STREAM_ID_BYTES]
-                keys.update([stream_id + part for part in references(piece)])
+                keys.update(map(key[:STREAM_ID_BYTES].__add__, references(piece)))
         yield found
     seen |= met  # only now: a transaction that fails half way may be run again

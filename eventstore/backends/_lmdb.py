@@ -31,7 +31,7 @@ from eventstore.backends._environment import (
     translate,
 )
 from eventstore.backends._folder import Folder, WriteLock, sync
-from eventstore.backends._gate import Gate
+from eventstore.backends._gate import Gate, shut_all
 
 T = TypeVar("T")
 
@@ -305,9 +305,10 @@ class _ForkGuard:
 
     def before(self) -> None:
         _backends_lock.acquire()
-        for backend in list(_backends.values()):
-            backend._gate.__enter__()
-            self._backends.append(backend)
+        backends = list(_backends.values())
+        shut_all([backend._gate for backend in backends])
+        self._backends = backends
+        for backend in backends:
             if not backend.in_transaction:
                 backend._discard(backend._environment)
 

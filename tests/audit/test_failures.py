@@ -6,6 +6,7 @@ import resource
 import signal
 import subprocess
 import sys
+import threading
 import time
 from functools import partial
 
@@ -165,3 +166,18 @@ def test_an_export_to_a_full_disk(store, path):
     errors = process.communicate()[1].splitlines()
     assert (process.returncode, len(errors)) == (1, 1)
     assert "No space left" in errors[0]
+
+
+def test_a_fork_during_a_backup_does_not_deadlock(store, tmp_path):
+    """A later backup is in transactions of two stores, and a fork waits for those of each."""
+    furnish(store).backup(tmp_path / "backup")
+    store.append("user", "T")
+    forker = threading.Thread(target=lambda: os.waitpid(os.fork() or os._exit(0), 0), daemon=True)
+
+    def fork_meanwhile(done, total):
+        if forker.ident is None:
+            forker.start()
+            time.sleep(0.1)
+
+    assert store.backup(tmp_path / "backup", progress=fork_meanwhile).copied == 1
+    forker.join()

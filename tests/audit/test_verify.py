@@ -94,6 +94,7 @@ TAMPERING = {
     "reordered": (swap, 2, "holds the event of offset 3"),
     "forged alone": (lambda s: forge(s, 2, rechain=False, value=7), 3, "chain breaks"),
     "hidden as a hole": (punch, 2, "no removal explains"),
+    "twice": (lambda s: (punch(s), flip(s, LOG, key(1))), 1, "does not match its digest"),
     "altered hole": (lambda s: flip(s, LOG, key(9)), 9, "checksum"),
     "altered removal": (lambda s: flip(s, LOG, key(11)), 11, "does not match its digest"),
     "listing no hole": (
