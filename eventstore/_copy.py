@@ -20,7 +20,7 @@ from eventstore._errors import CorruptionError
 from eventstore._explanations import removals
 from eventstore._log import Log, batches, records_at
 from eventstore._records import is_hole, offset_key, open_hole, open_record
-from eventstore._removal import ERASED
+from eventstore._split import INLINE_MAX_BYTES
 from eventstore._values import decode
 from eventstore._walk import Progress
 from eventstore.backends import LOG, PIECES, ROWS, Item, Reader, Writer
@@ -74,10 +74,10 @@ class Copy:
 
     def _catch_up(self, progress: Progress) -> None:
         epoch, indexed, head = self._state_of_source()
-        for event, runs in removals(self._source, self.head, head):
+        for _, runs in removals(self._source, self.head, head):
             copied = (n for run in runs for n in range(run.start, min(run.stop, self.head + 1)))
             for page in batches(copied):
-                self._punch(page, event.type == ERASED)
+                self._punch(page)
         seen: set[bytes] = set()
         for span in walk.spans(self.head, head, progress):
             self._append(span, self._source.read(partial(self._bring, span, seen)))
@@ -121,7 +121,7 @@ class Copy:
         self._put_new(ROWS, sorted((key, row[0]) for key, row in walk.own_rows(bodies).items()))
         return records
 
-    def _punch(self, offsets: list[int], is_erasure: bool) -> None:
+    def _punch(self, offsets: list[int]) -> None:
         bodies = self._target.read(lambda txn: walk.bodies_at(txn, offsets))
         offsets = [body.offset for body in bodies]
         holes = self._source.read(lambda txn: records_at(txn, offsets))
@@ -129,11 +129,20 @@ class Copy:
             open_hole(offset, hole)
         self._put(LOG, list(zip(map(offset_key, offsets), holes, strict=True)))
         self.punched += len(offsets)
-        if is_erasure and (ids := list({rows.name_id(body.stream) for body in bodies})):
-            # Such a stream's pieces may have gone when only some of them were copied.
-            left = self._source.read(lambda txn: streams.last_entries(txn, ids, self.head))
-            gone = [id for id, entry in zip(ids, left, strict=True) if entry is None]
+        # When a whole stream goes, so do its pieces: perhaps when only some were copied.
+        names = {body.stream for body in bodies if body.size > INLINE_MAX_BYTES}
+        if gone := self._source.read(partial(self._emptied, list(names))):
             self._target.write(partial(_clear_pieces, gone))
+
+    def _emptied(self, names: list[str], txn: Reader) -> list[bytes]:
+        """The ids of those streams of which no event remains in what has been copied."""
+        lasts = streams.last_entries(txn, [rows.name_id(name) for name in names], self.head)
+        return [
+            rows.name_id(name)
+            for name, last in zip(names, lasts, strict=True)
+            if last is None
+            or (last.is_gap and not any(streams.offsets(self._source, name, until=self.head)))
+        ]
 
     def _mirror(self, low: bytes, high: bytes) -> None:
         """Make a range of the target's rows equal to the source's, writing only what differs."""

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import eventstore
 from eventstore import CorruptionError, InvalidInputError, NewEvent, _sweep, _walk
 from eventstore._compression import decompress
+from eventstore._copy import Copy
 from eventstore.backends import LOG, PIECES, ROWS
 from support.audit import ByType, Count, change, files, furnish, large, observed, stored, table
 from support.cli import run, run_json
@@ -125,7 +126,7 @@ def test_what_cannot_be_done_is_refused(store, path):
 
 def act(store, rng):
     stream, head = f"$s{rng.randrange(3)}", store.head
-    match rng.randrange(10):
+    match rng.randrange(12):
         case 0 if head:
             store.prune(lambda _: rng.sample(range(1, head + 1), min(head, 6)))
         case 1:
@@ -138,6 +139,8 @@ def act(store, rng):
             rng.choice([store.rebuild, lambda: store.delete_consumer("c")])()
         case 5:
             store.subscribe(consumer="c", after=head)
+        case 6:
+            store.prune(lambda _: list(store.offsets(stream)))
         case _:
             store.append(stream, "T", large(rng.randrange(3), rng.choice([0, 9])), id=f"e{head}")
 
@@ -291,3 +294,25 @@ def test_an_archive_is_left_alone(store, location, tmp_path):
     assert store.backup(tmp_path / "plain").copied == 1
     with pytest.raises(InvalidInputError, match="not empty"):
         store.backup(tmp_path / "plain", archive=True)
+
+
+@pytest.mark.parametrize("how", ["erase", "prune"])
+def test_a_stream_that_goes_while_its_pieces_are_copied_leaves_no_half_tree(
+    store, monkeypatch, how
+):
+    """A writer that found a node there would take everything below it for granted."""
+    value, put = large(0, 200), Copy._put
+    store.append("$a", "T", value)
+    last_but_one = sorted(table(store, PIECES))[-2]
+    monkeypatch.setattr(_walk, "PAGE", 1)
+
+    def put_then_remove(copy, number, items):
+        put(copy, number, items)
+        if number == PIECES and items and items[0][0] == last_but_one:
+            store.erase("$a") if how == "erase" else store.prune(lambda _: [1])
+
+    monkeypatch.setattr(Copy, "_put", put_then_remove)
+    store.compact()
+    assert (store.head, table(store, PIECES)) == (2, {})
+    store.append("$a", "T", value)
+    assert store.last("$a").data == value
