@@ -56,7 +56,7 @@ _DEFAULTS = {
     "serverSelectionTimeoutMS": 1000 * CONNECT_SECONDS,
     "socketTimeoutMS": 60_000,
 }
-_WRITE_CONFLICT = 112
+_WRITE_CONFLICT, _TOO_LARGE_FOR_CACHE = 112, 388
 # Codes of an operation that was killed or timed out, or whose snapshot or transaction is gone.
 _TRANSIENT = {24, 43, 50, 64, 91, 175, 189, 237, 239, 246, 251, 262, 290, 11600, 11601, 11602}
 _TRANSIENT_LABELS = ("TransientTransactionError", "UnknownTransactionCommitResult")
@@ -105,6 +105,11 @@ class Mongo:
             if "RSGhost" in str(error):
                 return Unreachable("its replica set has not been started with rs.initiate()")
             return Unreachable(cause)
+        if details.get("code") == _TOO_LARGE_FOR_CACHE:
+            return StorageError(
+                f"The write is too large for the cache of the MongoDB at {self.endpoint.url}. "
+                "Write less at once, or raise the server's wiredTigerCacheSizeGB."
+            )
         cause = str(details.get("errmsg", cause)).partition(" to execute command")[0]
         if (
             isinstance(error, errors.ConnectionFailure)
