@@ -30,6 +30,7 @@ from eventstore._event import Event, NewEvent, Point
 from eventstore._export import Export
 from eventstore._import import import_log
 from eventstore._json import to_jsonable
+from eventstore._metrics import Metrics
 from eventstore._names import check_name, stream_name, stream_parts
 from eventstore._objects import convert
 from eventstore._projection import Index, Projection, Row
@@ -60,6 +61,7 @@ __all__ = [
     "InvalidValueError",
     "LeaseLostError",
     "LimitError",
+    "Metrics",
     "MissingExtraError",
     "NewEvent",
     "Point",

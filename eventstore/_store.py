@@ -173,8 +173,7 @@ class Store(Upkeep):
         Its calls to the store, on this thread, see its own writes; those are durable when this
         returns. Keep it short, and free of other effects: it may be run more than once.
         """
-        self._log.check_writable()
-        return self._log.backend.atomically(work)
+        return self._log.atomically(work)
 
     # Reading
 

@@ -17,6 +17,7 @@ from eventstore._event import Point
 from eventstore._export import Export, export
 from eventstore._fingerprint import Fingerprint, erased_since
 from eventstore._log import Log
+from eventstore._metrics import Metrics
 from eventstore._names import check_name, check_writable_stream
 from eventstore._projection import Index, Projection
 from eventstore._removal import Removal
@@ -91,6 +92,13 @@ class Upkeep:
     def usage(self, *, progress: Progress | None = None) -> dict[str, StreamUsage]:
         """By stream, where the bytes are. It reads the whole store."""
         return usage(self._log, progress or no_progress)
+
+    def metrics(self) -> Metrics:
+        """This object's commits and conflicts, and the state of the disk and the readers."""
+        log, meter = self._log, self._log.meter
+        log.check_open()
+        counted = meter.commits, meter.conflicts, meter.total_seconds, meter.percentiles()
+        return Metrics(*counted, log.cache.size_bytes, *log.backend.surroundings())
 
     def compact(self, *, dry_run: bool = False, progress: Progress | None = None) -> Compaction:
         """Give back the space of what was removed, and leave none of its bytes. Safe to kill."""

@@ -19,7 +19,7 @@ def examples(page):
     return [(kind, code) for skip, kind, code in blocks if kind in ("python", "sh") and not skip]
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path):
     script = "".join(
         code

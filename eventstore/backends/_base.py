@@ -160,6 +160,10 @@ class Backend(ABC):
     def close(self) -> None:
         """Let go, after the transactions under way have ended."""
 
+    def surroundings(self) -> tuple[int | None, int | None]:
+        """The free bytes and the number of stale readers, where those are ours to look after."""
+        return None, None
+
     def reclaim(self) -> None:  # noqa: B027
         """Give back the space of what was deleted, if that has to be asked for."""
 

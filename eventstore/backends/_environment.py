@@ -14,12 +14,14 @@ from itertools import islice, takewhile
 
 import lmdb
 
+from eventstore._diagnostics import diagnose
 from eventstore._errors import CorruptionError, EventStoreError, StorageError
 from eventstore.backends._base import LOG, Item
 
 _TABLE_NAMES = (b"log", b"pieces", b"rows")
 _MIN_MAP_BYTES = 64 * 1024 * 1024
 _MAX_READERS = 1024
+_STALE_COMMITS = 1000
 _PAGE_HEADER_BYTES, _NODE_HEADER_BYTES = 16, 10
 _SPARE_PAGES = 3  # a table's share of the meta pages, and of those that commits leave free
 
@@ -90,7 +92,7 @@ class Environment:
             self.tables = self._open_tables(create)
             self.inode = os.stat(self.data_path).st_ino
             if can_lock:
-                self.lmdb.reader_check()  # a killed reader keeps every later page from reuse
+                self.clear_dead_readers()
         except BaseException:
             self.close()
             raise
@@ -135,11 +137,23 @@ class Environment:
             raise CorruptionError(f"{self.data_path} is cut short")
         if self.writable:
             self.pad()
+            diagnose("warning", "recovered", what="a short data file")
 
     def pad(self) -> None:
         """Bring the file to the length that LMDB counts. The caller holds the write lock."""
         if (used := self._used_bytes()) > os.path.getsize(self.data_path):
             os.truncate(self.data_path, used)
+
+    def clear_dead_readers(self) -> None:
+        """A killed reader keeps every later page from reuse."""
+        if cleared := self.lmdb.reader_check():
+            diagnose("warning", "recovered", what="dead readers", count=cleared)
+
+    def stale_readers(self) -> int:
+        self.clear_dead_readers()
+        oldest_allowed = self.lmdb.info()["last_txnid"] - _STALE_COMMITS
+        seen = [line.split()[-1] for line in self.lmdb.readers().splitlines()]
+        return sum(commit.isdecimal() and int(commit) < oldest_allowed for commit in seen)
 
     def is_in_place(self) -> bool:
         """Whether the file is still the one at the path; a write to another would be lost."""
@@ -185,15 +199,15 @@ def _close_all(descriptors: list[int]) -> None:
 class Transaction:
     """The backend's ``Reader`` and ``Writer``. Users' code can run in one, so errors are ours."""
 
-    __slots__ = ("_environment", "_txn", "has_deleted")
+    __slots__ = ("_txn", "environment", "has_deleted")
 
     def __init__(self, environment: Environment, txn: lmdb.Transaction[bytes]) -> None:
-        self._environment = environment
+        self.environment = environment
         self._txn = txn
         self.has_deleted = False
 
     def get_many(self, table: int, keys: Sequence[bytes]) -> list[bytes | None]:
-        db = self._environment.tables[table]
+        db = self.environment.tables[table]
         try:
             if len(keys) == 1:
                 return [self._txn.get(keys[0], None, db)]
@@ -204,7 +218,7 @@ class Transaction:
 
     def scan(self, table: int, low: bytes, high: bytes, limit: int, reverse: bool) -> list[Item]:
         try:
-            cursor = self._txn.cursor(self._environment.tables[table])
+            cursor = self._txn.cursor(self.environment.tables[table])
             if reverse and (cursor.prev() if cursor.set_range(high) else cursor.last()):
                 items = takewhile(lambda item: item[0] >= low, cursor.iterprev())
             elif not reverse and cursor.set_range(low):
@@ -218,7 +232,7 @@ class Transaction:
     def last_of(self, table: int, ranges: Sequence[tuple[bytes, bytes]]) -> list[Item | None]:
         found: list[Item | None] = []
         try:
-            cursor = self._txn.cursor(self._environment.tables[table])
+            cursor = self._txn.cursor(self.environment.tables[table])
             for low, high in ranges:
                 exists = cursor.prev() if cursor.set_range(high) else cursor.last()
                 found.append(item if exists and low <= (item := cursor.item())[0] < high else None)
@@ -235,14 +249,14 @@ class Transaction:
 
     def _put(self, table: int, items: Sequence[Item], append: bool) -> int:
         try:
-            cursor = self._txn.cursor(self._environment.tables[table])
+            cursor = self._txn.cursor(self.environment.tables[table])
             return cursor.putmulti(items, append=append)[1]
         except lmdb.Error as error:
             raise self._failure(error) from error
 
     def delete(self, table: int, keys: Sequence[bytes]) -> None:
         self.has_deleted = True
-        db = self._environment.tables[table]
+        db = self.environment.tables[table]
         try:
             for key in keys:
                 self._txn.delete(key, db=db)
@@ -252,7 +266,7 @@ class Transaction:
     def clear(self, table: int, low: bytes, high: bytes) -> None:
         self.has_deleted = True
         try:
-            cursor = self._txn.cursor(self._environment.tables[table])
+            cursor = self._txn.cursor(self.environment.tables[table])
             while cursor.set_range(low) and low <= cursor.key() < high:
                 cursor.delete()
         except lmdb.Error as error:
@@ -264,7 +278,7 @@ class Transaction:
     def _failure(self, error: lmdb.Error) -> BaseException:
         if isinstance(error, lmdb.MapFullError):
             return MapFull()
-        return translate(error, self._environment.path)
+        return translate(error, self.environment.path)
 
 
 class PackingTransaction(Transaction):

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from eventstore._diagnostics import diagnose
 from eventstore._errors import CorruptionError, FormatError, StoreNotFoundError
 from eventstore.backends._base import FORMAT_VERSION, reentry_error
 
@@ -164,6 +165,7 @@ class Folder:
             inherit(self.path, path)
             for leftover in os.listdir(path):
                 shutil.rmtree(os.path.join(path, leftover))
+                diagnose("warning", "recovered", what="an unfinished copy")
             yield path
         finally:
             shutil.rmtree(path, ignore_errors=True)

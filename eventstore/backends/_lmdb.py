@@ -11,6 +11,7 @@ import contextlib
 import os
 import shutil
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
@@ -18,6 +19,7 @@ from typing import Any, TypeVar
 
 import lmdb
 
+from eventstore._diagnostics import diagnose
 from eventstore._errors import CorruptionError, StorageError, StoreClosedError
 from eventstore.backends._base import LOG, Backend, Enter, Item, Reader, Writer
 from eventstore.backends._environment import (
@@ -37,6 +39,7 @@ T = TypeVar("T")
 
 _MAX_ATTEMPTS = 64  # each doubles the map, or follows another process's change
 _POLL_SECONDS = 0.025
+_READER_CHECK_COMMITS = 128
 
 # LMDB allows a process one environment for a file, so stores on one folder share a backend.
 _backends: weakref.WeakValueDictionary[tuple[int, int], LmdbBackend] = weakref.WeakValueDictionary()
@@ -90,6 +93,7 @@ class LmdbBackend(Backend):
         self._folder.point_to(None)
         for unfinished in self._folder.generations():
             shutil.rmtree(unfinished)
+            diagnose("warning", "recovered", what="an unfinished store")
         generation = self._folder.new_generation()
         environment = Environment(generation, writable=True, is_locked=True, create=True)
         environment.close()
@@ -158,6 +162,8 @@ class LmdbBackend(Backend):
         work: Callable[[Writer], T],
     ) -> T:
         transaction = self._transaction_type(environment, txn)
+        if txn.id() % _READER_CHECK_COMMITS == 0:
+            environment.clear_dead_readers()
         result = enter(work, transaction)
         txn.commit()  # leaving the ``with`` says nothing if the transaction was invalidated
         if transaction.has_deleted:
@@ -223,13 +229,25 @@ class LmdbBackend(Backend):
     def wait(self, after: int, timeout_seconds: float) -> None:
         """A commit in this process wakes at once; LMDB has no signal for those of others."""
         low = (after + 1).to_bytes(8)
-        if not self.read(lambda txn: txn.scan(LOG, low, b"\xff", 1, False)):
+        until = time.monotonic() + timeout_seconds
+        while not self.read(lambda txn: txn.scan(LOG, low, b"\xff", 1, False)):
+            if (left := until - time.monotonic()) <= 0:
+                return
             with self._committed:
-                self._committed.wait(min(timeout_seconds, _POLL_SECONDS))
+                self._committed.wait(min(left, _POLL_SECONDS))
 
     def size_bytes(self) -> int:
         try:
             return os.path.getsize(os.path.join(self._folder.generation() or "", "data.mdb"))
+        except OSError as error:
+            raise translate(error, self.location) from error
+
+    def surroundings(self) -> tuple[int, int]:
+        def look(txn: Any) -> tuple[int, int]:
+            return shutil.disk_usage(self.location).free, txn.environment.stale_readers()
+
+        try:
+            return self.read(look)
         except OSError as error:
             raise translate(error, self.location) from error
 

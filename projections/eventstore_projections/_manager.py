@@ -18,6 +18,7 @@ from eventstore_projections._errors import UnknownStatePointError
 from eventstore_projections._key_limit import KeyLimit
 from eventstore_projections._key_streams import Change, is_live, key_stream
 from eventstore_projections._keys import Keys
+from eventstore_projections._statistics import statistics
 from eventstore_projections._text import FilePath, read_yaml
 from eventstore_projections._upkeep import Upkeep
 
@@ -297,19 +298,6 @@ class StateManager:
         return self._keys.restore(point, source=source)
 
     def get_statistics(self) -> dict[str, Any]:
-        """Counts, and in ``memory_size_bytes`` the encoded size of the current values."""
+        """Counts, sizes and latencies. ``memory_size_bytes`` is the current values' size."""
         self._buffer.flush()
-        namespaces: dict[str, None] = {}
-        total_keys = size_bytes = 0
-        for change in self._keys.current(values=False):
-            namespaces[change.namespace] = None
-            total_keys += 1
-            size_bytes += change.size_bytes
-        return {
-            "total_keys": total_keys,
-            "total_episodes": self._episodes.count(),
-            "total_introspections": self._introspections.count(),
-            "total_checkpoints": len(self.store.checkpoints()),
-            "namespaces": sorted(namespaces),
-            "memory_size_bytes": size_bytes,
-        }
+        return statistics(self.store, self._episodes, self._introspections)

@@ -1,6 +1,6 @@
 import click
 
-from eventstore import Index, Point
+from eventstore import Point, Projection
 from eventstore_projections import replay_fold, replay_keys
 from eventstore_tools import _options as options
 from eventstore_tools import _projections as projections
@@ -40,16 +40,15 @@ def command(
         store = options.open_store(write=True)
         with progress("Rebuilding"):
             store.rebuild()
-            store.rebuild(*loaded)
+            store.rebuild(*projections.built_in(store), *loaded)
         click.echo("Rebuilt. Projections that were not named are derived again when next used.")
         return
-    if len(loaded) > 1 or any(isinstance(projection, Index) for projection in loaded):
-        raise click.UsageError(
-            "Stepping follows one fold. Indexes, and several, go with --rebuild."
-        )
+    folds = [projection for projection in loaded if isinstance(projection, Projection)]
+    if len(loaded) > len(folds[:1]):
+        raise click.UsageError("Stepping follows one fold. Others go only with --rebuild.")
     store = options.open_store()
     steps = (
-        replay_fold(store, loaded[0], after, until) if loaded else replay_keys(store, after, until)
+        replay_fold(store, folds[0], after, until) if folds else replay_keys(store, after, until)
     )
     for event, changes in steps:
         if as_json:
