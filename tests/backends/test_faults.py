@@ -71,7 +71,7 @@ def test_users_code_never_sees_a_lost_connection(server, proxy):
         if run == 1:
             proxy.cut_all()
         try:
-            other.atomically(lambda: other.append("s", "T", data_of(store)))
+            other.atomically(lambda: other.append("s", "T", (store.streams(), run)))
         except Exception as error:
             caught.append(error)
 
@@ -79,7 +79,7 @@ def test_users_code_never_sees_a_lost_connection(server, proxy):
     with eventstore.open(location) as store, eventstore.open(server.location()) as other:
         store.atomically(work)
         last_run = 2 if server.scheme == "postgresql" else next(runs) - 1  # MongoDB may resume
-        assert (data_of(store), data_of(other), caught) == ([last_run], [[last_run]], [])
+        assert (data_of(store), data_of(other), caught) == ([last_run], [(["s"], last_run)], [])
 
 
 def test_giving_up_says_whether_the_write_may_have_happened(server, proxy):
