@@ -1,0 +1,68 @@
+"""The routes: ``api/NAME`` answers in JSON, and any other path is an asset."""
+
+from __future__ import annotations
+
+import json
+import mimetypes
+from collections.abc import Callable
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from eventstore import EventStoreError, InvalidInputError, Store, to_jsonable
+from eventstore_tools.ui import _events, _records, _state, _storage, _threads, _timeline, _values
+from eventstore_tools.ui._query import Query
+
+_ANSWERS: dict[str, Callable[[Store, Query], object]] = {
+    "about": _timeline.about,
+    "point": _timeline.point,
+    "timeline": _timeline.timeline,
+    "restores": _timeline.restores,
+    "state": _state.state,
+    "next-change": _state.next_change,
+    "compare": _state.compare,
+    "key": _state.key,
+    "events": _events.events,
+    "event": _events.event,
+    "value": _values.value,
+    "episodes": _records.episodes,
+    "sessions": _records.sessions,
+    "session": _records.session,
+    "ledger": _records.ledger,
+    "jobs": _records.jobs,
+    "threads": _threads.threads,
+    "thread": _threads.thread,
+    "thread-value": _threads.value,
+    "usage": _storage.usage,
+    "verify": _storage.verify,
+}
+
+
+def create_app(store: Store, root: str) -> Starlette:
+    def route(name: str, answer: Callable[[Store, Query], object]) -> Route:
+        def respond(request: Request) -> Response:
+            try:
+                return _json(answer(store, Query(request.query_params, store)))
+            except EventStoreError as error:
+                return _json({"error": type(error).__name__, "message": str(error)}, _status(error))
+
+        return Route(f"{root}/api/{name}", respond)
+
+    mimetypes.add_type("text/javascript", ".js")  # some systems' tables call it plain text
+    assets = Mount(root, StaticFiles(directory=Path(__file__).parent / "assets", html=True))
+    return Starlette(routes=[*(route(*named) for named in _ANSWERS.items()), assets])
+
+
+def _status(error: EventStoreError) -> int:
+    if isinstance(error, LookupError):
+        return 404
+    return 400 if isinstance(error, InvalidInputError) else 409
+
+
+def _json(content: object, status: int = 200) -> Response:
+    text = json.dumps(content, default=to_jsonable, separators=(",", ":"))
+    return Response(text, status, media_type="application/json")

@@ -1,0 +1,78 @@
+"""What a save or a delete changed, as rows of before and after."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import islice, takewhile
+from operator import eq
+from typing import Any, NamedTuple
+
+from eventstore import Event, HistoryPrunedError, Store
+from eventstore_projections import FieldChange, diff_changes
+from eventstore_projections._key_streams import is_live, to_change
+from eventstore_tools.ui._values import LARGE_BYTES, Json, event_at, label, preview
+
+MOST_FIELDS = 100
+_WIDTH, _CONTEXT = 600, 30
+
+
+class Step(NamedTuple):
+    """One event of a key. Where ``fields`` are not known, ``note`` says why."""
+
+    header: Event
+    fields: list[FieldChange]
+    note: str | None = None
+
+
+def step_of(store: Store, header: Event, most_bytes: int = LARGE_BYTES) -> Step:
+    try:
+        before = store.last(header.stream, header.offset - 1, data=False)
+    except HistoryPrunedError:
+        return Step(header, [], "The value before it has been pruned.")
+    if max(header.size_bytes, before.size_bytes if before else 0) > most_bytes:
+        return Step(header, [], "A large value: open the event to see it.")
+    had_value = before is not None and is_live(before, header.time)
+    old = to_change(event_at(store, before.offset)) if before and had_value else None
+    fields = diff_changes(old, to_change(event_at(store, header.offset)))
+    return Step(header, fields, None if fields else "Saved again, unchanged.")
+
+
+def describe(step: Step, most: int = MOST_FIELDS) -> Json:
+    change = to_change(step.header)
+    names = ("namespace", "key", "offset", "version", "time", "deleted", "restored_from")
+    return {
+        **{name: getattr(change, name) for name in names},
+        "session": session_of(step.header),
+        "note": step.note,
+        **rows(step.fields, most),
+    }
+
+
+def session_of(event: Event) -> str | None:
+    session = event.meta.get("session")
+    return session if isinstance(session, str) else None
+
+
+def rows(fields: Iterable[FieldChange], most: int = MOST_FIELDS) -> Json:
+    remaining = iter(fields)
+    shown = [_row(field) for field in islice(remaining, most)]
+    return {"fields": shown, "more_fields": sum(1 for _ in remaining)}
+
+
+def _row(field: FieldChange) -> Json:
+    before, after = _from_where_they_part(field.before, field.after)
+    path = "".join(f".{label(k)}" if isinstance(k, str) else f"[{label(k)}]" for k in field.path)
+    return {
+        "path": path.removeprefix("."),
+        "before": None if field.kind == "added" else preview(before, _WIDTH),
+        "after": None if field.kind == "removed" else preview(after, _WIDTH),
+    }
+
+
+def _from_where_they_part(before: Any, after: Any) -> tuple[Any, Any]:
+    """Two long texts may well differ only past what a row shows."""
+    if isinstance(before, str) and isinstance(after, str):
+        skipped = sum(takewhile(bool, map(eq, before, after))) - _CONTEXT
+        if skipped > _CONTEXT:
+            return "…" + before[skipped:], "…" + after[skipped:]
+    return before, after

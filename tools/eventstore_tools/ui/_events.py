@@ -1,0 +1,85 @@
+"""The log itself: a filtered page of events, and one event in full."""
+
+from __future__ import annotations
+
+from itertools import islice
+
+from eventstore import Event, Store, stream_parts
+from eventstore_projections._key_streams import PREFIX
+from eventstore_tools.ui import _values as values
+from eventstore_tools.ui._changes import describe, session_of, step_of
+from eventstore_tools.ui._query import Query
+from eventstore_tools.ui._values import Json
+
+_EVENTS = 100
+_SEARCHED_EVENTS = 20_000  # in one request; the page offers to go further back
+_PREVIEWED_BYTES = 20_000
+_KINDS = {
+    "$key": "key",
+    "$thread": "thread",
+    "$episodes": "episode",
+    "$introspections": "episode",
+    "$job": "job",
+}
+
+
+def kind_of(stream: str) -> str:
+    """What gives an event its colour."""
+    return _KINDS.get(stream.partition("/")[0], "other") if stream[:1] == "$" else "own"
+
+
+def events(store: Store, query: Query) -> Json:
+    """Newest first. ``older`` is the point from which to go on."""
+    until = min(query.offset(), query.number("until", store.head))
+    text, session, kind = query.text("find").casefold(), query.text("session"), query.text("kind")
+    stream = query.text("stream") or None
+    after = 0 if stream else max(until - _SEARCHED_EVENTS, 0)
+
+    def is_wanted(event: Event) -> bool:
+        return (
+            (text in event.stream.casefold() or text in event.type.casefold())
+            and session in ("", session_of(event))
+            and kind in ("", kind_of(event.stream))
+        )
+
+    headers = store.read(stream, after=after, reverse=True, data=False)
+    if until < store.head:  # by prefix, since a stream that is named refuses a pruned point
+        headers = store.read(
+            prefix=stream or "", after=after, until=until, reverse=True, data=False
+        )
+    own = (event for event in headers if stream in (None, event.stream))
+    found = list(islice(filter(is_wanted, own), _EVENTS + 1))
+    older = found.pop().offset if len(found) > _EVENTS else after
+    small = [event.offset for event in found if _is_previewed(event)]
+    previews = {
+        e.offset: values.preview(e.data) for e in store.events_at(small) if e.data is not None
+    }
+    return {
+        "events": [header_of(event) | {"preview": previews.get(event.offset)} for event in found],
+        "older": older,
+    }
+
+
+def _is_previewed(event: Event) -> bool:
+    return event.size_bytes <= _PREVIEWED_BYTES and kind_of(event.stream) != "thread"
+
+
+def header_of(event: Event) -> Json:
+    names = ("offset", "stream", "version", "type", "time", "size_bytes")
+    kind = kind_of(event.stream)
+    return {name: getattr(event, name) for name in names} | {
+        "kind": kind,
+        "parts": stream_parts(event.stream) if kind in ("key", "thread") else [],
+        "session": session_of(event),
+    }
+
+
+def event(store: Store, query: Query) -> Json:
+    header = values.event_at(store, query.number("offset"), data=False)
+    is_key = header.stream.startswith(PREFIX)
+    return header_of(header) | {
+        "hash": header.hash,
+        "data": values.data_node(store, header),
+        "meta": values.opened(header.meta),
+        "change": describe(step_of(store, header)) if is_key else None,
+    }

@@ -1,0 +1,96 @@
+"""The timeline: a sample of the log's activity, and the marks on it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice, pairwise
+
+from eventstore import Store, stream_parts
+from eventstore_projections import _roster as roster
+from eventstore_projections._key_streams import PREFIX
+from eventstore_tools.ui._events import header_of, kind_of
+from eventstore_tools.ui._query import Query
+from eventstore_tools.ui._values import Json
+
+_BARS, _SAMPLES_PER_BAR, _MARKS = 200, 4, 200
+_EVENTS_PER_SCAN = 4000  # short enough that a step of the timeline never waits long behind one
+_TASK_CHARACTERS = 200
+
+
+def about(store: Store, query: Query) -> Json:
+    """What the page polls."""
+    return {"location": store.location, "head": store.head}
+
+
+def point(store: Store, query: Query) -> Json:
+    offset = query.offset()
+    event = next(store.events_at([offset] if offset else [], data=False), None)
+    time = store.time_at(offset) if offset else None
+    return {"offset": offset, "time": time, "event": event and header_of(event)}
+
+
+def timeline(store: Store, query: Query) -> Json:
+    """Of the events past ``low``, up to ``high``."""
+    high = min(query.number("high", store.head), store.head)
+    low = min(query.number("low"), high)
+    count = min(_BARS, high - low)
+    edges = [low + (high - low) * n // count for n in range(count + 1)] if count else []
+    kept = [c for c in store.checkpoints() if low <= c.offset <= high][-_MARKS:]
+    return {
+        "low": low,
+        "high": high,
+        "bars": [_bar(store, after, until) for after, until in pairwise(edges)],
+        "checkpoints": [{"id": c.id, "offset": c.offset} for c in kept],
+        "sessions": [*islice(_sessions(store, low, high), _MARKS)],
+    }
+
+
+def _bar(store: Store, after: int, until: int) -> Json:
+    """A bar without a kind is one whose events have been removed."""
+    stride = -(-(until - after) // _SAMPLES_PER_BAR)
+    sample = list(store.events_at(range(until, after, -stride), data=False))
+    kinds = Counter(kind_of(event.stream) for event in sample).most_common(1)
+    return {
+        "after": after,
+        "until": until,
+        "time": store.time_at(until),
+        "kind": kinds[0][0] if kinds else None,
+        "size_bytes": max((event.size_bytes for event in sample), default=0),
+    }
+
+
+def _sessions(store: Store, low: int, high: int) -> Iterator[Json]:
+    """Each stretch from an opening to its end, newest first."""
+    ends = islice(roster.latest_ends(store), 10 * _MARKS)
+    for last in chain(store.events_at(e.offset for e in roster.openings(store)), ends):
+        is_ended = last.type == roster.ENDED
+        if last.type == roster.IMPORTED or (is_ended and last.offset <= low):
+            continue
+        life = store.read(last.stream, types=(roster.STARTED, roster.CONTINUED, roster.DELETED))
+        events = list(life)
+        opening = next((e for e in reversed(events) if e.offset <= last.offset), last)
+        if opening.offset > high or any(e.type == roster.DELETED for e in events[-1:]):
+            continue
+        task = last.data.get("task") or next((e.data.get("task", "") for e in events), "")
+        yield {
+            "id": stream_parts(last.stream)[0],
+            "task": task[:_TASK_CHARACTERS],
+            "result": last.data["result"][:_TASK_CHARACTERS] if is_ended else None,
+            "start": opening.offset,
+            "end": last.offset if is_ended else None,
+        }
+
+
+def restores(store: Store, query: Query) -> Json:
+    """No index lists restores, so the page has the log searched for them a stretch at a time."""
+    until = min(query.number("until"), store.head)
+    after = min(max(query.number("after"), until - _EVENTS_PER_SCAN), until)
+    found: list[dict[str, int]] = []
+    for event in store.read(after=after, until=until, data=False):
+        source = event.meta.get("restored_from")
+        if type(source) is int and event.stream.startswith(PREFIX):
+            if found and found[-1] == {"source": source, "offset": event.offset - 1}:
+                found.pop()
+            found.append({"source": source, "offset": event.offset})
+    return {"after": after, "restores": found[-_MARKS:]}

@@ -1,0 +1,26 @@
+// Asking the server.
+
+import { encode } from "./address.js";
+
+export class ApiError extends Error {
+  constructor(kind, message) {
+    super(message);
+    this.kind = kind;
+  }
+}
+
+const STOPPED = "The server does not answer. Start `eventstore ui` again, and open its new address.";
+
+export async function ask(name, params = {}) {
+  const response = await fetch(`api/${name}?${encode(params)}`).catch(() => {
+    throw new ApiError("Offline", STOPPED);
+  });
+  if (response.ok) return response.json();
+  const text = await response.text();
+  if (!response.headers.get("content-type")?.includes("json")) throw new ApiError("Refused", text);
+  const { error, message } = JSON.parse(text);
+  throw new ApiError(error, message);
+}
+
+/** What is known of the store. `marks` is the timeline as last fetched. */
+export const log = { location: "", head: 0, marks: null };

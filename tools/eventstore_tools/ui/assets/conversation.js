@@ -1,0 +1,37 @@
+// Messages, their tool calls, and the interrupts that wait after them.
+
+import { h } from "./dom.js";
+import { badge } from "./parts.js";
+import { contents } from "./tree.js";
+
+const ROLES = new Set(["user", "assistant", "tool", "system"]);
+
+export function message({ role, name, parts, calls, is_error, is_fresh }, source, reveal) {
+  const part = ({ page, path }) => h(page.items ? "div.tree" : "div", contents(page, source, path));
+  const argument = (it) => (it.label ? h("div.argument", h("span.mono.dim", it.label), part(it)) : part(it));
+  const call = (it) =>
+    h("div.call", h("div.heading", h("span.dim", "calls"), h("b.mono", it.name)), it.arguments.map(argument));
+  return h(
+    "article.message",
+    { class: `${ROLES.has(role) ? role : ""} ${is_fresh ? "fresh" : ""}`, "data-reveal": reveal },
+    h("div.role", role),
+    h(
+      "div.said",
+      (name || is_error) && h("div.heading", name && h("b.mono", name), is_error && badge("error")),
+      parts.map(part),
+      calls.map(call),
+      !parts.length && !calls.length && h("span.dim", "Empty"),
+    ),
+  );
+}
+
+const TITLES = {
+  interrupt: ["Was interrupted here", "Interrupted: waiting for an answer"],
+  error: ["A node failed here, and the thread went on", "A node failed here"],
+};
+
+export function halt({ kind, text, is_pending }, reveal) {
+  const colour = is_pending && (kind === "error" ? "bad" : "warn");
+  const title = h("b", TITLES[kind][Number(is_pending)]);
+  return h("div.notice.halt", { class: colour, "data-reveal": reveal }, title, h("div.text", text));
+}

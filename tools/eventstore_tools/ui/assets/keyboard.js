@@ -1,0 +1,36 @@
+// The keys that work anywhere on the page. The help in index.html lists them.
+
+import { go, href } from "./address.js";
+import { byId } from "./dom.js";
+import { moveTo, moveToChange, offset, zoomBy } from "./point.js";
+
+function openRow(by) {
+  const rows = [...document.querySelectorAll("a[data-row]")];
+  const current = rows.findIndex((row) => row.ariaCurrent);
+  rows[current < 0 ? 0 : current + by]?.click();
+}
+
+const ACTIONS = new Map([
+  ["ArrowLeft", (event) => (event.shiftKey ? moveToChange(true) : moveTo(offset() - 1))],
+  ["ArrowRight", (event) => (event.shiftKey ? moveToChange(false) : moveTo(offset() + 1))],
+  ["Home", () => moveTo(0)],
+  ["End", () => moveTo(null)],
+  ["+", () => zoomBy(4)],
+  ["=", () => zoomBy(4)],
+  ["-", () => zoomBy(1 / 4)],
+  ["j", () => openRow(1)],
+  ["k", () => openRow(-1)],
+  ["c", () => go(href("compare", { from: offset(), at: null }))],
+  ["g", () => byId("point").focus()],
+  ["/", () => document.querySelector("#toolbar input")?.focus()],
+  ["?", () => byId("help").togglePopover()],
+]);
+
+addEventListener("keydown", (event) => {
+  if (event.target.matches("input, select")) {
+    if (event.key === "Escape") byId("timeline").focus();
+  } else if (ACTIONS.has(event.key) && !(event.ctrlKey || event.metaKey || event.altKey)) {
+    event.preventDefault();
+    ACTIONS.get(event.key)(event);
+  }
+});

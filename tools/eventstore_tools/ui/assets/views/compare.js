@@ -1,0 +1,41 @@
+// What differs between two points.
+
+import { adjust, here } from "../address.js";
+import { ask, log } from "../api.js";
+import { fields } from "../changes.js";
+import { h } from "../dom.js";
+import { count, number } from "../format.js";
+import { command, empty, keyLink, pager, pane } from "../parts.js";
+
+const lastCheckpoint = () => log.marks?.checkpoints.at(-1)?.id ?? "0";
+
+function pointInput(name, title, value, placeholder) {
+  const onchange = ({ target }) => adjust({ [name]: target.value.trim() || null, start: null });
+  return h("label", title, h("input.mono", { value, placeholder, list: "checkpoints", onchange }));
+}
+
+export const compare = {
+  title: "Compare",
+  hasPast: true,
+  toolbar: ({ from = lastCheckpoint(), at }) => [
+    pointInput("from", "From", from, "the last checkpoint"),
+    pointInput("at", "to", at, "now"),
+    h("a.button", { href: here({ from: at ?? log.head, at: from }) }, "Swap"),
+    h("span.hint", "An offset, a checkpoint, a time or “10m ago”. The timeline moves the second."),
+  ],
+
+  async render({ from, at, start }) {
+    const found = await ask("compare", { from: from ?? lastCheckpoint(), at, start });
+    log.comparedFrom = found.from;
+    dispatchEvent(new Event("pointresolved"));
+    const span = `#${number(found.from)} and #${number(found.at)}`;
+    if (!found.keys.length) return empty(`The keys are the same at ${span}`, "Drag the timeline, or give other points above.");
+    const amount = found.next === null && !start ? count(found.keys.length, "key") : "Many keys";
+    return pane(
+      h("h2", `${amount} changed between ${span}`),
+      found.keys.map((it) => h("div.difference", keyLink(it), fields(it))),
+      pager(found.next, "More keys"),
+      command(`To bring the keys back to #${number(found.from)}:`, found.restore),
+    );
+  },
+};

@@ -1,0 +1,37 @@
+// Episodes and introspection records, newest first.
+
+import { href } from "../address.js";
+import { ask } from "../api.js";
+import { h } from "../dom.js";
+import { when } from "../format.js";
+import { code, empty, filter, offsetLink, pager, pane, segments, sessionLink } from "../parts.js";
+import { eventSource, unfolded } from "../tree.js";
+
+export const episodes = {
+  title: "Episodes",
+  hasPast: true,
+  toolbar: ({ of }) => [
+    segments([
+      [href("episodes"), "Episodes", !of],
+      [href("episodes", { of: "introspections" }), "Introspections", Boolean(of)],
+    ]),
+    filter("Filter by content"),
+  ],
+
+  async render({ of, at, find, start }) {
+    const found = await ask("episodes", { of, at, find, start });
+    if (!found.episodes.length) {
+      const noun = of ? "introspection" : "episode";
+      if (find) return empty(`No ${noun} matches`, "Try fewer words, or a later point.");
+      return empty(`No ${noun}s${at ? " up to this point" : " yet"}`, "Record one with ", code(`state.record_${noun}(data)`), ".");
+    }
+    return pane(found.episodes.map(row), pager(found.next, "Older", "Newest"));
+  },
+};
+
+const row = ({ offset, time, session, node }) =>
+  h(
+    "div.difference",
+    h("div.stacked", h("span", offsetLink(offset), " ", h("time", when(time))), sessionLink(session)),
+    unfolded(node, eventSource(offset)),
+  );

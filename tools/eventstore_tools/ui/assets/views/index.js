@@ -1,0 +1,28 @@
+// The views by the name in the address. Each is:
+//
+//   title, tab       its name, and the tab that it belongs under if it has none of its own
+//   hasPast          whether it shows the point that the timeline is at
+//   isCostly         whether it is left alone when the log grows
+//   toolbar(params)  controls, which keep the focus while the view is redrawn
+//   render(params)   a promise of its content
+
+import { empty } from "../parts.js";
+import { compare } from "./compare.js";
+import { episodes } from "./episodes.js";
+import { events } from "./events.js";
+import { jobs } from "./jobs.js";
+import { key } from "./key.js";
+import { ledger, session, sessions } from "./sessions.js";
+import { state } from "./state.js";
+import { storage } from "./storage.js";
+import { thread, threads } from "./threads.js";
+
+export const TABS = ["state", "compare", "events", "sessions", "threads", "episodes", "jobs", "storage"];
+
+const VIEWS = new Map(
+  Object.entries({ state, key, compare, events, sessions, session, ledger, threads, thread, episodes, jobs, storage }),
+);
+
+const unknown = { title: "Not found", render: () => empty("There is no such view", "Choose one above.") };
+
+export const viewOf = (name) => VIEWS.get(name) ?? unknown;
