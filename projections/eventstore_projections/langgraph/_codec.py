@@ -18,6 +18,7 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptRef
 
 from eventstore_projections.threads._events import (
     LIST,
+    PLAIN,
     SNAPSHOT,
     TRANSCRIPT,
     Value,
@@ -131,6 +132,8 @@ class Codec:
         kind, content = typed(stored)
         if kind == LIST:
             return [*map(self.load, content)]
+        if kind == PLAIN:
+            return content
         if kind == TRANSCRIPT:
             return _TranscriptRef(str(stored[2]), len(content))
         if kind == SNAPSHOT:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 import time
 from collections.abc import (
@@ -39,6 +40,7 @@ from eventstore import (
     Duration,
     HistoryPrunedError,
     InvalidInputError,
+    NewEvent,
     Store,
     VersionConflictError,
 )
@@ -46,6 +48,7 @@ from eventstore_projections.langgraph import _listing as listing
 from eventstore_projections.langgraph import _transcripts as transcripts
 from eventstore_projections.langgraph import _tuples as tuples
 from eventstore_projections.langgraph._codec import Codec
+from eventstore_projections.langgraph._pairing import Pairing
 from eventstore_projections.threads import ThreadNotFoundError, Threads
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads import _retention as retention
@@ -99,6 +102,7 @@ class EventLogSaver(BaseCheckpointSaver[Any]):
         self._redact = frozenset(_names(redact))
         self._detect_conflicts = detect_conflicts
         self._outlines = Outlines(store)
+        self._pairing = Pairing(store)
         self._last_codec = Codec(self.serde)
         self._next_sweep = -math.inf
 
@@ -198,7 +202,7 @@ class EventLogSaver(BaseCheckpointSaver[Any]):
         ready = None if transcript_writes else saved.to_event(stream)
         is_fork = isinstance(parent, _Chosen) or metadata.get("source") == "fork"
 
-        def append() -> None:
+        def append(writes: Callable[[], builtins.list[NewEvent]]) -> None:
             outline = self._outlines.get(stream)
             if (known := outline.find(saved.namespace, saved.id)) is None:
                 _check_parent(outline, saved, thread_id)
@@ -208,11 +212,12 @@ class EventLogSaver(BaseCheckpointSaver[Any]):
             elif transcript_writes:
                 transcripts.check_replay(outline, known, transcript_writes)
                 return
-            self.store.append_many([ready or saved.to_event(stream)])
+            self.store.append_many([*writes(), ready or saved.to_event(stream)])
             if self._keep_last is not None:
                 self._keep(stream, self._keep_last)
 
-        self.store.atomically(append)
+        with self._pairing.checkpoint(stream) as writes:
+            self.store.atomically(partial(append, writes))
         self._sweep_if_due()
         return tuples.config_of(thread_id, saved.namespace, saved.id)
 
@@ -232,7 +237,7 @@ class EventLogSaver(BaseCheckpointSaver[Any]):
             for n, (channel, value) in enumerate(writes)
         ]:
             stream = events.stream_of(thread_id)
-            self.store.append_many([events.writes_event(stream, namespace, id, stored)])
+            self._pairing.append(events.writes_event(stream, namespace, id, stored))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         with suppress(ThreadNotFoundError):
@@ -298,7 +303,9 @@ def _names(names: Iterable[Any]) -> set[str]:
 def _check_parent(outline: Outline, saved: Saved, thread_id: Any) -> None:
     """A run that outlives its thread must not bring it back."""
     key = saved.namespace, saved.parent or ""
-    if saved.parent and key not in outline.entries and key not in outline.children:
+    # A copy of the oldest checkpoint that is kept names that one's parent, which is gone.
+    is_copy = saved.metadata.get("source") == "fork" and key in outline.children
+    if saved.parent and key not in outline.entries and not is_copy:
         raise ConflictError(
             f"Thread {thread_id!r:.200} has no checkpoint {saved.parent!r:.100} to go on from; it "
             "may have been deleted or pruned. Start a new run, without a checkpoint_id."

@@ -1,6 +1,5 @@
 """LangGraph threads as the log holds them. None of this needs LangGraph or the graph's classes."""
 
-from eventstore_projections.threads._diff import Difference
 from eventstore_projections.threads._history import ChannelChange, Step, ThreadState
 from eventstore_projections.threads._retention import idle_threads, old_checkpoints
 from eventstore_projections.threads._threads import (
@@ -12,7 +11,6 @@ from eventstore_projections.threads._threads import (
 
 __all__ = [
     "ChannelChange",
-    "Difference",
     "Step",
     "Thread",
     "ThreadNotFoundError",

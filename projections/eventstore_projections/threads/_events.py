@@ -11,6 +11,7 @@ Data is made of lists, since the log opens those down to their elements. A store
     [LIST, [value, ...]]                  a list, element by element
     [SNAPSHOT, value]                     a DeltaChannel's snapshot
     [TRANSCRIPT, [[id, value], ...], id]  a transcript's messages from the first, and its own id
+    [PLAIN, data]                         imported metadata, which no serializer made
 """
 
 from __future__ import annotations
@@ -25,12 +26,13 @@ from eventstore_projections._attribution import attributed
 
 PREFIX = stream_name("thread", "")
 CHECKPOINT, WRITES, EXPIRED = "$ThreadStep", "$ThreadWrites", "$ThreadExpired"
-LIST, SNAPSHOT, TRANSCRIPT = range(3)
+LIST, SNAPSHOT, TRANSCRIPT, PLAIN = range(4)
 DELTA_COUNTERS = "counters_since_delta_snapshot"
 VERSION_DIGITS = 32
 
 _SMALL_METADATA_BYTES = 16 * 1024
-_MAX_PLAIN_DEPTH = 32
+_MAX_DEPTH = 32
+_TEXT = frozenset({str})
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _OWN_CHANNELS = ("__", "branch:", "start:", "join:")
 
@@ -65,11 +67,14 @@ def leaves(value: Value) -> Iterable[bytes]:
 
 def is_plain(value: Any, depth: int = 0) -> bool:
     """Whether it is made of lists, dicts and scalars alone, and so needs no serializer."""
-    if type(value) is dict and all(type(key) is str for key in value):
-        value = [*value.values()]
-    if type(value) is list:
-        return depth < _MAX_PLAIN_DEPTH and all(is_plain(item, depth + 1) for item in value)
-    return type(value) in _SCALARS
+    if type(value) is dict and _TEXT.issuperset(map(type, value)):
+        value = value.values()
+    elif type(value) is not list:
+        return type(value) in _SCALARS
+    for item in value:
+        if type(item) not in _SCALARS and not (depth < _MAX_DEPTH and is_plain(item, depth + 1)):
+            return False
+    return True
 
 
 def split_metadata(metadata: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

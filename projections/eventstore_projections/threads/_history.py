@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 import msgspec
 
 from eventstore import Event
-from eventstore_projections.threads._diff import Difference, differences
-from eventstore_projections.threads._events import Saved, Write
+from eventstore_projections._diff import FieldChange, diff_values
+from eventstore_projections.threads._events import LIST, TRANSCRIPT, Saved, Write, typed
 from eventstore_projections.threads._outline import Entry, Outline
 from eventstore_projections.threads._plain import metadata_of, plain
 
@@ -51,8 +54,8 @@ class ThreadState(msgspec.Struct, frozen=True):
 class ChannelChange(msgspec.Struct, frozen=True):
     step: Step
     nodes: list[str]
-    """Those that wrote to the channel; none for an input, a manual update or a change in place."""
-    differences: list[Difference]
+    """Those that wrote to it, or else those that ran; none for an input or a manual update."""
+    differences: list[FieldChange]
 
 
 def time_of(event: Event) -> datetime:
@@ -147,28 +150,35 @@ def state(outline: Outline, entry: Entry) -> ThreadState:
 
 def changes(outline: Outline, namespace: str, channel: str) -> Iterator[ChannelChange]:
     """Found by comparing states, since a manual update or a change in place leaves no write."""
-    loaded: dict[str, tuple[Saved, list[Write]]] = {}
+    load = lru_cache(maxsize=2)(lambda key: outline.load(outline.entries[key]))
     for entry in outline.newest_first(namespace):
-        saved, _ = loaded.get(entry.id) or outline.load(entry)
-        parent = outline.parent_of(entry)
-        writes: list[Write] = []
-        before, old = None, {}
-        if parent is not None and outline.is_whole(parent):
-            loaded = {parent.id: outline.load(parent)}
-            before, writes = loaded[parent.id]
-            if _is_unchanged(before, saved, channel):
-                continue
-            old = _values(outline, parent, before, channel)
-        if found := list(differences(old, _values(outline, entry, saved, channel))):
+        saved, _ = load(entry.key)
+        named: list[str | None] = []
+        if (parent := outline.parent_of(entry)) is not None and outline.is_whole(parent):
+            before, writes = load(parent.key)
+            named = [_node_of(write, before) for write in writes if write.channel == channel]
+            found = _differences(outline, (parent, before), (entry, saved), channel)
+        else:
+            found = [*diff_values({}, _values(outline, entry, saved, channel))]
+        if found:
             step = next(steps(outline, [entry]))
-            named = [_node_of(w, before) for w in writes if before and w.channel == channel]
-            writers = sorted({node for node in named if node in step.nodes})
-            # Older files and durability="exit" keep no task paths: any node of the step may be it.
-            is_unknown = not writers and (None in named or not writes)
-            yield ChannelChange(step, step.nodes if is_unknown else writers, found)
+            writers = sorted({node for node in named if node and node in step.nodes})
+            # With no write that names its node, as in older files, any of the step's may be it.
+            yield ChannelChange(step, writers or step.nodes, found)
 
 
-def _is_unchanged(before: Saved, after: Saved, channel: str) -> bool:
-    if channel in after.values:
-        return before.values.get(channel) == after.values[channel]
-    return before.versions.get(channel) == after.versions.get(channel)
+def _differences(
+    outline: Outline, parent: tuple[Entry, Saved], child: tuple[Entry, Saved], channel: str
+) -> list[FieldChange]:
+    """Only what is stored differently is decoded, since a long chat has thousands of states."""
+    old, new = parent[1].values.get(channel), child[1].values.get(channel)
+    is_same_version = parent[1].versions.get(channel) == child[1].versions.get(channel)
+    if is_same_version if new is None else old == new:
+        return []
+    if old is not None and new is not None:
+        (kind, before), (other_kind, after) = typed(old), typed(new)
+        if kind == other_kind and kind in (LIST, TRANSCRIPT):
+            same = sum(takewhile(bool, map(operator.eq, before, after)))
+            found = diff_values(plain([kind, before[same:]]), plain([kind, after[same:]]))
+            return [c._replace(path=(channel, c.path[0] + same, *c.path[1:])) for c in found]
+    return [*diff_values(_values(outline, *parent, channel), _values(outline, *child, channel))]

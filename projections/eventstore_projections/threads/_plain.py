@@ -7,7 +7,15 @@ from typing import Any
 
 import msgspec
 
-from eventstore_projections.threads._events import LIST, SNAPSHOT, TRANSCRIPT, Saved, Value, typed
+from eventstore_projections.threads._events import (
+    LIST,
+    PLAIN,
+    SNAPSHOT,
+    TRANSCRIPT,
+    Saved,
+    Value,
+    typed,
+)
 
 # LangGraph's MessagePack extensions. Up to the last of objects, each holds [module, name, content].
 _LAST_OBJECT, _ARRAY = 5, 6
@@ -24,6 +32,8 @@ def plain(value: Value) -> Any:
         return [plain(item) for _, item in content]
     if kind == SNAPSHOT:
         return plain(content)
+    if kind == PLAIN:
+        return content
     try:
         return _READERS[kind](content)
     except DECODING_FAILURES:

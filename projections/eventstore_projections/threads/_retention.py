@@ -103,7 +103,13 @@ def surplus(outline: Outline, keep_last: int) -> list[int]:
         if key in outline.children:  # unlike writes whose checkpoint is yet to come
             doomed.update(offsets)
     doomed -= _last(outline, keep_last)
-    return sorted(doomed - _shielded(outline)) if doomed else []
+    expired = outline.offsets[: outline.began]
+    if not doomed and not expired:
+        return []
+    shielded = _shielded(outline)
+    if shielded.isdisjoint(expired):  # else the event that ends them must stay too
+        doomed.update(expired)
+    return sorted(doomed - shielded)
 
 
 def _all_unshielded(outline: Outline) -> list[int]:

@@ -26,11 +26,12 @@ from eventstore import (
     check_name,
     stream_parts,
 )
+from eventstore_projections._criteria import check_criteria, matches
+from eventstore_projections._diff import FieldChange, diff_values
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads import _history as history
 from eventstore_projections.threads import _retention as retention
 from eventstore_projections.threads._batches import append_in_batches
-from eventstore_projections.threads._diff import Difference, differences
 from eventstore_projections.threads._history import ChannelChange, Step, ThreadState
 from eventstore_projections.threads._outline import Entry, Outline
 from eventstore_projections.threads._plain import metadata_of
@@ -109,9 +110,9 @@ class Threads:
         if newer_than is not None:
             since = retention.cutoff(self.store, newer_than)
             latest = [event for event in latest if event.time >= since]
-        wanted = (metadata or {}).items()
+        check_criteria(wanted := metadata or {})
         threads = filter(None, (self._describe(event.stream) for event in latest))
-        matching = (t for t in threads if all(t.metadata.get(k) == v for k, v in wanted))
+        matching = (thread for thread in threads if matches(thread.metadata, wanted))
         return [*islice(matching, _limit(limit))]
 
     def _describe(self, stream: str) -> Thread | None:
@@ -182,10 +183,10 @@ class Threads:
 
     def diff(
         self, thread_id: str, before: str, after: str | None = None, *, namespace: str = ""
-    ) -> builtins.list[Difference]:
+    ) -> builtins.list[FieldChange]:
         """What differs between two checkpoints; ``after`` is the latest unless given."""
         old, new = (self.state(thread_id, id, namespace=namespace) for id in (before, after))
-        return [*differences(old.values, new.values)]
+        return [*diff_values(old.values, new.values)]
 
     def changes(
         self, thread_id: str, channel: str, *, namespace: str = "", limit: int | None = None
@@ -252,9 +253,13 @@ class Threads:
         keep_last: int | None = None,
         idle: Duration | None = None,
         prefix: str = "",
+        until: int | None = None,
         dry_run: bool = False,
     ) -> Removal:
-        """Drop threads not written for ``idle``, and all but the others' last checkpoints."""
+        """Drop threads not written for ``idle``, and all but the others' last checkpoints.
+
+        A thread written after the offset ``until`` is left alone.
+        """
         if keep_last is None and idle is None:
             raise InvalidInputError("Say what to prune: give keep_last, idle or both.")
         since = None if idle is None else retention.cutoff(self.store, idle)
@@ -267,6 +272,8 @@ class Threads:
 
         def prune_one(stream: str) -> Removal:
             outline = Outline.read(self.store, stream)
+            if until is not None and max(outline.offsets, default=0) > until:
+                return Removal()
             if since is not None and outline.is_idle_since(since):
                 return retention.drop(outline, dry_run)
             doomed = [] if keep_last is None else retention.surplus(outline, keep_last)

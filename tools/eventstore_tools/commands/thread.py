@@ -1,12 +1,14 @@
-import json
 from datetime import timedelta
 from typing import Any
 
 import click
+from msgspec.structs import asdict
 
 import eventstore
-from eventstore_projections.threads import Difference, Step, Threads
+from eventstore_projections import FieldChange
+from eventstore_projections.threads import Step, Threads
 from eventstore_tools import _options as options
+from eventstore_tools._changes import changes_as_json, field_lines, print_lines
 from eventstore_tools._output import (
     FailedError,
     brief,
@@ -18,11 +20,11 @@ from eventstore_tools._output import (
     when,
 )
 
-_SIGNS = {"added": "+", "removed": "-", "changed": "~"}
 _OF_THE_STEP = ("source", "step", "parents", "writes", "counters_since_delta_snapshot")
 
 _thread = click.argument("thread_id", metavar="THREAD")
 _namespace = click.option("-n", "--namespace", default="", help="A subgraph's namespace.")
+_full = click.option("--full", is_flag=True, help="Print every difference, and whole values.")
 _limit = click.option("--limit", type=click.IntRange(0), help="At most this many.")
 
 
@@ -33,20 +35,6 @@ def command() -> None:
     None of this needs LangGraph or your classes, and nothing that the data names is run. The start
     of a checkpoint's id will do for CHECKPOINT.
     """
-
-
-def _pairs(texts: tuple[str, ...]) -> dict[str, Any]:
-    """KEY=VALUE, where a value that is not JSON is text."""
-    pairs = {}
-    for text in texts:
-        key, equals, value = text.partition("=")
-        if not equals:
-            raise FailedError(f"--where takes KEY=VALUE, not {text!r}.", 2)
-        try:
-            pairs[key] = json.loads(value)
-        except (ValueError, RecursionError):
-            pairs[key] = value
-    return pairs
 
 
 @command.command("new")
@@ -63,16 +51,14 @@ def new(user: str | None, as_json: bool) -> None:
 
 @command.command("list")
 @click.argument("prefix", default="")
-@click.option(
-    "--where", multiple=True, metavar="KEY=VALUE", help="Metadata; a VALUE is JSON, or else text."
-)
+@options.criteria("--where", help="Only those whose latest metadata has this value.")
 @click.option("--older-than", type=options.DURATION, help="Not written for this long.")
 @click.option("--newer-than", type=options.DURATION, help="Written within this time.")
 @_limit
 @options.as_json
 def list_(
     prefix: str,
-    where: tuple[str, ...],
+    where: dict[str, Any],
     older_than: timedelta | None,
     newer_than: timedelta | None,
     limit: int | None,
@@ -80,7 +66,7 @@ def list_(
 ) -> None:
     """List threads, the last written first."""
     threads = Threads(options.open_store()).list(
-        prefix, metadata=_pairs(where), older_than=older_than, newer_than=newer_than, limit=limit
+        prefix, metadata=where, older_than=older_than, newer_than=newer_than, limit=limit
     )
     if as_json:
         print_json(threads)
@@ -113,7 +99,8 @@ def history(
     if as_json:
         print_json(steps)
         return
-    rows, previous = [], {}
+    rows = []
+    previous: dict[str, str] = {}
     for step in reversed(steps):
         forks = [f"{step.children} branches"] if step.children > 1 else []
         if step.parent_id and previous.get(step.namespace, step.parent_id) != step.parent_id:
@@ -149,22 +136,22 @@ def show(
         click.echo(f"Shown as written, without the graph's reducer: {channels}.", err=True)
 
 
-def _shown(value: Any) -> str:
+def _gist(value: Any) -> Any:
     """A message by its role and text, which would otherwise be cut off by its other fields."""
+    if isinstance(value, list):
+        return [*map(_gist, value)]
     if isinstance(value, dict) and "content" in value and value.keys() & {"role", "type"}:
-        role = safe(str(value.get("role") or value.get("type")))
-        return f"{role}: {brief(value['content'] or value.get('tool_calls') or '')}"
-    return brief(value)
+        role = str(value.get("role") or value.get("type"))
+        return {role: value["content"] or value.get("tool_calls") or ""}
+    return value
 
 
-def _print(difference: Difference, indent: str = "") -> None:
-    channel, *steps = difference.path
-    path = f"{channel}" + "".join(f".{s}" if isinstance(s, str) else f"[{s}]" for s in steps)
-    sides = {"added": [difference.after], "removed": [difference.before]}
-    values = sides.get(difference.kind, [difference.before, difference.after])
-    click.echo(
-        f"{indent}{_SIGNS[difference.kind]} {safe(path)}  {' -> '.join(map(_shown, values))}"
-    )
+def _print(differences: list[FieldChange], full: bool) -> None:
+    if not full:
+        differences = [
+            d._replace(before=_gist(d.before), after=_gist(d.after)) for d in differences
+        ]
+    print_lines(field_lines(differences, full=full))
 
 
 @command.command("diff")
@@ -172,15 +159,17 @@ def _print(difference: Difference, indent: str = "") -> None:
 @click.argument("before", metavar="CHECKPOINT")
 @click.argument("after", metavar="[CHECKPOINT]", required=False)
 @_namespace
+@_full
 @options.as_json
-def diff(thread_id: str, before: str, after: str | None, namespace: str, as_json: bool) -> None:
+def diff(
+    thread_id: str, before: str, after: str | None, namespace: str, full: bool, as_json: bool
+) -> None:
     """Show what differs between two checkpoints, or between one and the latest."""
     differences = Threads(options.open_store()).diff(thread_id, before, after, namespace=namespace)
     if as_json:
-        print_json(differences)
-        return
-    for difference in differences:
-        _print(difference)
+        print_json(changes_as_json(differences))
+    else:
+        _print(differences, full)
 
 
 @command.command("changes")
@@ -188,22 +177,24 @@ def diff(thread_id: str, before: str, after: str | None, namespace: str, as_json
 @click.argument("channel")
 @_namespace
 @_limit
+@_full
 @options.as_json
-def changes(thread_id: str, channel: str, namespace: str, limit: int | None, as_json: bool) -> None:
+def changes(
+    thread_id: str, channel: str, namespace: str, limit: int | None, full: bool, as_json: bool
+) -> None:
     """Show which node changed a channel, when and how; newest first."""
     threads = Threads(options.open_store())
     found = threads.changes(thread_id, channel, namespace=namespace, limit=limit)
     if not found and limit != 0:
         raise FailedError(f"Thread {thread_id!r} has no channel {channel!r}.")
     if as_json:
-        print_json(found)
+        print_json([asdict(c) | {"differences": changes_as_json(c.differences)} for c in found])
         return
     for change in found:
         step = change.step
         heading = f"{when(step.time)}  step {step.step}  {_author(step, change.nodes)}"
         click.secho(safe(f"{heading}  {step.checkpoint_id}"), bold=True)
-        for difference in change.differences:
-            _print(difference, "  ")
+        _print(change.differences, full)
 
 
 @command.command("copy")

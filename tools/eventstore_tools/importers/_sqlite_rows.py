@@ -11,6 +11,7 @@ from msgspec.msgpack import decode, encode
 
 from eventstore_projections.threads._events import (
     LIST,
+    PLAIN,
     SNAPSHOT,
     Saved,
     Value,
@@ -78,7 +79,7 @@ def to_saved(namespace: str, id: str, parent: Any, type: Any, content: Any, meta
     parent = msgspec.convert(parent, str | None) or None
     saved = Saved(namespace=namespace, id=id, parent=parent, ts=None, metadata=small)
     if bulky:
-        saved.extra["metadata"] = _json(bulky)
+        saved.extra["metadata"] = [PLAIN, bulky]
     if type == "json":
         rest = json.loads(content)
         fields = msgspec.convert(rest, _Fields)

@@ -1,0 +1,8 @@
+import pytest
+
+from eventstore_projections.langgraph import EventLogSaver
+
+
+@pytest.fixture
+def saver(store):
+    return EventLogSaver(store)
