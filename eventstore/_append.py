@@ -51,7 +51,7 @@ class Batch:
                 new,
                 rows.name_id(new.stream),
                 *log.types.identify(new),
-                Tree(new._data) if len(new._data) > INLINE_MAX_BYTES else None,
+                Tree(new._data, log.recent_lists) if len(new._data) > INLINE_MAX_BYTES else None,
             )
             for new in events
         ]

@@ -28,7 +28,7 @@ from eventstore._metrics import Meter
 from eventstore._names import REMOVALS_STREAM, Selection
 from eventstore._pieces import PieceCache, gather
 from eventstore._records import Body, is_hole, offset_key, open_record, time_of
-from eventstore._split import INLINE_MAX_BYTES
+from eventstore._split import INLINE_MAX_BYTES, RecentLists
 from eventstore._types import EventTypes
 from eventstore._values import decode
 from eventstore.backends import LOG, Backend, Reader, Writer
@@ -53,11 +53,16 @@ class Log:
         self.backend = backend
         self.readonly = readonly
         self.is_closed = False
-        self.cache = PieceCache(cache_bytes)
+        self.cache = PieceCache(cache_bytes // 2)
+        self.recent_lists = RecentLists(cache_bytes // 2)
         self.meter = Meter()
         self.types = EventTypes()
         self.folds: dict[str, Definition] = {}
         self.indexes: dict[str, Definition] = {}
+
+    def clear_caches(self) -> None:
+        self.cache.clear()
+        self.recent_lists.clear()
 
     def remember_fold(self, definition: Definition) -> None:
         """Keep the folds used most lately, for checkpoints; a program may make one per stream."""

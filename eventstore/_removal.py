@@ -142,7 +142,7 @@ def erase(
     if dry_run:
         return log.read(count)
     removal = log.write(remove)
-    log.cache.clear()
+    log.clear_caches()
     diagnose("info", "erased", events=removal.events)
     return removal
 

@@ -71,10 +71,51 @@ def reference(kind: bytes, content: bytes) -> bytes:
     return kind + blake3(content).digest(HASH_BYTES)
 
 
+_RECENT_MIN_BYTES = 8192  # the one number here that is no part of the format
+
+
+class _Cut(NamedTuple):
+    """A list's first elements, as they were encoded and as they were cut."""
+
+    encoded: bytes
+    length: int
+    groups: list[list[bytes]]
+    pieces: dict[bytes, bytes]
+
+
+class RecentLists:
+    """Long lists that were cut lately, so that one which has only grown is not hashed again.
+
+    It changes no cut, only the time to find it. It is emptied when full.
+    """
+
+    def __init__(self, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        self.clear()
+
+    def clear(self) -> None:
+        self._cuts: dict[bytes, _Cut] = {}
+        self.size_bytes = 0
+
+    def start_of(self, encoded: bytes, start: int) -> _Cut:
+        known = self._cuts.get(encoded[start : start + _RECENT_MIN_BYTES])
+        if known is not None and encoded.startswith(known.encoded, start):
+            return known
+        return _Cut(b"", 0, [], {})
+
+    def add(self, cut: _Cut) -> None:
+        key = cut.encoded[:_RECENT_MIN_BYTES]
+        replaced, self._cuts[key] = self._cuts.get(key), cut
+        self.size_bytes += 3 * (len(cut.encoded) - (len(replaced.encoded) if replaced else 0))
+        if self.size_bytes > self.max_bytes:
+            self.clear()
+
+
 class Tree:
     """A value's encoding as ``root``, a short list of parts, and the ``pieces`` below it."""
 
-    def __init__(self, encoded: bytes) -> None:
+    def __init__(self, encoded: bytes, recent: RecentLists | None = None) -> None:
+        self._recent = recent
         self.pieces: dict[bytes, bytes] = {}
         self.root = self._open(encoded)
 
@@ -89,7 +130,7 @@ class Tree:
         """The header, which holds a length and so changes, and parts for each thing after it."""
         first = encoded[0]
         if size := _ARRAY_HEADER_BYTES.get(first):
-            return encoded[:size], self._cut_elements(_elements(encoded))
+            return encoded[:size], self._cut_list(encoded, size)
         if size := _MAP_HEADER_BYTES.get(first):
             pairs = int.from_bytes(encoded[1:size]) if size > 1 else first & 0x0F
             keys_and_values = _elements(header(ARRAY, 2 * pairs) + encoded[size:])
@@ -99,6 +140,20 @@ class Tree:
             head, groups = self._divide(encoded[size:])
             return encoded[:size] + head, groups
         return encoded[:size], self._cut_bytes(encoded[size:], _TEXT)
+
+    def _cut_list(self, encoded: bytes, start: int) -> list[list[bytes]]:
+        elements = _elements(encoded)
+        # Small elements are cut together, so only a large one ends a stretch for good.
+        is_long = len(encoded) - start >= _RECENT_MIN_BYTES
+        if self._recent is None or not is_long or len(elements[-1]) < _ELEMENT_MIN_BYTES:
+            return self._cut_elements(elements)
+        known = self._recent.start_of(encoded, start)
+        others, self.pieces = self.pieces, known.pieces.copy()
+        groups = known.groups + self._cut_elements(elements[known.length :])
+        if known.length < len(elements):
+            self._recent.add(_Cut(encoded[start:], len(elements), groups, self.pieces))
+        self.pieces = self.pieces | others
+        return groups
 
     def _cut_elements(self, elements: list[msgspec.Raw]) -> list[list[bytes]]:
         groups: list[list[bytes]] = []

@@ -87,7 +87,7 @@ class Store(Upkeep):
         except IndexError:
             return
         backend.close()
-        self._log.cache.clear()
+        self._log.clear_caches()
         self._delete_if_temporary()
 
     def __enter__(self) -> Self:

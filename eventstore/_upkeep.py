@@ -98,7 +98,8 @@ class Upkeep:
         log, meter = self._log, self._log.meter
         log.check_open()
         counted = meter.commits, meter.conflicts, meter.total_seconds, meter.percentiles()
-        return Metrics(*counted, log.cache.size_bytes, *log.backend.surroundings())
+        cache_bytes = log.cache.size_bytes + log.recent_lists.size_bytes
+        return Metrics(*counted, cache_bytes, *log.backend.surroundings())
 
     def compact(self, *, dry_run: bool = False, progress: Progress | None = None) -> Compaction:
         """Give back the space of what was removed, and leave none of its bytes. Safe to kill."""

@@ -4,6 +4,8 @@ import pytest
 
 import eventstore
 from eventstore import _rows as rows
+from eventstore._split import RecentLists, Tree
+from eventstore._values import encode
 from eventstore.backends import LOG, PIECES
 
 
@@ -104,3 +106,18 @@ def test_a_value_larger_than_the_first_map_is_stored(store):
     value = random.Random(1).randbytes(70 * 2**20)
     store.append("s", "T", value)
     assert store.last("s").data == value
+
+
+def test_remembering_lists_changes_no_cut():
+    rng, recent, items = random.Random(0), RecentLists(1 << 24), []
+    for _ in range(200):
+        item = rng.randbytes(rng.choice([5, 100, 200, 1500, 9000]))
+        if rng.random() < 0.8 or not items:
+            items.append(rng.choice([item, [item, item], {"a": item}]))
+        elif rng.random() < 0.5:
+            items[rng.randrange(len(items))] = item
+        else:
+            del items[rng.randrange(len(items)) :]
+        encoded = encode([1, [0, items], items[:-1]])
+        quick, plain = Tree(encoded, recent), Tree(encoded)
+        assert (quick.root, quick.pieces) == (plain.root, plain.pieces)
