@@ -62,10 +62,11 @@ def rows(fields: Iterable[FieldChange], most: int = MOST_FIELDS) -> Json:
 def _row(field: FieldChange) -> Json:
     before, after = _from_where_they_part(field.before, field.after)
     path = "".join(f".{label(k)}" if isinstance(k, str) else f"[{label(k)}]" for k in field.path)
+    width = _WIDTH if field.path or field.kind == "changed" else _WIDTH // 2
     return {
         "path": path.removeprefix("."),
-        "before": None if field.kind == "added" else preview(before, _WIDTH),
-        "after": None if field.kind == "removed" else preview(after, _WIDTH),
+        "before": None if field.kind == "added" else preview(before, width),
+        "after": None if field.kind == "removed" else preview(after, width),
     }
 
 

@@ -32,7 +32,7 @@ def events(store: Store, query: Query) -> Json:
     """Newest first. ``older`` is the point from which to go on."""
     until = min(query.offset(), query.number("until", store.head))
     text, session, kind = query.text("find").casefold(), query.text("session"), query.text("kind")
-    stream = query.text("stream") or None
+    stream = query.text("stream")
     after = 0 if stream else max(until - _SEARCHED_EVENTS, 0)
 
     def is_wanted(event: Event) -> bool:
@@ -42,13 +42,10 @@ def events(store: Store, query: Query) -> Json:
             and kind in ("", kind_of(event.stream))
         )
 
-    headers = store.read(stream, after=after, reverse=True, data=False)
-    if until < store.head:  # by prefix, since a stream that is named refuses a pruned point
-        headers = store.read(
-            prefix=stream or "", after=after, until=until, reverse=True, data=False
-        )
-    own = (event for event in headers if stream in (None, event.stream))
-    found = list(islice(filter(is_wanted, own), _EVENTS + 1))
+    offsets = (
+        store.offsets(stream, until=until, reverse=True) if stream else range(until, after, -1)
+    )
+    found = list(islice(filter(is_wanted, store.events_at(offsets, data=False)), _EVENTS + 1))
     older = found.pop().offset if len(found) > _EVENTS else after
     small = [event.offset for event in found if _is_previewed(event)]
     previews = {

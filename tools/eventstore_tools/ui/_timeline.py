@@ -14,8 +14,8 @@ from eventstore_tools.ui._query import Query
 from eventstore_tools.ui._values import Json
 
 _BARS, _SAMPLES_PER_BAR, _MARKS = 200, 4, 200
-_EVENTS_PER_SCAN = 4000  # short enough that a step of the timeline never waits long behind one
 _TASK_CHARACTERS = 200
+_TURNS = (roster.STARTED, roster.CONTINUED, roster.DELETED)
 
 
 def about(store: Store, query: Query) -> Json:
@@ -67,8 +67,7 @@ def _sessions(store: Store, low: int, high: int) -> Iterator[Json]:
         is_ended = last.type == roster.ENDED
         if last.type == roster.IMPORTED or (is_ended and last.offset <= low):
             continue
-        life = store.read(last.stream, types=(roster.STARTED, roster.CONTINUED, roster.DELETED))
-        events = list(life)
+        events = list(store.read(last.stream, types=_TURNS))
         opening = next((e for e in reversed(events) if e.offset <= last.offset), last)
         if opening.offset > high or any(e.type == roster.DELETED for e in events[-1:]):
             continue
@@ -82,10 +81,9 @@ def _sessions(store: Store, low: int, high: int) -> Iterator[Json]:
         }
 
 
-def restores(store: Store, query: Query) -> Json:
+def restores(store: Store, query: Query) -> list[dict[str, int]]:
     """No index lists restores, so the page has the log searched for them a stretch at a time."""
-    until = min(query.number("until"), store.head)
-    after = min(max(query.number("after"), until - _EVENTS_PER_SCAN), until)
+    after, until = query.number("after"), query.number("until")
     found: list[dict[str, int]] = []
     for event in store.read(after=after, until=until, data=False):
         source = event.meta.get("restored_from")
@@ -93,4 +91,4 @@ def restores(store: Store, query: Query) -> Json:
             if found and found[-1] == {"source": source, "offset": event.offset - 1}:
                 found.pop()
             found.append({"source": source, "offset": event.offset})
-    return {"after": after, "restores": found[-_MARKS:]}
+    return found[-_MARKS:]

@@ -5,7 +5,7 @@ import { ask, log } from "./api.js";
 import { byId, fill, h } from "./dom.js";
 import "./keyboard.js";
 import { failure } from "./parts.js";
-import { keepingPlace } from "./place.js";
+import { keepingPlace, replacePanes } from "./place.js";
 import { showPoint } from "./point.js";
 import "./theme.js";
 import { loadTimeline, showCursor } from "./timeline.js";
@@ -31,7 +31,7 @@ async function draw() {
   const [content] = await Promise.all([contentOf(view, params), showPoint()]);
   if (drawing !== own) return;
   const subject = [route.view, params.id, params.key, params.start, params.until].join();
-  keepingPlace(byId("view"), subject === drawn.subject, () => fill(byId("view"), content));
+  keepingPlace(byId("view"), subject === drawn.subject, () => replacePanes(byId("view"), content));
   drawn.subject = subject;
   drawing = null;
   if (own.isStale) draw();
@@ -69,8 +69,8 @@ async function refresh() {
   if (!isFirst && log.head === before) return;
   await loadTimeline();
   const isFollowing = !route.params.at && !viewOf(route.view).isCostly;
-  if (isFirst || (isFollowing && getSelection().isCollapsed)) draw();
-  else showPoint();
+  if (isFirst || (isFollowing && getSelection().isCollapsed)) await draw();
+  else await showPoint();
 }
 
 /** Polls less often when answers are slow, so that a busy log never saturates the server. */

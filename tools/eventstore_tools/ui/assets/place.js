@@ -1,8 +1,20 @@
 // Redrawing without losing the reader's place: what was scrolled to, and what had the focus.
 
+import { fill, h } from "./dom.js";
+
 const FOCUSABLE = "a, button, summary, input, select";
 
 const panes = (root) => [root, ...root.querySelectorAll(".pane")];
+
+const asDrawn = new WeakMap(); // each pane, and a copy from before the reader opened parts of it
+
+/** Show new content, but leave alone each pane that would be drawn as it was. */
+export function replacePanes(root, content) {
+  const [old, fresh] = [root, h("div", content)].map((it) => [...it.querySelectorAll(".pane")]);
+  for (const pane of fresh) asDrawn.set(pane, pane.cloneNode(true));
+  if (!old.length || root.firstChild.className !== content.className) fill(root, content);
+  else fresh.forEach((pane, n) => pane.isEqualNode(asDrawn.get(old[n])) || old[n].replaceWith(pane));
+}
 
 /** `isSame` tells whether the new content is of the same thing as the old. */
 export function keepingPlace(root, isSame, redraw) {

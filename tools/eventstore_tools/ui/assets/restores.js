@@ -4,11 +4,12 @@ import { onRoute } from "./address.js";
 import { ask } from "./api.js";
 
 const IDLE_MS = 400;
+const STRETCH = 4000; // so few events that a step of the timeline never waits long behind them
 const MOST_SEARCHED = 2_000_000; // events back from the end of what the timeline shows
 
 export const restores = new Map(); // from the offset of one's last event to the offset it went to
 
-let searched = { low: 0, high: 0 };
+let searched = null;
 let wanted = null;
 let lastMove = -Infinity;
 
@@ -30,14 +31,14 @@ export async function findRestores(low, high, onFound) {
 
 async function searchOneStretch(onFound) {
   const { low, high } = wanted;
-  if (high < searched.low || high - searched.high > 1000) searched = { low: high, high };
+  if (!searched || high < searched.low || low > searched.high) searched = { low: high, high };
   const isNewer = high > searched.high;
   if (!isNewer && low >= searched.low) return false;
-  const stretch = isNewer ? { after: searched.high, until: high } : { after: low, until: searched.low };
-  const found = await ask("restores", stretch);
-  if (isNewer) searched.high = high;
-  else searched.low = found.after;
-  for (const { offset, source } of found.restores) restores.set(offset, source);
-  if (found.restores.length) onFound();
+  const after = isNewer ? searched.high : Math.max(low, searched.low - STRETCH);
+  const until = isNewer ? Math.min(high, after + STRETCH) : searched.low;
+  const found = await ask("restores", { after, until });
+  searched = { low: Math.min(searched.low, after), high: Math.max(searched.high, until) };
+  for (const { offset, source } of found) restores.set(offset, source);
+  if (found.length) onFound();
   return true;
 }

@@ -1,6 +1,6 @@
 // What differs between two points.
 
-import { adjust, here } from "../address.js";
+import { adjust, route } from "../address.js";
 import { ask, log } from "../api.js";
 import { fields } from "../changes.js";
 import { h } from "../dom.js";
@@ -14,18 +14,24 @@ function pointInput(name, title, value, placeholder) {
   return h("label", title, h("input.mono", { value, placeholder, list: "checkpoints", onchange }));
 }
 
+function swap() {
+  const { from, at } = route.params;
+  adjust({ from: at ?? String(log.head), at: from, start: null });
+}
+
 export const compare = {
   title: "Compare",
   hasPast: true,
-  toolbar: ({ from = lastCheckpoint(), at }) => [
+  toolbar: ({ from, at }) => [
     pointInput("from", "From", from, "the last checkpoint"),
     pointInput("at", "to", at, "now"),
-    h("a.button", { href: here({ from: at ?? log.head, at: from }) }, "Swap"),
+    h("button", { onclick: swap }, "Swap"),
     h("span.hint", "An offset, a checkpoint, a time or “10m ago”. The timeline moves the second."),
   ],
 
   async render({ from, at, start }) {
-    const found = await ask("compare", { from: from ?? lastCheckpoint(), at, start });
+    if (!from) adjust({ from: (from = lastCheckpoint()) }); // so that the address means one thing
+    const found = await ask("compare", { from, at, start });
     log.comparedFrom = found.from;
     dispatchEvent(new Event("pointresolved"));
     const span = `#${number(found.from)} and #${number(found.at)}`;

@@ -19,7 +19,7 @@ export const key = {
     const found = await ask("key", { namespace, key, at, start });
     const current = found.steps.find((it) => it.offset <= found.at);
     const row = (it) => {
-      const title = [`version ${number(it.version)}`, it.session !== null && h("span.dim", ` by ${it.session}`)];
+      const title = [`version ${number(it.version)}`, it.session !== null && h("span.dim", ` in session ${it.session}`)];
       return step(it, here({ at: it.offset }), { title, isCurrent: it === current, isLater: it.offset > found.at });
     };
     return split(

@@ -47,8 +47,8 @@ function usage(found) {
     h(
       "div.figures",
       figure(size(found.size_bytes), "on disk, with indexes and free space"),
-      figure(size(found.stored_bytes), "of events, shared and compressed"),
-      figure(size(found.value_bytes), "if each value were a full copy"),
+      figure(size(found.stored_bytes), "of events and hashes, shared and compressed"),
+      figure(size(found.value_bytes), "of values, counted as full copies"),
       figure(number(found.events), `events, and ${number(found.removed_events)} removed`),
     ),
     h(
