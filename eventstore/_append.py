@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import deepcopy
 from datetime import datetime
 
@@ -22,6 +23,7 @@ from eventstore._errors import (
     ConflictError,
     DuplicateIdError,
     EventStoreError,
+    ProjectionError,
     StorageError,
     VersionConflictError,
 )
@@ -252,7 +254,9 @@ class _Appender:
         for stream_id, tree in taken.trees:
             find_new(txn, stream_id, tree, pieces)
         for definition, fresh in self._index_rows.items():
-            indexes.advance(self._log, txn, definition, self._first_head, taken.head, fresh)
+            # An event of another writer's that the index cannot take leaves it behind.
+            with suppress(ProjectionError):
+                indexes.advance(self._log, txn, definition, self._first_head, taken.head, fresh)
         if pieces:
             txn.put(PIECES, list(pieces.items()))
         rows.put(txn, taken.rows)

@@ -14,7 +14,9 @@ from eventstore import _walk as walk
 from eventstore._errors import InvalidInputError
 from eventstore._explanations import erased
 from eventstore._log import Log, batches, records_at
+from eventstore._names import REMOVALS_STREAM, Selection
 from eventstore._records import FIRST_HASH, chain, is_hole, open_hole, open_record
+from eventstore._removal import ERASED
 from eventstore.backends import Reader
 
 _FORM = re.compile(r"[\s\ufeff]*([0-9]{1,18}):([0-9a-fA-F]{64})\s*")
@@ -65,8 +67,21 @@ def hash_at(log: Log, offset: int) -> bytes:
     return log.read(work_out)
 
 
+def as_copied(copy: Log) -> Fingerprint:
+    """The head of a copy, before the erasures at its end, which may have been made in it alone."""
+    newest_first = copy.events(
+        Selection(prefixes=("",)), 0, copy.head(), reverse=True, with_data=False
+    )
+    offset = copy.head()
+    for event in newest_first:
+        if (event.offset, event.stream, event.type) != (offset, REMOVALS_STREAM, ERASED):
+            break
+        offset -= 1
+    return Fingerprint(offset, hash_at(copy, offset))
+
+
 def erased_since(log: Log, copy: Log) -> set[int]:
-    then = Fingerprint.of(copy)
+    then = as_copied(copy)
     if not then.is_in(log):
         raise InvalidInputError(
             f"The store at {copy.backend.location} is not an earlier copy of this log. "

@@ -6,11 +6,13 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from eventstore import _rows as rows
+from eventstore import _streams as streams
 from eventstore._compression import compress, decompress
 from eventstore._derived import Definition
 from eventstore._diagnostics import diagnose
 from eventstore._errors import ProjectionError, StorageError
 from eventstore._log import Log
+from eventstore._names import Selection
 from eventstore._objects import PLAIN_TYPES, to_plain
 from eventstore._values import MAX_VALUE_BYTES, decode, encode
 from eventstore.backends import ROWS, Reader, Writer
@@ -84,7 +86,8 @@ def encode_snapshot(definition: Definition, state: Any) -> bytes:
     advice = f"The state of the fold {definition.description.name!r} cannot be snapshotted"
     try:
         encoded = encode(definition.code.dump(state))
-        is_exact = is_same(definition.code.load(decode(encoded)), state)
+        loaded = definition.code.load(decode(encoded))
+        is_exact = is_same(loaded, state) and _repeats(loaded, {}) == _repeats(state, {})
     except Exception as error:
         raise ProjectionError(f"{advice}; define dump() and load(). {error!r}") from error
     if not is_exact:
@@ -108,6 +111,20 @@ def is_same(one: Any, other: Any) -> bool:
     return True  # a class of the user's own, which only their dump() and load() can carry
 
 
+def _repeats(value: Any, seen: dict[int, object]) -> int:
+    """How often a mutable object is met again. A snapshot would make two of it."""
+    plain = to_plain(value)
+    if not isinstance(plain, dict | list | set | tuple):
+        return 0
+    if type(value).__hash__ is None:
+        if id(value) in seen:
+            return 1
+        seen[id(value)] = value
+    return sum(
+        _repeats(item, seen) for item in (plain.values() if isinstance(plain, dict) else plain)
+    )
+
+
 def save(
     log: Log, definition: Definition, folded: Folded, pinned: Collection[int], *, must: bool
 ) -> None:
@@ -117,6 +134,8 @@ def save(
     """
 
     def put(txn: Writer) -> None:
+        if not has_streams(log, definition.selection):
+            return  # nothing is gained, and the register would name a stream that was erased
         current = snapshot
         if log.last_removal() != folded.last_removal:
             if not must:
@@ -137,6 +156,11 @@ def save(
         if must:
             raise
         diagnose("warning", "snapshot_skipped", cause=type(error).__name__, offset=folded.offset)
+
+
+def has_streams(log: Log, selection: Selection) -> bool:
+    by_prefix = (name for prefix in selection.prefixes for name in streams.names(log, prefix))
+    return any(map(log.last_entry, selection.streams)) or next(by_prefix, None) is not None
 
 
 def snapshot_offsets(txn: Reader, fold_id: bytes) -> list[int]:

@@ -14,9 +14,9 @@ from typing import Any
 from eventstore import _rows as rows
 from eventstore._derived import ID_BYTES, Definition
 from eventstore._event import Event
-from eventstore._keys import encode_key
+from eventstore._keys import KeyRange, encode_key
 from eventstore._log import Log
-from eventstore._projection import Key, Row
+from eventstore._projection import Row
 from eventstore._values import decode, encode, pack
 from eventstore.backends import ROWS, Item, Reader, Writer
 
@@ -96,22 +96,10 @@ def remove_rows(txn: Writer, index_id: bytes, offsets: Sequence[int]) -> None:
     txn.delete(ROWS, doomed)
 
 
-def key_range(
-    definition: Definition, prefix: Key, start: Key | None, stop: Key | None
-) -> tuple[bytes, bytes]:
-    base = rows.INDEX_ROW + definition.id
-    low = base + encode_key(prefix)
-    high = rows.past(low)
-    if start is not None:
-        low = max(low, base + encode_key(start))
-    if stop is not None:
-        high = min(high, base + encode_key(stop))
-    return low, high
-
-
 def query(
-    log: Log, definition: Definition, low: bytes, high: bytes, until: int, reverse: bool
+    log: Log, definition: Definition, wanted: KeyRange, until: int, reverse: bool
 ) -> Iterator[Row]:
+    low, high = (rows.INDEX_ROW + definition.id + bound for bound in (wanted.low, wanted.high))
     done = min(log.read(lambda txn: progress(txn, definition.id)), until)
     recent = [
         item
@@ -124,4 +112,5 @@ def query(
     kept = (item for item in found if int.from_bytes(item[0][-8:]) <= done)
     for key, value in heapq.merge(kept, recent, reverse=reverse):
         fields: list[Any] = decode(value)
-        yield Row(tuple(fields[:-1]), fields[-1], int.from_bytes(key[-8:]))
+        if wanted.has(parts := tuple(fields[:-1])):
+            yield Row(parts, fields[-1], int.from_bytes(key[-8:]))

@@ -6,6 +6,7 @@ but among parts that share those 80 bytes the order is the hash's.
 
 from __future__ import annotations
 
+import sys
 from datetime import UTC, datetime, timedelta
 
 from blake3 import blake3
@@ -13,6 +14,7 @@ from blake3 import blake3
 from eventstore._errors import InvalidInputError, LimitError
 from eventstore._names import to_bytes
 from eventstore._projection import Key
+from eventstore._rows import past
 
 _SORTED_BYTES = 80
 _MAX_KEY_BYTES = 480
@@ -28,11 +30,52 @@ def encode_key(key: Key) -> bytes:
     return encoded
 
 
-def _encode_part(part: object) -> bytes:
+class KeyRange:
+    """The keys that begin with ``prefix`` and have ``start <= key < stop``.
+
+    ``low`` and ``high`` bound their stored form. Where a bound has a long part, they take in every
+    key that shares its sorted bytes, and ``has`` decides.
+    """
+
+    def __init__(self, prefix: Key, start: Key | None, stop: Key | None) -> None:
+        self.low = encode_key(prefix)
+        self.high = past(self.low)
+        if start is not None:
+            self.low = max(self.low, _sorted_start(start))
+        if stop is not None:
+            sorted_start = _sorted_start(stop)
+            self.high = min(
+                self.high, sorted_start if sorted_start == _whole(stop) else past(sorted_start)
+            )
+        self._start, self._stop = (None if key is None else _whole(key) for key in (start, stop))
+
+    def has(self, key: Key) -> bool:
+        if self._start is None and self._stop is None:
+            return True
+        whole = _whole(key)
+        return whole >= (self._start or b"") and (self._stop is None or whole < self._stop)
+
+
+def _whole(key: Key) -> bytes:
+    return b"".join(_encode_part(part, sys.maxsize) for part in key)
+
+
+def _sorted_start(key: Key) -> bytes:
+    """The stored form, up to where it first stops sorting as the key does."""
+    encode_key(key)  # for its checks
+    start = b""
+    for part in key:
+        if (encoded := _encode_part(part)) != _encode_part(part, sys.maxsize):
+            return start + encoded[: 1 + _SORTED_BYTES]
+        start += encoded
+    return start
+
+
+def _encode_part(part: object, limit: int = _SORTED_BYTES) -> bytes:
     if isinstance(part, str):
-        return b"s" + _encode_text(to_bytes(part))
+        return b"s" + _encode_text(to_bytes(part), limit)
     if isinstance(part, bytes):
-        return b"b" + _encode_text(part)
+        return b"b" + _encode_text(part, limit)
     if isinstance(part, int) and -(1 << 63) <= part < 1 << 63:
         return b"i" + (part + (1 << 63)).to_bytes(8)
     if isinstance(part, datetime) and part.utcoffset() is not None:
@@ -43,8 +86,8 @@ def _encode_part(part: object) -> bytes:
     )
 
 
-def _encode_text(text: bytes) -> bytes:
+def _encode_text(text: bytes, limit: int) -> bytes:
     escaped = text.replace(b"\x01", b"\x01\x02").replace(b"\x00", b"\x01\x01")
-    if len(escaped) <= _SORTED_BYTES:
+    if len(escaped) <= limit:
         return escaped + b"\x00"
-    return escaped[:_SORTED_BYTES] + b"\x01" + blake3(text).digest(16)
+    return escaped[:limit] + b"\x01" + blake3(text).digest(16)

@@ -149,7 +149,9 @@ class Log:
 
         def look_up(txn: Reader) -> Event | None:
             entry = streams.last_entry(txn, stream, streams.END if at is None else at)
-            if entry is None or (entry.is_gap and _is_absent(stream, entry, at)):
+            if entry is None or entry.is_gap:
+                if entry is not None and at is not None and entry.hides(at):
+                    raise _pruned(stream, at)
                 return None
             (record,) = txn.get_many(LOG, (entry.offset.to_bytes(8),))
             body, own_hash = open_record(entry.offset, record or b"")
@@ -159,19 +161,22 @@ class Log:
 
         return self.read(look_up)
 
-    def latest(self, prefix: str, at: int, with_data: bool) -> Iterator[Event]:
+    def latest(
+        self, prefix: str, at: int, with_data: bool, on_pruned: Callable[[str], object] | None
+    ) -> Iterator[Event]:
         """``last`` for each stream that begins with ``prefix``."""
-
-        def last_offsets(names: list[str], txn: Reader) -> list[int]:
-            found = streams.last_entries(txn, [rows.name_id(name) for name in names], at)
-            return [
-                entry.offset
-                for name, entry in zip(names, found, strict=True)
-                if entry is not None and not (entry.is_gap and _is_absent(name, entry, at))
-            ]
-
         for names in batches(streams.names(self, prefix)):
-            yield from self.at_offsets(self.read(partial(last_offsets, names)), with_data)
+            ids = [rows.name_id(name) for name in names]
+            offsets = []
+            found = self.read(partial(streams.last_entries, stream_ids=ids, until=at))
+            for name, entry in zip(names, found, strict=True):
+                if entry is not None and not entry.is_gap:
+                    offsets.append(entry.offset)
+                elif entry is not None and entry.hides(at):
+                    if on_pruned is None:
+                        raise _pruned(name, at)
+                    on_pruned(name)
+            yield from self.at_offsets(offsets, with_data)
 
     def events(
         self,
@@ -243,10 +248,8 @@ class Log:
         return events, done
 
 
-def _is_absent(stream: str, gap: streams.Entry, at: int | None) -> bool:
-    if at is None or 0 < gap.absent_from <= at:
-        return True
-    raise HistoryPrunedError(
+def _pruned(stream: str, at: int) -> HistoryPrunedError:
+    return HistoryPrunedError(
         f"What stream {stream!r:.200} held at offset {at} has been pruned. "
         "Read a later point or a kept checkpoint, or open an archive."
     )

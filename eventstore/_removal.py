@@ -158,6 +158,8 @@ def _forget_streams(log: Log, txn: Writer, names: set[str]) -> None:
             derived.drop(txn, derived_id)
             for known in (log.folds, log.indexes):
                 known.pop(description.name, None)
+        elif description.kind == "fold" and not folds.has_streams(log, description.selection):
+            derived.drop(txn, derived_id)  # and so may a prefix
 
 
 def prune(log: Log, offsets: Iterable[int], reason: str, dry_run: bool) -> Removal:

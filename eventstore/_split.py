@@ -147,6 +147,8 @@ class Tree:
         is_long = len(encoded) - start >= _RECENT_MIN_BYTES
         if self._recent is None or not is_long or len(elements[-1]) < _ELEMENT_MIN_BYTES:
             return self._cut_elements(elements)
+        if 2 * max(map(len, elements)) > len(encoded):  # a wrapper, which would only fill the cache
+            return self._cut_elements(elements)
         known = self._recent.start_of(encoded, start)
         others, self.pieces = self.pieces, known.pieces.copy()
         groups = known.groups + self._cut_elements(elements[known.length :])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from datetime import datetime
 from itertools import islice
 from typing import Any, Self, TypeVar
@@ -25,6 +25,7 @@ from eventstore._diagnostics import diagnose
 from eventstore._errors import InvalidInputError
 from eventstore._event import Event, NewEvent, Point
 from eventstore._group import GroupCommit
+from eventstore._keys import KeyRange
 from eventstore._log import Log
 from eventstore._names import (
     Selection,
@@ -113,6 +114,11 @@ class Store(Upkeep):
         return self._log.is_closed
 
     @property
+    def in_transaction(self) -> bool:
+        """Whether this thread is inside ``atomically``."""
+        return self._log.backend.in_transaction
+
+    @property
     def aio(self) -> Aio:
         """The same methods for asyncio: ``await store.aio.append(...)``."""
         return Aio(self)
@@ -173,7 +179,14 @@ class Store(Upkeep):
         Its calls to the store, on this thread, see its own writes; those are durable when this
         returns. Keep it short, and free of other effects: it may be run more than once.
         """
-        return self._log.atomically(work)
+
+        def run() -> T:
+            if isinstance(result := work(), Coroutine):
+                result.close()
+                raise InvalidInputError("atomically takes a plain function, not an async one.")
+            return result
+
+        return self._log.atomically(run)
 
     # Reading
 
@@ -219,11 +232,19 @@ class Store(Upkeep):
         return self._log.last(check_stream(stream), offset, data)
 
     def latest(
-        self, prefix: str = "", at: Point | None = None, *, data: bool = True
+        self,
+        prefix: str = "",
+        at: Point | None = None,
+        *,
+        data: bool = True,
+        on_pruned: Callable[[str], object] | None = None,
     ) -> Iterator[Event]:
-        """The last event of each stream that begins with ``prefix``, in order of their names."""
+        """The last event of each stream that begins with ``prefix``, in order of their names.
+
+        Given ``on_pruned``, a stream whose past there is pruned is named to it, instead of raising.
+        """
         offset = self.head if at is None else self.offset_at(at)
-        return self._log.latest(check_stream(prefix), offset, data)
+        return self._log.latest(check_stream(prefix), offset, data, on_pruned)
 
     def events_at(self, offsets: Iterable[int], *, data: bool = True) -> Iterator[Event]:
         """The events that remain at the given offsets, in the order given."""
@@ -327,7 +348,7 @@ class Store(Upkeep):
         return definition
 
     def _may_store_derived(self) -> bool:
-        return not self.readonly and not self._log.backend.in_transaction
+        return not self.readonly and not self.in_transaction
 
     def project(self, projection: Projection[T], at: Point | None = None) -> T:
         """A fold's state, now or at a point: the nearest snapshot plus a replay."""
@@ -363,9 +384,9 @@ class Store(Upkeep):
         They come in order of key, then of offset.
         """
         definition = self._index(index)
-        low, high = indexes.key_range(definition, prefix, start, stop)
+        wanted = KeyRange(prefix, start, stop)
         until = self.head if at is None else self.offset_at(at)
-        found = indexes.query(self._log, definition, low, high, until, reverse)
+        found = indexes.query(self._log, definition, wanted, until, reverse)
         return islice(found, _limit(limit))
 
     def rebuild(self, *projections: Projection[Any] | Index) -> None:

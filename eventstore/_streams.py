@@ -30,6 +30,10 @@ class Entry(msgspec.Struct, gc=False):
     absent_from: int = 0
     """In a gap that took the stream's last event, the offset from which it reads as empty."""
 
+    def hides(self, at: int) -> bool:
+        """For a gap: whether the stream had a last event at ``at``, which is now unknown."""
+        return not 0 < self.absent_from <= at
+
 
 _decode_entry = msgspec.msgpack.Decoder(int | tuple[int, int]).decode
 

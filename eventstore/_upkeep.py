@@ -15,7 +15,7 @@ from eventstore._derived import Definition
 from eventstore._errors import EventStoreError, InvalidInputError
 from eventstore._event import Point
 from eventstore._export import Export, export
-from eventstore._fingerprint import Fingerprint, erased_since
+from eventstore._fingerprint import Fingerprint, as_copied, erased_since
 from eventstore._log import Log
 from eventstore._metrics import Metrics
 from eventstore._names import check_name, check_writable_stream
@@ -131,7 +131,7 @@ class Upkeep:
 
     def descends_from(self, copy: Upkeep) -> bool:
         """Whether ``copy`` is this log as it once was, or is now: its head is in this chain."""
-        return Fingerprint.of(copy._log).is_in(self._log)
+        return as_copied(copy._log).is_in(self._log)
 
     def erased_since(self, copy: Upkeep) -> set[int]:
         """The offsets that this log has erased since it was as the earlier ``copy`` is."""

@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from eventstore_projections._replay import replay_fold, replay_keys
     from eventstore_projections._retention import expired_keys, old_episodes, superseded_versions
     from eventstore_projections._search import find_events
-    from eventstore_projections._sessions import Session, Sessions
+    from eventstore_projections._sessions import Session, Sessions, UnknownSessionError
     from eventstore_projections._settings import Settings
     from eventstore_projections._usage import Usage, measure_usage
+    from eventstore_projections._waiting import WaitTimeoutError
 
 __all__ = [
     "Accumulator",
@@ -54,7 +55,9 @@ __all__ = [
     "StateError",
     "StateManager",
     "Ticket",
+    "UnknownSessionError",
     "Usage",
+    "WaitTimeoutError",
     "WorkQueue",
     "check_health",
     "diff_changes",
@@ -95,9 +98,10 @@ _MODULES = {
     "_replay": ["replay_fold", "replay_keys"],
     "_retention": ["expired_keys", "old_episodes", "superseded_versions"],
     "_search": ["find_events"],
-    "_sessions": ["Session", "Sessions"],
+    "_sessions": ["Session", "Sessions", "UnknownSessionError"],
     "_settings": ["Settings"],
     "_usage": ["Usage", "measure_usage"],
+    "_waiting": ["WaitTimeoutError"],
 }
 
 

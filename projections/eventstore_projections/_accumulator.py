@@ -8,6 +8,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, get_origin
 
 from blake3 import blake3
@@ -24,6 +25,7 @@ from eventstore import (
     check_name,
 )
 from eventstore_projections._attribution import attributed
+from eventstore_projections._plain import check_store
 from eventstore_projections._schema import Field, Model, Schema, schema_of
 
 ACCUMULATED = "$Accumulated"
@@ -40,7 +42,7 @@ class Accumulator(Generic[Model]):
     """
 
     def __init__(self, store: Store, stream: str, model: type[Model], *, version: int = 1) -> None:
-        self.store = store
+        self.store = check_store(store)
         self.stream = check_name(stream, "A stream name")
         self._schema = schema_of(model)
         self._fold = _Fold(self._schema, stream, version)
@@ -158,8 +160,18 @@ def _reducer(name: str, field: Field) -> Reducer | None:
 
 def _describe(function: Any) -> object:
     """What a function does, as far as can be told without following its calls."""
+    if inspect.ismethod(function):
+        return _describe(function.__func__), _fields_of(function.__self__)
+    if isinstance(function, partial):
+        return _describe(function.func), function.args, function.keywords
+    if inspect.isfunction(call := type(function).__call__):
+        return _describe(call), _fields_of(function)
     if not inspect.isfunction(function):
         return function
     captured = [cell.cell_contents for cell in function.__closure__ or ()]
     code = function.__code__
     return code.co_code, code.co_consts, code.co_names, function.__defaults__, captured
+
+
+def _fields_of(thing: object) -> object:
+    return thing if inspect.isclass(thing) else object.__getstate__(thing)

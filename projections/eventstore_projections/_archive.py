@@ -12,6 +12,7 @@ from eventstore_projections._deadlines import EXPIRED
 from eventstore_projections._expiry import expired_cache_entries, expired_memory_items
 from eventstore_projections._retention import (
     Policy,
+    end_expired_keys,
     expired_keys,
     old_episodes,
     superseded_versions,
@@ -46,8 +47,12 @@ class Retention:
         *,
         progress: Callable[[int, int], object] | None = None,
     ) -> tuple[Backup, dict[str, Removal]]:
-        """Back up to a new place, which is then left alone, and prune of what it holds."""
-        policies = self._policies()
+        """Back up to a new place, which is then left alone, and prune of what it holds.
+
+        If nothing is said, every superseded version of a key goes.
+        """
+        is_unset = all(value is None for value in vars(self).values())
+        policies = (Retention(keep_versions=1) if is_unset else self)._policies()
         backup = store.backup(destination, archive=True, progress=progress)
         store.append(_ARCHIVES, "$Archived", {"location": backup.location, "head": backup.head})
         return backup, self._prune(store, policies, backup.head, dry_run=False)
@@ -67,7 +72,7 @@ class Retention:
             policies["superseded"] = [old]
         if (self.keep_episodes, self.episodes_older_than) != (None, None):
             old = old_episodes(max_count=self.keep_episodes, max_age=self.episodes_older_than)
-            policies["episodes"] = [old]
+            policies["$episodes"] = [old]
         if self.keep_thread_checkpoints is not None:
             check_keep_last(self.keep_thread_checkpoints)
         if self.threads_idle_for is not None:
@@ -77,6 +82,8 @@ class Retention:
     def _prune(
         self, store: Store, policies: dict[str, list[Policy]], until: int, dry_run: bool
     ) -> dict[str, Removal]:
+        if not dry_run:
+            end_expired_keys(store)
         counted: set[int] = set()  # in a dry run, what one policy named is still there for the next
 
         def bounded(policy: Policy, store: Store) -> Iterator[int]:
@@ -87,7 +94,7 @@ class Retention:
                     yield offset
 
         removals = {
-            reason: store.prune(
+            reason.lstrip("$"): store.prune(
                 *(partial(bounded, p) for p in some), reason=reason, dry_run=dry_run
             )
             for reason, some in policies.items()

@@ -35,8 +35,8 @@ from eventstore import (
 from eventstore_projections._attribution import attributed
 from eventstore_projections._deadlines import EXPIRES_AT, deadline_after, deadline_of, has_expired
 from eventstore_projections._expiry import CACHE_EXPIRY, Sweeper
-from eventstore_projections._lease import LEASE, RELEASED, Lease
-from eventstore_projections._plain import as_stored
+from eventstore_projections._lease import LEASE, RELEASED, Lease, lease_seconds
+from eventstore_projections._plain import as_stored, check_store
 from eventstore_projections._waiting import Wait, WaitTimeoutError
 
 SET, COMPUTING = "$CacheSet", "$CacheComputing"
@@ -58,7 +58,7 @@ class Cache:
     def __init__(self, store: Store, ttls: Mapping[str, Duration], *, lease: Duration = 5) -> None:
         if not isinstance(ttls, Mapping):
             raise InvalidInputError('ttls must be a dict of kinds, such as {"search": 300}.')
-        self.store = store
+        self.store = check_store(store)
         self.hits = 0
         self.misses = 0
         self._ttls = {
@@ -66,7 +66,7 @@ class Cache:
             for kind, ttl in ttls.items()
         }
         self._prefixes = {kind: stream_name("cache", f"context:{kind}:") for kind in self._ttls}
-        self._lease_seconds = Lease(store, "", lease).seconds
+        self._lease_seconds = lease_seconds(lease)
         self._counting = threading.Lock()
         self._sweeper = Sweeper(store, CACHE_EXPIRY)
 

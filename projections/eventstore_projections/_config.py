@@ -65,7 +65,7 @@ class Database(Struct, frozen=True):
 
 class Config(Struct, frozen=True):
     backend: Literal["lmdb", "json", "postgresql", "mongodb"] = "lmdb"
-    data_dir: Annotated[str, Meta(min_length=1)] = "./data/state"
+    data_dir: Annotated[str, Meta(min_length=1)] | None = None
     db_config: Database | None = None
     checkpoint_interval: Seconds = 60
     max_checkpoints: Count = 10
@@ -76,7 +76,8 @@ class Config(Struct, frozen=True):
     @property
     def location(self) -> str:
         if self.backend in ("lmdb", "json"):
-            return self.data_dir
+            inherited = os.environ.get("EVENTSTORE_URL") if self.backend == "lmdb" else None
+            return self.data_dir or inherited or "./data/state"
         if self.db_config is None:
             raise ConfigError(f"The backend {self.backend} needs db_config: a url, or a host.")
         return self.db_config.to_url(self.backend)

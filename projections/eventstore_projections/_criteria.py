@@ -6,13 +6,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from eventstore import InvalidInputError
+from eventstore_projections._plain import as_stored
 
 _MISSING = object()
 
 
-def check_criteria(criteria: Mapping[str, Any]) -> None:
+def check_criteria(criteria: Mapping[str, Any]) -> dict[Any, Any]:
+    """The criteria as they would be stored, so that an enum or a model matches its plain form."""
     if not isinstance(criteria, Mapping):
         raise InvalidInputError('Criteria must be a dict, such as {"goal.type": "diagnostic"}.')
+    plain: dict[Any, Any] = as_stored(dict(criteria))
+    return plain
 
 
 def matches(data: Any, criteria: Mapping[str, Any]) -> bool:

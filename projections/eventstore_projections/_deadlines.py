@@ -7,8 +7,9 @@ from datetime import datetime, timedelta
 from eventstore import Duration, Event, NewEvent, Store, to_seconds
 
 EXPIRES_AT = "expires_at"
-EXPIRED = "expired"
-"""The reason for a pruning that took only what had passed its deadline."""
+EXPIRED = "$expired"
+"""The reason for pruning what has passed its deadline. Like all that begin with ``$``, it tells a
+restore that no long-term value of a key went."""
 
 
 def deadline_after(store: Store, duration: Duration, what: str) -> datetime:

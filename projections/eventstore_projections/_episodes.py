@@ -21,6 +21,7 @@ from eventstore import (
 )
 from eventstore_projections._attribution import attributed
 from eventstore_projections._criteria import check_criteria, matches
+from eventstore_projections._plain import check_store
 
 Episode = dict[str, Any]
 AnyEvent = TypeVar("AnyEvent", bound=Event | NewEvent)
@@ -38,7 +39,7 @@ class Episodes:
     def __init__(
         self, store: Store, *, max_count: int | None = None, max_age: Duration | None = None
     ) -> None:
-        self.store = store
+        self.store = check_store(store)
         self.max_count = _checked(max_count, "max_count")
         self.max_age = (
             None if max_age is None else timedelta(seconds=to_seconds(max_age, "max_age"))
@@ -81,9 +82,12 @@ class Episodes:
         archived: bool,
         unwritten: Sequence[NewEvent],
     ) -> list[Episode]:
-        check_criteria(criteria)
+        criteria = check_criteria(criteria)
         events: Iterator[Event | NewEvent]
-        events = chain(reversed(unwritten), self.store.read(self.stream, reverse=True))
+        events = chain(
+            (new for new in reversed(unwritten) if new.stream == self.stream),
+            self.store.read(self.stream, reverse=True),
+        )
         if not archived:
             events = self._active(events, self.store.now())
         found = (self.to_episode(event) for event in events if matches(event.data, criteria))
@@ -108,13 +112,15 @@ class Episodes:
 
     def offsets(self, criteria: Mapping[str, Any]) -> list[int]:
         """Where those that match are in the log, archived or not."""
-        check_criteria(criteria)
+        criteria = check_criteria(criteria)
         return [e.offset for e in self.store.read(self.stream) if matches(e.data, criteria)]
 
     def erase(
         self, criteria: Mapping[str, Any], *, reason: str = "request", dry_run: bool = False
     ) -> Removal:
         """Make those that match, archived or not, as if they never were."""
+        if not criteria:
+            raise InvalidInputError(f"No criteria were given. To erase all, erase {self.stream}.")
         return self.store.erase(offsets=self.offsets(criteria), reason=reason, dry_run=dry_run)
 
     def _active(self, newest_first: Iterator[AnyEvent], time: datetime) -> Iterator[AnyEvent]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,16 +15,24 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from eventstore import InvalidInputError, NewEvent, Store, is_identical, stream_parts
+from eventstore import Event, InvalidInputError, NewEvent, Store, is_identical, stream_parts
 from eventstore_projections._deadlines import deadline_of
 from eventstore_projections._episodes import Episodes
 from eventstore_projections._errors import FileContentError
-from eventstore_projections._key_streams import JOINED, PREFIX, SAVED, is_live, namespace_prefixes
+from eventstore_projections._key_streams import (
+    DELETED,
+    JOINED,
+    PREFIX,
+    SAVED,
+    is_live,
+    namespace_prefixes,
+)
 from eventstore_projections._keys import Keys
-from eventstore_projections._state_file import MARK
+from eventstore_projections._state_file import MARK, NAMESPACE, StateFile
 from eventstore_projections._text import FilePath, problem, read_json
 
 SOURCE = "source"
+_FOLDER = "state.json/"  # as a source; no file has this name
 STATE_FILE, EPISODES_FILE, CHECKPOINTS_FOLDER = "state.json", "episodes.json", "checkpoints"
 
 Saves = dict[str, NewEvent]  # by stream
@@ -38,22 +46,34 @@ class Imported(msgspec.Struct):
     episodes: int = 0
     checkpoints: int = 0
 
+    def _count(self, changes: Iterable[Event]) -> None:
+        types = Counter(event.type for event in changes)
+        self.saved += types[SAVED]
+        self.deleted += types[DELETED]
+
 
 def import_json(store: Store, path: FilePath, namespace: str = "agent") -> Imported:
-    """Make a JSON object the keys of a namespace, recording only what changed.
+    """Make a JSON object the keys of a namespace, recording what changed since the last import.
 
-    A key that is not in the file is deleted if an import ever wrote it, and otherwise stays.
+    A key that is not in the file is deleted if an import wrote it, and otherwise stays. Of this
+    log's own ``STATE.json``, only hand edits are taken.
     """
-    keys, meta = Keys(store), {SOURCE: os.path.basename(path)}
+    keys, source = Keys(store), os.path.basename(path)
+    meta, imported = {SOURCE: source}, Imported()
     with _blaming(path):
         content = _object(read_json(path), path, "the file")
-        content.pop(MARK, None)  # of a STATE.json that we wrote
+        if isinstance(mark := content.get(MARK), dict) and "digests" in mark:
+            file = StateFile(store, Path(path))
+            if namespace == NAMESPACE and (found := file.read()).offset is not None:
+                imported._count(store.atomically(lambda: file.take(found)))
+                return imported
+            del content[MARK]
         saves = [keys.to_save(key, value, namespace, meta=meta) for key, value in content.items()]
     (prefix,) = namespace_prefixes(namespace, nested=False)
 
     def record() -> Imported:
         imported = Imported()
-        _record_changes(keys, {new.stream: new for new in saves}, prefix, SOURCE, imported)
+        _record_changes(keys, {new.stream: new for new in saves}, prefix, source, imported)
         return imported
 
     return store.atomically(record)
@@ -76,23 +96,30 @@ def _object(value: Any, path: FilePath, what: str) -> dict[str, Any]:
     return value
 
 
-def _record_changes(keys: Keys, saves: Saves, prefix: str, mark: str, imported: Imported) -> None:
-    """Bring the keys under ``prefix`` to ``saves``. Earlier imports have ``mark`` as metadata."""
+def _record_changes(keys: Keys, saves: Saves, prefix: str, source: str, imported: Imported) -> None:
+    """Record how ``saves`` differ from what was last imported under ``prefix``."""
     store, changes = keys.store, dict(saves)
     now = store.now()
-    for event in store.latest(prefix):
-        if not is_live(event, now):
-            continue
-        if (new := saves.get(event.stream)) is None:
-            if any(mark in old.meta for old in store.read(event.stream, reverse=True, data=False)):
-                namespace, key = stream_parts(event.stream)
-                changes[event.stream] = keys.to_delete(key, namespace)
-        elif is_identical(event.data, new.data) and deadline_of(event) is None:
-            del changes[event.stream]
-    keys.write(changes.values())
-    saved = sum(new.type == SAVED for new in changes.values())
-    imported.saved += saved
-    imported.deleted += len(changes) - saved
+    for last in store.latest(prefix, data=False):
+        earlier = _last_import(store, last.stream, source)
+        if (new := saves.get(last.stream)) is not None:
+            (known,) = store.events_at([(earlier or last).offset])
+            if (
+                known.type == SAVED
+                and not deadline_of(known)
+                and is_identical(known.data, new.data)
+            ):
+                del changes[last.stream]
+        elif earlier is not None and earlier.type == SAVED and is_live(last, now):
+            namespace, key = stream_parts(last.stream)
+            changes[last.stream] = keys.to_delete(key, namespace, meta={SOURCE: source})
+    imported._count(keys.write(changes.values()))
+
+
+def _last_import(store: Store, stream: str, source: str) -> Event | None:
+    """A folder's keys and single files' keys are kept apart; the files may be renamed."""
+    marked = (e for e in store.read(stream, reverse=True, data=False) if SOURCE in e.meta)
+    return next((e for e in marked if (e.meta[SOURCE] == _FOLDER) == (source == _FOLDER)), None)
 
 
 class _OldCheckpoint(NamedTuple):
@@ -124,13 +151,13 @@ def import_json_folder(store: Store, folder: FilePath) -> Imported:
         for old in [old for old in checkpoints if old.id not in known]:
             _record_episodes(store, episodes[done : old.episode_count], recorded, imported)
             done = max(done, old.episode_count)
-            _record_changes(keys, old.saves, PREFIX, JOINED, imported)
+            _record_changes(keys, old.saves, PREFIX, _FOLDER, imported)
             meta = {"timestamp": old.timestamp, "episode_count": old.episode_count}
             store.checkpoint(id=old.id, meta=meta)
             imported.checkpoints += 1
         _record_episodes(store, episodes[done:], recorded, imported)
         if state is not None:
-            _record_changes(keys, state, PREFIX, JOINED, imported)
+            _record_changes(keys, state, PREFIX, _FOLDER, imported)
         return imported
 
     return store.atomically(record)
@@ -160,7 +187,7 @@ def _joined_saves(keys: Keys, content: Any, path: Path, what: str = "the file") 
             namespace, colon, key = name.partition(":")
             if not colon:
                 namespace, key = "default", name
-            new = keys.to_save(key, value, namespace, meta={JOINED: True})
+            new = keys.to_save(key, value, namespace, meta={JOINED: True, SOURCE: _FOLDER})
             if saves.setdefault(new.stream, new) is not new:
                 raise problem(path, None, f"has both {key!r:.80} and 'default:' before it")
     return saves

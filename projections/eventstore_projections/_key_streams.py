@@ -5,7 +5,7 @@
 Metadata says who (``session``), until when (``expires_at``) and why (``restored_from``).
 
 The older JSON layout joined namespace and key with a colon, which either may hold. Such a key is
-stored once, cut at its first colon and marked ``joined``, and stands in for the other cuts.
+stored once, cut at its first colon and marked ``$joined``, and stands in for the other cuts.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from eventstore_projections._deadlines import deadline_of, has_expired
 
 SAVED, DELETED = "$StateSaved", "$StateDeleted"
 PREFIX = "$key/"
-JOINED = "joined"
+JOINED = "$joined"
 
 
 class Change(msgspec.Struct, frozen=True):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
+from itertools import chain
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from eventstore import (
     check_name,
     convert,
     is_identical,
+    stream_parts,
 )
 from eventstore_projections._attribution import attributed
 from eventstore_projections._deadlines import deadline_after, deadline_of
@@ -36,6 +38,7 @@ from eventstore_projections._key_streams import (
     namespace_prefixes,
     to_change,
 )
+from eventstore_projections._plain import check_store
 from eventstore_projections._restore import Restore, RestoreFromCopy
 
 
@@ -52,7 +55,7 @@ class Keys:
     """Values by namespace and key, with their history."""
 
     def __init__(self, store: Store) -> None:
-        self.store = store
+        self.store = check_store(store)
 
     @property
     def aio(self) -> Aio:
@@ -200,7 +203,7 @@ class Keys:
             stream = key_stream(key, namespace)
             own = [stream] if store.version(stream) else []
             others = [joined] if (joined := joined_stream(stream)) else []
-        imported = [n for n in others if any(JOINED in e.meta for e in store.read(n, data=False))]
+        imported = [name for name in others if _may_have_stood_in(store, name)]
         return dict.fromkeys(imported, False) | dict.fromkeys(own, True)
 
     # Reading
@@ -234,25 +237,34 @@ class Keys:
         *,
         nested: bool = True,
         values: bool = True,
+        on_pruned: Callable[[str, str], object] | None = None,
     ) -> Iterator[Change]:
-        """The save behind each key that has a value: of one namespace and those below, or all."""
-        offset, time = self._moment(at)
-        return self._current(
-            namespace, namespace_prefixes(namespace, nested=nested), offset, time, values
-        )
+        """The save behind each key that has a value: of one namespace and those below, or all.
 
-    def _current(
-        self, namespace: str | None, prefixes: list[str], offset: int, time: datetime, values: bool
-    ) -> Iterator[Change]:
-        for prefix in prefixes:
-            events = self.store.latest(prefix, offset, data=values)
-            yield from (to_change(event) for event in events if is_live(event, time))
-        if namespace is not None and (joined := joined_stream(prefixes[0])):
-            for event in self.store.latest(joined, offset, data=values):
-                if JOINED in event.meta:
-                    change = to_change(event)
-                    key = f"{change.namespace}:{change.key}"[len(namespace) + 1 :]
-                    yield replace(change, namespace=namespace, key=key)
+        A key whose value at that point was pruned raises ``HistoryPrunedError``; or it is left out,
+        and ``on_pruned`` is called with its namespace and key.
+        """
+        offset, time = self._moment(at)
+        prefixes = namespace_prefixes(namespace, nested=nested)
+
+        def tell(stream: str) -> object:
+            return on_pruned and on_pruned(*stream_parts(stream))
+
+        def saves(prefix: str) -> Iterator[Change]:
+            events = self.store.latest(
+                prefix, offset, data=values, on_pruned=tell if on_pruned else None
+            )
+            return (to_change(event) for event in events if is_live(event, time))
+
+        found = chain.from_iterable(map(saves, prefixes))
+        if namespace is None or (joined := joined_stream(prefixes[0])) is None:
+            return found
+        stand_ins = (
+            replace(c, namespace=namespace, key=f"{c.namespace}:{c.key}"[len(namespace) + 1 :])
+            for c in saves(joined)
+            if JOINED in c.meta
+        )
+        return chain(found, stand_ins)
 
     def as_dict(self, namespace: str = "default", at: Point | None = None) -> dict[str, Any]:
         """The keys and values of one namespace."""
@@ -273,14 +285,30 @@ class Keys:
         return map(to_change, events)
 
     def diff(
-        self, before: Point, after: Point | None = None, namespace: str | None = None
+        self,
+        before: Point,
+        after: Point | None = None,
+        namespace: str | None = None,
+        *,
+        on_pruned: Callable[[str, str], object] | None = None,
     ) -> Iterator[KeyDifference]:
-        """The keys whose values differ between two points; the second is now unless given."""
+        """The keys whose values differ between two points; the second is now unless given.
+
+        ``on_pruned`` is as for ``current``.
+        """
+        pruned: set[tuple[str, str]] = set()
+        note = None if on_pruned is None else lambda *name: pruned.add(name)
         old_saves, new_saves = (
-            {(c.namespace, c.key): c.offset for c in self.current(namespace, at, values=False)}
+            {
+                (c.namespace, c.key): c.offset
+                for c in self.current(namespace, at, values=False, on_pruned=note)
+            }
             for at in (before, after)
         )
-        for name in sorted({name for name, _ in old_saves.items() ^ new_saves.items()}):
+        for name in sorted(pruned.union(name for name, _ in old_saves.items() ^ new_saves.items())):
+            if on_pruned is not None and name in pruned:
+                on_pruned(*name)
+                continue
             old, new = self._change_at(old_saves.get(name)), self._change_at(new_saves.get(name))
             if (old or new) and not (old and new and is_identical(old.value, new.value)):
                 yield KeyDifference(*name, old, new)
@@ -313,3 +341,9 @@ class Keys:
         joined = joined_stream(stream)
         event = None if joined is None else self.store.last(joined, offset, data=data)
         return event if event is not None and JOINED in event.meta else None
+
+
+def _may_have_stood_in(store: Store, stream: str) -> bool:
+    """With no save left to tell by, an archive may still hold an imported one."""
+    marks = [JOINED in save.meta for save in store.read(stream, types=SAVED, data=False)]
+    return any(marks) if marks else store.version(stream) > 0

@@ -47,7 +47,7 @@ class Lease:
         self._store = store
         self._token = os.urandom(8).hex()
         self.stream = stream
-        self.seconds = _lease_seconds(duration)
+        self.seconds = lease_seconds(duration)
         self.expires_at: datetime | None = None
 
     def take(
@@ -67,7 +67,7 @@ class Lease:
 
     def extend(self, duration: Duration | None = None) -> None:
         if duration is not None:
-            self.seconds = _lease_seconds(duration)
+            self.seconds = lease_seconds(duration)
         self._append_as_holder(EXTENDED, None, self._held(None))
 
     def release(
@@ -120,7 +120,7 @@ class Lease:
         return self._store.atomically(append)
 
 
-def _lease_seconds(duration: Duration) -> float:
+def lease_seconds(duration: Duration) -> float:
     if not (seconds := to_seconds(duration, "A lease")):
         raise InvalidInputError("A lease must be longer than zero.")
     return seconds

@@ -24,6 +24,7 @@ from eventstore_projections._errors import FileContentError
 from eventstore_projections._ledger_layout import Layout
 from eventstore_projections._ledger_line import parse_line
 from eventstore_projections._ledger_text import Line
+from eventstore_projections._plain import check_store
 from eventstore_projections._state_file import StateFile
 from eventstore_projections._text import FilePath, check_is_merged, problem, read_text
 
@@ -66,7 +67,7 @@ class Ledger:
     """A store's ledger, and its two files in ``directory``."""
 
     def __init__(self, store: Store, directory: FilePath = ".") -> None:
-        self.store = store
+        self.store = check_store(store)
         self.directory = Path(directory).absolute()  # the program may change directory
         self._path = self.directory / "PROGRESS.md"
         self._state = StateFile(store, self.directory / "STATE.json")

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import eventstore
-from eventstore import Aio, Duration, NewEvent, Point, Removal, Store, UnknownPointError
+from eventstore import Aio, Duration, Point, Removal, Store, UnknownPointError
 from eventstore_projections._attribution import attributed
-from eventstore_projections._buffer import WriteBuffer
 from eventstore_projections._checkpoints import list_checkpoints
+from eventstore_projections._chores import Chores
 from eventstore_projections._config import Config, read_config
 from eventstore_projections._episodes import Episode, Episodes, Introspections
 from eventstore_projections._errors import UnknownStatePointError
@@ -20,13 +21,12 @@ from eventstore_projections._key_streams import Change, is_live, key_stream
 from eventstore_projections._keys import Keys
 from eventstore_projections._statistics import statistics
 from eventstore_projections._text import FilePath, read_yaml
-from eventstore_projections._upkeep import Upkeep
+from eventstore_projections._writes import Guard, WriteBuffer, Writes
 
 if TYPE_CHECKING:
-    from eventstore_projections._json_backend import JsonFiles
     from eventstore_projections._sessions import Session
 
-_ABSENT = object()
+T = TypeVar("T")
 
 
 class StateManager:
@@ -54,12 +54,14 @@ class StateManager:
         self._config = config
         self._owns_store = store is None
         cache_bytes = int(config.memory_limits.max_memory_mb * 2**20)
-        self.store = store or eventstore.open(config.location, cache_bytes=cache_bytes)
+        self.store = (
+            eventstore.open(config.location, cache_bytes=cache_bytes) if store is None else store
+        )
         self._keys = Keys(self.store)
         count, age = config.max_episodes, config.max_episode_age
         self._episodes = Episodes(self.store, max_count=count, max_age=age)
         self._introspections = Introspections(self.store, max_count=count, max_age=age)
-        self._guards: list[KeyLimit | JsonFiles] = []
+        self._guards: list[Guard] = []
         if config.memory_limits.max_state_keys is not None:
             self._guards.append(KeyLimit(self.store, config.memory_limits.max_state_keys))
         self._files = None
@@ -68,15 +70,17 @@ class StateManager:
 
             self._files = JsonFiles(self.store, self._episodes)
             self._guards.append(self._files)
-        writes = config.persistence
-        self._is_buffered = writes.async_writes
-        self._buffer = WriteBuffer(self._keys, writes.batch_size, writes.flush_interval)
-        self._upkeep = Upkeep(self.store, config, self._buffer)
+        self._writes = Writes(self._keys)
+        if (persistence := config.persistence).async_writes:
+            self._writes = WriteBuffer(
+                self._keys, persistence.batch_size, persistence.flush_interval
+            )
+        self._chores = Chores(self.store, config, self._writes)
 
     def close(self) -> None:
         """Flush, stop the timers, and close the store if this opened it."""
-        self._buffer.close()
-        self._upkeep.stop()
+        self._writes.close()
+        self._chores.stop()
         try:
             if not self.store.closed:
                 self.flush()
@@ -97,21 +101,17 @@ class StateManager:
 
     def flush(self) -> None:
         """Put on disk what ``async_writes`` holds, prune what is due, and update the JSON files."""
-        self._buffer.flush()
-        self._upkeep.prune()
+        self._writes.flush()
+        self._chores.prune()
         if self._files is not None:
             self._files.update()
 
-    def _write(self, new: NewEvent) -> None:
-        if self._is_buffered and not (self.store.closed or self.store.readonly):
-            self._buffer.add(new)
-        else:
-            self._keys.write([new])
+    def atomically(self, work: Callable[[], T]) -> T:
+        """Run ``work`` while nobody else can write, and commit all that it wrote, or nothing.
 
-    def _write_if_admitted(self, save: NewEvent) -> None:
-        for guard in self._guards:
-            guard.admit(save, self._buffer.last_of_stream)
-        self._write(save)
+        Keep it short, and free of other effects: it may be run more than once.
+        """
+        return self._writes.atomically(work)
 
     # Keys
 
@@ -126,15 +126,9 @@ class StateManager:
     ) -> None:
         """Save a value. With a ``ttl`` it is short-term, and absent once that has passed."""
         new = self._keys.to_save(key, value, namespace, ttl=ttl, meta=meta)
-        if not self._guards:
-            self._write(new)
-        elif self._is_buffered:
-            with self._buffer.lock:
-                self._write_if_admitted(new)
-        else:
-            self.store.atomically(lambda: self._write_if_admitted(new))
+        self._writes.add(new, self._guards)
         if ttl is not None:
-            self._upkeep.saved_short_term()
+            self._chores.saved_short_term()
 
     def load_state(
         self,
@@ -146,29 +140,25 @@ class StateManager:
         type: Any = None,
     ) -> Any:
         """A key's value, now or at a point; as an instance of ``type``, if one is named."""
-        if self._is_buffered:
-            self._buffer.raise_unreported()
-            if at is None and (new := self._buffer.last_of_stream.get(key_stream(key, namespace))):
-                if not is_live(new, self.store.now()):
-                    return default
-                return new.data if type is None else eventstore.convert(new.data, type)
-        return self._keys.load(key, default, namespace, at, type=type)
+        new = self._writes.last_unwritten(key_stream(key, namespace)) if at is None else None
+        if new is None:
+            return self._keys.load(key, default, namespace, at, type=type)
+        if not is_live(new, self.store.now()):
+            return default
+        return new.data if type is None else eventstore.convert(new.data, type)
 
     def delete_state(self, key: str, namespace: str = "default") -> None:
         """Delete a key. One that is missing is no error."""
-        if not self._is_buffered:
-            self._keys.delete(key, namespace)
-        elif self.load_state(key, _ABSENT, namespace) is not _ABSENT:
-            self._write(self._keys.to_delete(key, namespace))
+        self._writes.delete(key, namespace)
 
     def clear_namespace(self, namespace: str) -> None:
         """Delete the keys of a namespace and of those below it: ``user:ana``, not ``users``."""
-        self._buffer.flush()
+        self._writes.flush()
         self._keys.clear(namespace)
 
     def history(self, key: str, namespace: str = "default") -> list[Change]:
         """A key's saves and deletes, oldest first."""
-        self._buffer.flush()
+        self._writes.flush()
         return list(self._keys.history(key, namespace))
 
     # Episodes and introspection records
@@ -204,22 +194,17 @@ class StateManager:
         return self._find(self._introspections, criteria, limit, archived)
 
     def _record(self, records: Episodes, data: Any) -> str:
-        timestamp = self.store.now().isoformat() if self._is_buffered else None
+        timestamp = self.store.now().isoformat() if self._config.persistence.async_writes else None
         new = records.to_record(data, timestamp=timestamp)
-        self._write(new)
-        self._upkeep.recorded_episode()
+        self._writes.add(new)
+        self._chores.recorded_episode()
         return str(new.meta["id"])
 
     def _find(
         self, records: Episodes, criteria: Mapping[str, Any], limit: int | None, archived: bool
     ) -> list[Episode]:
         archived = archived and self._config.retention_policy.archive_old_episodes
-        if not self._is_buffered:
-            return records.matching(criteria, limit, archived)
-        with self._buffer.lock:
-            self._buffer.raise_unreported()
-            unwritten = [new for new in self._buffer.events if new.stream == records.stream]
-            return records._find(criteria, limit, archived, unwritten)
+        return self._writes.read(partial(records._find, criteria, limit, archived))
 
     # Sessions
 
@@ -240,7 +225,7 @@ class StateManager:
         """
         from eventstore_projections._sessions import Sessions
 
-        self._buffer.flush()
+        self._writes.flush()
         sessions = Sessions(self.store)
         with sessions.run(
             task, mode, id, metadata=metadata, directory=directory, quiet=quiet
@@ -248,7 +233,7 @@ class StateManager:
             try:
                 yield it
             finally:
-                self._buffer.flush()
+                self._writes.flush()
 
     # Erasing
 
@@ -265,7 +250,7 @@ class StateManager:
         return self._erase(lambda: self._episodes.erase(criteria))
 
     def _erase(self, erase: Callable[[], Removal]) -> Removal:
-        self._buffer.flush()
+        self._writes.flush()
         removal = erase()
         self.flush()
         return removal
@@ -274,7 +259,7 @@ class StateManager:
 
     def checkpoint(self) -> str:
         """Take a checkpoint, which stays until it is deleted, and return its id."""
-        self._buffer.flush()
+        self._writes.flush()
         return self.store.checkpoint(meta=attributed())
 
     def list_checkpoints(self) -> list[dict[str, Any]]:
@@ -294,10 +279,10 @@ class StateManager:
         Episodes stay. An unknown point raises ``StateError``. ``source`` is an open archive, for
         a past that has been pruned here.
         """
-        self._buffer.flush()
+        self._writes.flush()
         return self._keys.restore(point, source=source)
 
     def get_statistics(self) -> dict[str, Any]:
         """Counts, sizes and latencies. ``memory_size_bytes`` is the current values' size."""
-        self._buffer.flush()
+        self._writes.flush()
         return statistics(self.store, self._episodes, self._introspections)

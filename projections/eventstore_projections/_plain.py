@@ -1,10 +1,19 @@
-"""What the log would make of a value, without storing it."""
+"""Checks on what callers hand to a projection."""
 
 from typing import Any
 
-from eventstore import NewEvent
+from eventstore import InvalidInputError, NewEvent, Store
 
 
 def as_stored(value: Any) -> Any:
     """A copy of ``value`` as it would be read back. One that cannot be stored is refused."""
     return NewEvent("value", "Value", value).data
+
+
+def check_store(store: Store) -> Store:
+    if not isinstance(store, Store):
+        raise InvalidInputError(
+            f"Expected an open store, not {type(store).__name__}: pass eventstore.open(location), "
+            "or a StateManager's .store."
+        )
+    return store

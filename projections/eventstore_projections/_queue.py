@@ -38,6 +38,7 @@ from eventstore_projections._jobs import (
     open_job,
 )
 from eventstore_projections._lease import RELEASED, Lease
+from eventstore_projections._plain import check_store
 from eventstore_projections._waiting import Wait, WaitTimeoutError
 
 _SUBMISSIONS = Submissions()
@@ -66,7 +67,7 @@ class WorkQueue:
     def __init__(
         self, store: Store, name: str, *, max_attempts: int = 3, actor: str | None = None
     ) -> None:
-        self.store = store
+        self.store = check_store(store)
         self.name = check_name(name, "A queue's name")
         self._max_attempts = _whole(max_attempts, "max_attempts", least=1)
         self._actor = None if actor is None else check_name(actor, "An actor")

@@ -9,7 +9,6 @@ from typing import Any
 from eventstore import (
     Event,
     HistoryPrunedError,
-    NewEvent,
     Point,
     Projection,
     ProjectionError,
@@ -17,6 +16,7 @@ from eventstore import (
 )
 from eventstore_projections._diff import FieldChange, diff_changes, diff_values
 from eventstore_projections._key_streams import PREFIX, to_change
+from eventstore_projections._plain import as_stored
 
 
 def replay_keys(
@@ -41,7 +41,7 @@ def replay_fold(
     state = store.project(fold, start)
     is_declared = bool(fold.streams or fold.prefixes)
     prefixes = fold.prefixes if is_declared else ""
-    shown = _copy(fold, state)
+    shown = as_stored(fold.dump(state))
     for event in store.read(
         fold.streams,
         prefix=prefixes,
@@ -56,10 +56,5 @@ def replay_fold(
             except Exception as error:
                 message = f"The fold {fold.name!r} failed at offset {event.offset}: {error!r}"
                 raise ProjectionError(message) from error
-            before, shown = shown, _copy(fold, state)
+            before, shown = shown, as_stored(fold.dump(state))
             yield event, list(diff_values(before, shown))
-
-
-def _copy(fold: Projection[Any], state: Any) -> Any:
-    """As plain data, which the fold's next step cannot change."""
-    return NewEvent("", "", fold.dump(state)).data

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from eventstore import Event, HistoryPrunedError, NewEvent, Store, is_identical
 from eventstore_projections._attribution import attributed
-from eventstore_projections._deadlines import EXPIRED, deadline_of
+from eventstore_projections._deadlines import EXPIRES_AT, deadline_of
 from eventstore_projections._key_streams import DELETED, JOINED, SAVED, is_live
 
 
@@ -47,7 +47,7 @@ class Restore:
 
     def _only_expired_values_went(self) -> bool:
         prunings = self._store.read("$log/removals", types="$Pruned", after=self._offset)
-        return all(pruning.data["reason"] == EXPIRED for pruning in prunings)
+        return all(pruning.data["reason"].startswith("$") for pruning in prunings)
 
     def _wanted(self, stream: str) -> Event | None:
         try:
@@ -66,7 +66,7 @@ class Restore:
             return None if found is None else NewEvent(stream, DELETED, meta=meta)
         if found is not None and _is_same_save(found, wanted):
             return None
-        meta |= attributed(expires_at=deadline_of(wanted), joined=wanted.meta.get(JOINED))
+        meta |= {name: wanted.meta[name] for name in (EXPIRES_AT, JOINED) if name in wanted.meta}
         return NewEvent(stream, SAVED, wanted.data, meta=meta)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from itertools import chain, pairwise
 
-from eventstore import Duration, InvalidInputError, Store, to_seconds
+from eventstore import Duration, InvalidInputError, NewEvent, Store, to_seconds
 from eventstore_projections._episodes import Episodes, Introspections
 from eventstore_projections._expiry import Expiry
 from eventstore_projections._key_streams import DELETED, SAVED, namespace_prefixes
@@ -74,6 +74,22 @@ def _needed_points(store: Store) -> list[int]:
 def expired_keys(store: Store) -> list[int]:
     """Short-term values whose time has passed."""
     return sorted(row.offset for row in store.query(KEY_EXPIRY, stop=(store.now(),)))
+
+
+def end_expired_keys(store: Store) -> None:
+    """Delete the keys whose expired value covers an older one; the pruner would have to keep it."""
+    expired = set(expired_keys(store))
+
+    def deletes() -> list[NewEvent]:
+        return [
+            NewEvent(event.stream, DELETED, meta={"expired": True})
+            for event in store.events_at(expired, data=False)
+            if event.version == store.version(event.stream)
+            and not expired.issuperset(store.offsets(event.stream))
+        ]
+
+    if deletes():
+        store.atomically(lambda: store.append_many(deletes()))
 
 
 def old_episodes(*, max_count: int | None = None, max_age: Duration | None = None) -> Policy:

@@ -32,8 +32,7 @@ def find_events(
     """
     if follow and (reverse or until is not None):
         raise InvalidInputError("Following goes forward without an end: drop reverse and until.")
-    check_criteria(meta or {})
-    criteria = {**(meta or {}), **({} if session is None else {"session": session})}
+    criteria = check_criteria(meta or {}) | ({} if session is None else {"session": session})
     where: dict[str, Any] = {"prefix": prefix, "types": types, "data": False}
 
     def matching(events: Iterable[Event]) -> Iterator[int]:

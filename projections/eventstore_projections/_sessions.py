@@ -36,6 +36,7 @@ from eventstore_projections._keys import Keys
 from eventstore_projections._lease import RELEASED, Lease, holding
 from eventstore_projections._ledger import Ledger
 from eventstore_projections._ledger_line import printable, time_of
+from eventstore_projections._plain import check_store
 from eventstore_projections._process import is_alive, this_process
 from eventstore_projections._roster import CONTINUED, DELETED, ENDED, IMPORTED, STARTED, UPDATED
 from eventstore_projections._state_file import NAMESPACE
@@ -88,7 +89,7 @@ class Sessions:
 
     def __init__(self, store: Store, *, lease: Duration = _LEASE_SECONDS) -> None:
         """``lease`` is how long a process on another machine may be silent before it is dead."""
-        self.store = store
+        self.store = check_store(store)
         self._lease = lease
 
     @property
@@ -336,7 +337,8 @@ class Sessions:
         """Trouble here must not hide the exception that is already on its way."""
         is_clean = error is None or (isinstance(error, SystemExit) and error.code in (None, 0))
         try:
-            data = _fields(result=(session.result or "success") if is_clean else "failure")
+            result = "success" if session.result in (None, "") else str(session.result)
+            data = _fields(result=result[:4096] if is_clean else "failure")
             if not is_clean:
                 data["error"] = type(error).__name__
             ended_already = suppress(LeaseLostError, UnknownSessionError)

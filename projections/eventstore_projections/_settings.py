@@ -20,7 +20,7 @@ from eventstore import (
 )
 from eventstore_projections._key_streams import namespace_prefixes
 from eventstore_projections._keys import Keys
-from eventstore_projections._plain import as_stored
+from eventstore_projections._plain import as_stored, check_store
 from eventstore_projections._schema import Model, schema_of
 
 Values = dict[str, Any]
@@ -40,7 +40,7 @@ class Settings(Generic[Model]):
         *,
         transient: Iterable[str] = (),
     ) -> None:
-        self.store = store
+        self.store = check_store(store)
         self.namespace = check_name(namespace, "A namespace")
         self._keys = Keys(store)
         self._schema = schema_of(model)

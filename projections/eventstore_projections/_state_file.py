@@ -13,33 +13,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from blake3 import blake3
-
 from eventstore import Event, HistoryPrunedError, NewEvent, Store, to_jsonable
 from eventstore_projections import _roster as roster
 from eventstore_projections import _shared_file as shared_file
 from eventstore_projections._attribution import attributed
 from eventstore_projections._key_streams import is_live, key_stream, namespace_prefixes, to_change
 from eventstore_projections._keys import Keys
+from eventstore_projections._merge import ABSENT, digest, merge, shown
 from eventstore_projections._text import decode_text, parse_json, problem
 
 NAMESPACE = "agent"
 MARK = "_eventstore"
 OUR_FIELDS = ("last_updated", "last_session")
-STREAM, EDITED = "$ledger/state", "$StateFileEdited"
+STREAM, EDITED, TAKEN = "$ledger/state", "$StateFileEdited", "$StateFileTaken"
 
-_ABSENT: Any = object()
 _RECENT_CHANGES = 1000
-
-
-def _digest(value: Any) -> str | None:
-    if value is _ABSENT:
-        return None
-    return blake3(json.dumps(value, sort_keys=True).encode()).hexdigest(8)
-
-
-def _shown(value: Any) -> Any:
-    return value if value is _ABSENT else to_jsonable(value)
 
 
 class Found(NamedTuple):
@@ -54,7 +42,7 @@ class Found(NamedTuple):
 
     def edited(self) -> list[str]:
         names = self.fields | self.digests
-        return [n for n in names if _digest(self.fields.get(n, _ABSENT)) != self.digests.get(n)]
+        return [n for n in names if digest(self.fields.get(n, ABSENT)) != self.digests.get(n)]
 
 
 class StateFile:
@@ -88,38 +76,51 @@ class StateFile:
     def take_edits(self) -> Found:
         found = self.read()
         if found.edited():
-            self._store.atomically(lambda: self._keys.write(self._edits(found)))
+            self._store.atomically(lambda: self.take(found))
         return found
+
+    def take(self, found: Found) -> list[Event]:
+        """A copy of a file that was taken before is stale, even once its edits have been erased."""
+        if found.offset is not None and found.edited():
+            head, receipt = self._store.head, digest([found.offset, found.fields])
+            if self._store.append(STREAM, TAKEN, id=f"{STREAM}/{receipt}").offset <= head:
+                return []
+        return self._keys.write(self._edits(found))
 
     def _edits(self, found: Found) -> Iterator[NewEvent]:
         """Each is labelled, so that it is taken once if the file outlives a crash."""
         for name in found.edited():
-            value = found.fields.get(name, _ABSENT)
-            meta = {"file": self.path.name, "edit": _digest([found.modified_ns, _digest(value)])}
+            value = found.fields.get(name, ABSENT)
+            made_from = found.modified_ns if found.offset is None else found.offset
+            meta = {"file": self.path.name, "edit": digest([made_from, digest(value)])}
             stream = STREAM if name in OUR_FIELDS else key_stream(name, NAMESPACE)
             recent = self._store.read(stream, reverse=True, limit=_RECENT_CHANGES, data=False)
             if any(event.meta.get("edit") == meta["edit"] for event in recent):
                 continue
             if name in OUR_FIELDS:
-                if value is not _ABSENT:
+                if value is not ABSENT:
                     yield NewEvent(STREAM, EDITED, {name: value}, meta=attributed(meta))
                 continue
-            current = self._keys.load(name, _ABSENT, NAMESPACE)
-            merged = _merge(self._base(found, name), value, current)
-            if _digest(_shown(merged)) == _digest(_shown(current)):
+            save = self._keys.get(name, NAMESPACE)
+            current = ABSENT if save is None else save.value
+            merged = merge(self._base(found, name), value, current)
+            if digest(shown(merged)) == digest(shown(current)):
                 continue
-            if merged is _ABSENT:
+            if merged is ABSENT:
                 yield self._keys.to_delete(name, NAMESPACE, meta=meta)
             else:
-                yield self._keys.to_save(name, merged, NAMESPACE, meta=meta)
+                deadline = None if save is None else save.expires_at
+                now = self._store.now()
+                ttl = None if deadline is None else max(deadline, now) - now
+                yield self._keys.to_save(name, merged, NAMESPACE, ttl=ttl, meta=meta)
 
     def _base(self, found: Found, name: str) -> Any:
         """A field as the file had it before the edit, if the log still knows."""
         with suppress(HistoryPrunedError):
             if found.offset is not None and name in found.digests:
-                base = _shown(self._keys.load(name, _ABSENT, NAMESPACE, found.offset))
-                return base if _digest(base) == found.digests[name] else _ABSENT
-        return _ABSENT
+                base = shown(self._keys.load(name, ABSENT, NAMESPACE, found.offset))
+                return base if digest(base) == found.digests[name] else ABSENT
+        return ABSENT
 
     def leftovers(self, found: Found) -> list[str]:
         """The fields that show what has since been erased."""
@@ -141,9 +142,9 @@ class StateFile:
         offset = max([event.offset for event in events] + [end.offset if end else 0])
         time = store.time_at(offset).isoformat()
         fields.pop(MARK, None)
-        fields["last_updated"] = time if offset else now.isoformat()
+        fields["last_updated"] = time
         fields["last_session"] = end and self._last_session(end)
-        digests = {name: _digest(value) for name, value in fields.items()}
+        digests = {name: digest(value) for name, value in fields.items()}
         mark = json.dumps({"offset": offset, "time": time, "digests": digests})
         body = json.dumps(fields, ensure_ascii=False, indent=2).removesuffix("\n}")
         return f'{body},\n  "{MARK}": {mark}\n}}\n'.encode(errors="backslashreplace")
@@ -155,36 +156,3 @@ class StateFile:
         _, id, task, mode, result = roster.entry_of(end)
         fields = {"session_id": id, "task": task, "mode": mode, "result": result}
         return fields | {"features": to_jsonable(features)}
-
-
-def _merge(base: Any, edited: Any, current: Any) -> Any:
-    """``current``, with the changes that lead from ``base`` to ``edited``. Those two are JSON."""
-    if _digest(edited) in (_digest(base), _digest(_shown(current))):
-        return current
-    if all(isinstance(value, dict) for value in (base, edited, current)):
-        keys = dict(zip(to_jsonable(dict.fromkeys(current)), current, strict=True))
-        merged = {}
-        for name in keys | edited:
-            key = keys.get(name, name)
-            values = base.get(name, _ABSENT), edited.get(name, _ABSENT), current.get(key, _ABSENT)
-            merged[key] = _merge(*values)
-        return {key: value for key, value in merged.items() if value is not _ABSENT}
-    if all(isinstance(value, list | tuple) for value in (base, edited, current)):
-        return _merge_lists(base, edited, list(current))
-    return edited
-
-
-def _merge_lists(base: list[Any], edited: list[Any], current: list[Any]) -> list[Any]:
-    """Items that the edit left alone stay exact, and those that both sides appended are kept."""
-    base_ids, edited_ids = list(map(_digest, base)), list(map(_digest, edited))
-    current_ids = [_digest(_shown(item)) for item in current]
-    size = len(base)
-    if edited_ids[:size] == base_ids:
-        known = set(current_ids[size:])
-        return current + [item for item in edited[size:] if _digest(item) not in known]
-    exact = dict(zip(current_ids, current, strict=True))
-    merged = [exact.get(id, item) for id, item in zip(edited_ids, edited, strict=True)]
-    if current_ids[:size] == base_ids:
-        known = set(edited_ids)
-        merged += [item for item in current[size:] if _digest(_shown(item)) not in known]
-    return merged

@@ -21,6 +21,7 @@ from eventstore import (
     stream_name,
 )
 from eventstore_projections._attribution import attributed
+from eventstore_projections._plain import check_store
 
 try:
     from agents.memory import (
@@ -84,7 +85,7 @@ class EventLogSession:
 
 class _Conversation:
     def __init__(self, store: Store, stream: str) -> None:
-        self._store = store
+        self._store = check_store(store)
         self._stream = stream
 
     def latest(self, limit: int | None) -> list[Any]:

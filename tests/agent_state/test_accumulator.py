@@ -205,3 +205,20 @@ def test_enums_accumulate(store):
     done.update(done={Check.lint})
     done.update(done={Check.test})
     assert done.get() == {"done": set(Check)}
+
+
+def test_a_reducer_object_with_other_settings_starts_afresh(store):
+    class Last:
+        def __init__(self, count):
+            self.count = count
+
+        def __call__(self, items, more):
+            return (items + more)[-self.count :]
+
+    def recent(count):
+        return Accumulator(store, "s", TypedDict("S", {"items": Annotated[list[int], Last(count)]}))
+
+    for n in range(5):
+        recent(2).update(items=[n])
+    store.checkpoint()
+    assert recent(100).get() == {"items": [0, 1, 2, 3, 4]}

@@ -196,3 +196,15 @@ def test_the_demo_leaves_a_store_to_explore(tmp_path, monkeypatch):
     run("untouched", "demo")
     run("untouched", "demo", "eventstore-demo", status=2)
     assert sorted(os.listdir()) == ["eventstore-demo", "eventstore-demo-2"]
+
+
+def test_a_partly_pruned_past_is_shown_as_far_as_it_is_known(store):
+    keys = Keys(store)
+    keys.save("kept", 1)
+    keys.save("short", 1, ttl=0)
+    keys.save("kept", 2)
+    run(store.location, "prune")
+    for words in (["show", "--at", 2], ["diff", 2]):
+        result = run(store.location, *words)
+        assert "kept" in result.stdout and "Left out: default/short" in result.stderr
+        run(store.location, *words, "--json", status=1)

@@ -180,3 +180,11 @@ def test_a_refused_append_does_not_spoil_its_transaction(store):
 
     store.atomically(work)
     assert store.head == 1
+
+
+def test_atomically_refuses_an_async_function(store):
+    async def work():
+        store.append("s", "T")
+
+    with pytest.raises(InvalidInputError, match="async"):
+        store.atomically(work)

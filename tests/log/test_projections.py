@@ -1,3 +1,4 @@
+import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -217,3 +218,40 @@ def test_checkpoints_are_listed_until_deleted(store):
         store.delete_checkpoint(ids[1])
     with pytest.raises(eventstore.DuplicateIdError):
         store.checkpoint(id=named)
+
+
+def test_a_state_that_holds_one_object_twice_is_not_snapshotted(store):
+    class Current(Totals):
+        def initial(self):
+            counter = {"n": 0}
+            return {"all": [counter], "current": counter}
+
+        def apply(self, state, event):
+            state["current"]["n"] += 1
+            return state
+
+    store.register(Current())
+    store.checkpoint()
+    store.append("s", "T")
+    assert store.project(Current())["all"] == [{"n": 1}]
+
+
+def test_another_writers_bad_event_stops_queries_but_not_writes(store, path):
+    store.register(ByData())
+    with eventstore.open(path) as unaware:
+        unaware.append("s", "T", "not a tuple")
+    store.append("s", "T", (1,))
+    with pytest.raises(ProjectionError, match="offset 1"):
+        list(store.query(ByData()))
+    store.erase(offsets=[1])
+    assert [row.key for row in store.query(ByData())] == [(1,)]
+
+
+@pytest.mark.parametrize("length", [79, 80, 90])
+def test_a_range_of_long_keys_has_the_right_rows(store, length):
+    keys = [("x" * length + end, n) for end in ("", "\0", "a", "b", "c", "d") for n in (1, 2)]
+    store.register(ByData())
+    store.append_many(NewEvent("s", "T", key) for key in keys)
+    for low, high in itertools.combinations(range(len(keys)), 2):
+        found = store.query(ByData(), start=keys[low], stop=keys[high])
+        assert sorted(row.key for row in found) == keys[low:high]

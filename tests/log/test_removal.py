@@ -140,3 +140,16 @@ def test_pruning_never_changes_an_answer(steps):
                 except HistoryPrunedError:
                     assert at not in pinned
         assert store.verify().ok
+
+
+@pytest.mark.parametrize("declared", ["streams", "prefixes"])
+def test_a_fold_does_not_keep_or_bring_back_an_erased_name(store, path, declared):
+    fold = Sum()
+    setattr(fold, declared, ["secret"])
+    fill(store, "secret", 1)
+    store.snapshot(fold)
+    with eventstore.open(path) as other:
+        other.erase("secret")
+    store.checkpoint()
+    store.compact()
+    assert b"secret" not in next(path.glob("*/data.mdb")).read_bytes()

@@ -201,3 +201,29 @@ def test_real_files_are_taken_in_and_shown_equal(real_data, file):
             Ledger(store).update()
         ours = dict.fromkeys(["last_updated", "last_session", "_eventstore"])
         assert read(file) | ours == read(source) | ours
+
+
+def test_edits_within_a_list_are_merged_item_by_item(keys, ledger, file):
+    keys.save("features", [{"a": "todo"}, {"b": "todo"}, "c", "d"], "agent")
+    ledger.update()
+    keys.save("features", [{"a": "done"}, {"b": "todo"}, "c", "saved", "d"], "agent")
+    edit(file, lambda fields: fields.update(features=[{"a": "todo"}, {"b": "wip"}, "c"]))
+    ledger.update()
+    assert keys.load("features", namespace="agent") == [{"a": "done"}, {"b": "wip"}, "c", "saved"]
+
+
+def test_a_copy_of_an_edit_that_was_taken_undoes_nothing(keys, ledger, file):
+    keys.save("phase", "first", "agent", ttl=1000)
+    ledger.update()
+    edit(file, lambda fields: fields.update(phase="edited"))
+    copy = file.read_bytes()
+    ledger.update()
+    assert keys.get("phase", "agent").expires_at is not None
+    for change, expected in [
+        (lambda: keys.save("phase", "newer", "agent"), "newer"),
+        (lambda: keys.erase("phase", "agent"), None),
+    ]:
+        change()
+        file.write_bytes(copy)
+        ledger.update()
+        assert keys.load("phase", namespace="agent") == expected

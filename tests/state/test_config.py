@@ -173,3 +173,25 @@ def test_a_program_that_never_closes_exits_and_loses_nothing(store):
     """
     subprocess.run([sys.executable, "-c", code, store.location], check=True, timeout=60)
     assert (Keys(store).as_dict(), store.head) == ({"child": 1, "parent": 1}, 2)
+
+
+def test_a_transaction_writes_through_the_buffer(buffered, store):
+    def fail():
+        buffered.save_state("rolled back", buffered.load_state("kept"))
+        buffered.history("kept")
+        raise RuntimeError
+
+    buffered.save_state("kept", 1)
+    with pytest.raises(StateError, match=r"state\.atomically"):
+        store.atomically(fail)
+    with pytest.raises(RuntimeError):
+        buffered.atomically(fail)
+    buffered.atomically(lambda: buffered.save_state("on disk", 1))
+    assert Keys(store).as_dict() == {"kept": 1, "on disk": 1}
+    assert buffered.load_state("rolled back") is None
+
+
+def test_without_a_location_the_environment_names_the_store(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("EVENTSTORE_URL", store.location)
+    with StateManager() as inherited, StateManager({"data_dir": tmp_path / "own"}) as own:
+        assert inherited.store.location == store.location != own.store.location

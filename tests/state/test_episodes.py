@@ -1,3 +1,4 @@
+import enum
 from datetime import datetime
 
 import pytest
@@ -77,3 +78,11 @@ def test_erased_episodes_are_gone_archived_or_not(store):
             state.record_episode({"user": user})
         assert state.erase_episodes({"user": "ana"}).events == 2
         assert data(state.get_recent_episodes(archived=True)) == [{"user": "bo"}, {"user": "cy"}]
+
+
+def test_a_criterion_matches_as_it_would_be_stored(state):
+    colour = enum.Enum("Colour", "RED")
+    state.record_episode({"colour": colour.RED})
+    assert len(state.get_episodes_by_criteria({"colour": colour.RED})) == 1
+    with pytest.raises(InvalidInputError):
+        state.erase_episodes({})

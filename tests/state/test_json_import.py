@@ -3,10 +3,13 @@ import json
 
 import pytest
 
+import eventstore
 from eventstore_projections import (
     FileContentError,
     Imported,
     Keys,
+    Ledger,
+    Retention,
     StateError,
     StateManager,
     import_json,
@@ -73,7 +76,7 @@ def test_a_file_reads_the_same_however_it_was_saved(store, tmp_path, save):
         (b'{\n"a": "caf\xe9"}', ", line 2: is not UTF-8"),
         (b'{"a": 1,\n"b": "cut', ", line 2: is not JSON"),
         (b"[1]", ": the file must hold a JSON object"),
-        (b'{"ok": 1, "a": ' + b"[" * 200 + b"]" * 200 + b"}", ": The value nests deeper"),
+        (b'{"ok": 1, "a": ' + b"[" * 200 + b"]" * 200 + b"}", ": nests too deeply"),
         (b"[" * 100_000, ": nests too deeply"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -152,3 +155,39 @@ def test_real_state_files_come_back_equal(store, real_data):
     for file in files:
         import_json(store, file)
         assert Keys(store).as_dict("agent") == json.loads(file.read_bytes())
+
+
+def test_an_unchanged_source_leaves_newer_state_alone(state, old_folder):
+    file = old_folder / "plain.json"
+    file.write_text('{"n": 2, "gone": 1}')
+    for _ in range(2):
+        import_json_folder(state.store, old_folder)
+        import_json(state.store, file)
+        if state.load_state("n") == 2:
+            state.save_state("n", 99)
+            state.save_state("n", 99, "agent")
+            state.delete_state("gone", "agent")
+            state.delete_state("prefs", "user:ana")
+    found = {(change.namespace, change.key): change.value for change in Keys(state.store).current()}
+    assert found == {("agent", "n"): 99, ("default", "n"): 99, ("default", "build:42"): "green"}
+
+
+def test_our_own_stale_state_file_brings_nothing_back(state, tmp_path):
+    state.save_state("secret", 1, "agent")
+    Ledger(state.store, tmp_path).update()
+    state.erase_state("secret", "agent")
+    assert import_json(state.store, tmp_path / "STATE.json") == Imported()
+    assert Keys(state.store).as_dict("agent") == {}
+
+
+def test_a_joined_key_is_erased_after_it_was_archived(state, old_folder, tmp_path):
+    import_json_folder(state.store, old_folder)
+    imported = state.store.head
+    state.save_state("prefs", "new", "user:ana")
+    Retention().archive(state.store, tmp_path / "archive")
+    state.erase_namespace("user:ana")
+    assert state.store.streams("$key/user") == []
+    with eventstore.open(tmp_path / "archive") as archive:
+        Keys(archive).erase("n")  # which leaves it fit to restore from
+        state.restore(imported, source=archive)
+    assert state.store.streams("$key/user") == []

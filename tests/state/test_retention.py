@@ -67,6 +67,7 @@ def test_an_expired_value_never_uncovers_an_older_one(state, advance):
     advance(11)
     state.flush()
     assert state.load_state("k") is None
+    assert values(state, "k") == ["long", "deleted"]
 
 
 def test_a_policy_must_say_what_goes():

@@ -20,6 +20,10 @@ def key_name(namespace: str, key: str) -> str:
     return safe(f"{namespace}/{key}")
 
 
+def report_pruned(namespace: str, key: str) -> None:
+    click.echo(f"Left out: {key_name(namespace, key)}, whose value then has been pruned.", err=True)
+
+
 def _path(path: tuple[Any, ...]) -> str:
     steps = (f".{s}" if isinstance(s, str) and s.isidentifier() else f"[{brief(s)}]" for s in path)
     return safe("".join(steps))

@@ -119,7 +119,9 @@ def _all_unshielded(outline: Outline) -> list[int]:
 
 
 def prune(store: Store, offsets: Collection[int], dry_run: bool = False) -> Removal:
-    return store.prune(lambda _: offsets, dry_run=dry_run) if offsets else Removal()
+    return (
+        store.prune(lambda _: offsets, reason="$threads", dry_run=dry_run) if offsets else Removal()
+    )
 
 
 def drop(outline: Outline, dry_run: bool = False) -> Removal:

@@ -17,8 +17,6 @@ def command(destination: str, **retention: Any) -> None:
     Without options, it prunes every superseded version of a key. Read the past with `--store DEST`,
     and bring it back with `restore POINT --from DEST`.
     """
-    if all(value is None for value in retention.values()):
-        retention["keep_versions"] = 1
     store = options.open_store(write=True)
     with progress("Archiving") as report:
         backup, removals = Retention(**retention).archive(store, destination, progress=report)

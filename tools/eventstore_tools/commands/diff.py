@@ -8,6 +8,7 @@ from eventstore_tools._changes import (
     field_lines,
     key_name,
     print_lines,
+    report_pruned,
 )
 from eventstore_tools._output import print_json_array
 
@@ -22,7 +23,11 @@ def command(
     before: Point, after: Point | None, namespace: str | None, full: bool, as_json: bool
 ) -> None:
     """Show how the state differs between two points, or between one and now."""
-    differences = list(Keys(options.open_store()).diff(before, after, namespace))
+    differences = list(
+        Keys(options.open_store()).diff(
+            before, after, namespace, on_pruned=None if as_json else report_pruned
+        )
+    )
     if as_json:
         print_json_array(
             {"namespace": name, "key": key, "changes": changes_as_json(diff_changes(old, new))}
@@ -33,4 +38,4 @@ def command(
         click.secho(key_name(name, key), bold=True)
         print_lines(field_lines(diff_changes(old, new), full=full))
     if not differences:
-        click.echo("Nothing differs.", err=True)
+        click.echo("No difference was found.", err=True)

@@ -10,7 +10,7 @@ from eventstore_projections import Episodes, Introspections, Keys, list_archives
 from eventstore_projections._roster import session_stream
 from eventstore_projections.threads._events import stream_of
 from eventstore_tools import _options as options
-from eventstore_tools._output import FailedError, count, safe
+from eventstore_tools._output import FailedError, brief, count, safe
 
 _NAMES_SHOWN = 20
 
@@ -28,7 +28,8 @@ _NAMES_SHOWN = 20
 def command(reason: str, yes: bool, **target: Any) -> None:
     """Make a stream, a key, a namespace, a thread, a session or episodes as if they never were.
 
-    No restore brings them back. Run `compact` afterwards to take the bytes off the disk.
+    No restore brings them back. Run `compact` afterwards to take the bytes off the disk. A VALUE is
+    read as JSON if it can be, so the text 42 is written '"42"'.
     """
     target = {name: value for name, value in target.items() if value not in (None, {})}
     if len(target) != 1 and target.keys() != {"key", "namespace"}:
@@ -39,10 +40,10 @@ def command(reason: str, yes: bool, **target: Any) -> None:
     if not events and not names:
         raise FailedError("Nothing matches, so nothing was erased.")
     click.echo(f"This erases {count(events, 'event')}, for good, of:")
-    for name in names[:_NAMES_SHOWN] or ["the records that match"]:
+    for name in names[:_NAMES_SHOWN]:
         click.echo(f"  {safe(name)}")
     if len(names) > _NAMES_SHOWN:
-        click.echo(f"  and {count(len(names) - _NAMES_SHOWN, 'more stream')}")
+        click.echo(f"  and {len(names) - _NAMES_SHOWN:,} more")
     if not yes:
         click.confirm("Erase them?", abort=True)
     click.echo(f"Erased {count(erase(reason=reason).events, 'event')}.")
@@ -54,7 +55,7 @@ def command(reason: str, yes: bool, **target: Any) -> None:
 
 
 def _choose(store: Store, **target: Any) -> tuple[list[str], Callable[..., Removal]]:
-    """The streams that will go, and the function that erases."""
+    """What will go, and the function that erases."""
     keys = Keys(store)
     match target:
         case {"key": key}:
@@ -63,9 +64,10 @@ def _choose(store: Store, **target: Any) -> tuple[list[str], Callable[..., Remov
         case {"namespace": namespace}:
             return keys.streams(None, namespace), partial(keys.erase_namespace, namespace)
         case {"episodes": criteria}:
-            return [], partial(Episodes(store).erase, criteria)
+            return _describe(Episodes(store), criteria), partial(Episodes(store).erase, criteria)
         case {"introspections": criteria}:
-            return [], partial(Introspections(store).erase, criteria)
+            notes = Introspections(store)
+            return _describe(notes, criteria), partial(notes.erase, criteria)
         case {"thread": thread_id}:
             stream = stream_of(thread_id)
         case {"session": session_id}:
@@ -73,6 +75,11 @@ def _choose(store: Store, **target: Any) -> tuple[list[str], Callable[..., Remov
         case _:
             stream = target["stream"]
     return [stream] if store.version(stream) else [], partial(store.erase, stream)
+
+
+def _describe(records: Episodes, criteria: dict[str, Any]) -> list[str]:
+    found = records.matching(criteria, archived=True)
+    return [f"{record['timestamp']}  {brief(record['data'])}" for record in found]
 
 
 def _out_of_reach(store: Store) -> list[str]:

@@ -29,6 +29,8 @@ def command(path: Path, namespace: str | None, accept_loss: bool) -> None:
 
     Importing a file again records only what changed.
     """
+    if not (path.is_dir() or path.is_file()):
+        raise click.UsageError("A pipe cannot be imported. Save it to a file first.")
     kind = detect(path)
     if namespace is not None and kind != "json":
         raise click.UsageError("-n goes only with a JSON object.")

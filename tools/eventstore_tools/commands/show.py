@@ -5,6 +5,7 @@ import click
 from eventstore import Point
 from eventstore_projections import Keys
 from eventstore_tools import _options as options
+from eventstore_tools._changes import report_pruned
 from eventstore_tools._output import brief, print_json, print_table, when
 
 
@@ -27,7 +28,7 @@ def command(namespace: str | None, at: Point | None, as_json: bool) -> None:
         print_json(state)
     elif rows := [
         (change.namespace, change.key, change.offset, when(change.time), brief(change.value, 60))
-        for change in keys.current(namespace, at)
+        for change in keys.current(namespace, at, on_pruned=report_pruned)
     ]:
         print_table(["Namespace", "Key", "Offset", "Saved (UTC)", "Value"], rows)
     else:
