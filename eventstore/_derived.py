@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 from blake3 import blake3
 
 from eventstore import _rows as rows
 from eventstore._arguments import check_count
-from eventstore._errors import InvalidInputError, ProjectionError
+from eventstore._errors import CorruptionError, InvalidInputError, ProjectionError
 from eventstore._names import Selection, check_stream, name_tuple
 from eventstore._projection import Derived, Index, Projection
 from eventstore._values import decode, encode
@@ -21,9 +22,13 @@ from eventstore.backends import Item, Source, Writer
 
 ID_BYTES = 8
 
+_Kind = Literal["fold", "index"]
+_Names = tuple[str, ...]
+_Row = tuple[_Kind, str, int, _Names, _Names, _Names | None, bool]
+
 
 class Description(NamedTuple):
-    kind: Literal["fold", "index"]
+    kind: _Kind
     name: str
     version: int
     selection: Selection
@@ -67,7 +72,11 @@ class Definition:
 
 def stored(source: Source) -> Iterator[tuple[bytes, Description]]:
     for key, value in rows.scan_prefix(source, rows.DERIVED):
-        kind, name, version, *selection = decode(value)
+        try:
+            row: Any = msgspec.convert(decode(value), _Row)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise CorruptionError("a projection's description cannot be decoded") from error
+        kind, name, version, *selection = row
         yield key[1:], Description(kind, name, version, Selection(*selection))
 
 

@@ -23,6 +23,7 @@ from eventstore import _rows as rows
 from eventstore import _streams as streams
 from eventstore import _walk as walk
 from eventstore._errors import CorruptionError, FormatError, InvalidInputError
+from eventstore._event import _encode_meta
 from eventstore._export import Export
 from eventstore._log import Log, batches
 from eventstore._names import REMOVALS_STREAM, check_name, check_stream, to_bytes
@@ -31,9 +32,9 @@ from eventstore._rebuild import mend
 from eventstore._records import (
     FIRST_HASH,
     SALT_BYTES,
+    Body,
     Hole,
     chain,
-    is_hole,
     make_hole,
     make_record,
     offset_key,
@@ -48,6 +49,7 @@ from eventstore._walk import Progress
 from eventstore.backends import PIECES, ROWS, Item, Location, Writer
 
 _COMMIT_BYTES = 16 * 1024 * 1024
+_CHUNK_BYTES = 1024 * 1024
 _MALFORMED = (*DECODING_FAILURES, AttributeError, CorruptionError)
 
 
@@ -68,7 +70,7 @@ def import_log(
         if isinstance(file, str | os.PathLike):
             try:
                 file = stack.enter_context(open(file, "rb"))
-            except OSError as error:
+            except (OSError, ValueError) as error:
                 raise InvalidInputError(f"Cannot read the export: {error}.") from error
         found = _read(file)
         report.head = _head_of(next(found, (1, b""))[1])
@@ -86,18 +88,19 @@ def _read(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
     is_wide = start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     decoder = codecs.getincrementaldecoder("utf-16" if is_wide else "utf-8-sig")("replace")
     decode = io.IncrementalNewlineDecoder(decoder, translate=True).decode
-    number, chunk = 0, start
+    number, chunk, is_first = 0, start, True
     begun: list[str] = []
     while True:
         *ended, rest = (decode(chunk) if chunk else decode(b"", True) + "\n").split("\n")
         for end in ended:
             number, line, begun = number + 1, "".join([*begun, end]).strip(), []
             if line:
+                is_first = False
                 yield number, line.encode()
         begun.append(rest)
-        if not chunk:
+        if not chunk or (is_first and sum(map(len, begun)) > _CHUNK_BYTES):  # no header is so long
             return
-        chunk = file.read(1 << 20)
+        chunk = file.read(_CHUNK_BYTES)
 
 
 def _head_of(first_line: bytes) -> int:
@@ -129,6 +132,7 @@ class _Importer:
         self._offset, self._hash, self._time = 0, FIRST_HASH, datetime.fromtimestamp(0, UTC)
         self._unexplained = {PRUNED: array("q"), ERASED: array("q")}
         self._records: list[Item] = []
+        self._bodies: list[Body] = []
         self._rows: list[Item] = []
         self._trees: list[tuple[bytes, Tree]] = []
         self._pending_bytes = 0
@@ -210,6 +214,7 @@ class _Importer:
 
     def _add_event(self, line: lines.Event) -> None:
         stream, data = check_stream(untag(line.stream)), encode(untag(line.data))
+        id = None if line.id is None else check_name(untag(line.id), "An event id")
         tree = Tree(data) if len(data) > INLINE_MAX_BYTES else None
         body = (  # the fields of _records.Body
             bytes.fromhex(line.salt),
@@ -219,19 +224,20 @@ class _Importer:
             line.version,
             msgspec.Raw(encode(check_name(untag(line.type), "An event type"))),
             line.schema_version,
-            msgspec.Raw(encode(line.id and check_name(untag(line.id), "An event id"))),
-            msgspec.Raw(encode(dict(untag(line.meta)))),
+            msgspec.Raw(encode(id)),
+            msgspec.Raw(_encode_meta(untag(line.meta))),
             len(data),
             msgspec.Raw(data) if tree is None else tree.root,
         )
-        self._add(line.offset, *make_record(self._hash, pack(body)), line.time)
+        record, own_hash = make_record(self._hash, pack(body))
+        self._add(line.offset, record, own_hash, line.time)
+        self._bodies.append(open_record(line.offset, record)[0])
         if tree is not None:
             self._trees.append((rows.name_id(stream), tree))
-        self._pending_bytes += len(data) + len(self._records[-1][1])
+        self._pending_bytes += len(data) + len(record)
 
     def _flush(self) -> None:
-        events = [item for item in self._records if not is_hole(item[1])]
-        own = walk.own_rows([open_record(int.from_bytes(key), record)[0] for key, record in events])
+        own = walk.own_rows(self._bodies)
 
         def commit(txn: Writer) -> None:
             pieces: dict[bytes, bytes] = {}
@@ -244,7 +250,8 @@ class _Importer:
                 txn.append(self._records)
 
         self._log.write(commit)
-        self._records, self._rows, self._trees, self._pending_bytes = [], [], [], 0
+        self._records, self._bodies, self._rows, self._trees = [], [], [], []
+        self._pending_bytes = 0
 
     def _conclude(self) -> None:
         """Explain the holes whose removal is not in the export, and check the whole."""

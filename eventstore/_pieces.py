@@ -76,8 +76,11 @@ def open_piece(part: bytes, stored: bytes | None) -> tuple[Piece, int]:
 
 def gather(txn: Reader, stream_id: bytes, root: list[bytes], size: int, cache: PieceCache) -> bytes:
     """The encoding that ``root`` stands for, in one request for each level of the tree."""
+    if size > MAX_VALUE_BYTES:
+        raise _wrong_size()
     pieces: dict[bytes, Piece] = {}
     level = references(root)
+    bytes_left = 2 * size  # no true tree's leaves, with a quarter of its nodes, come near it
     while level:
         wanted = set(level).difference(pieces)
         cached = cache.pieces  # never shrinks: emptying the cache replaces the dict
@@ -85,28 +88,47 @@ def gather(txn: Reader, stream_id: bytes, root: list[bytes], size: int, cache: P
         pieces.update({part: cached[part] for part in wanted.difference(missing)})
         found = txn.get_many(PIECES, [stream_id + part for part in missing]) if missing else []
         for part, stored in zip(missing, found, strict=True):
-            pieces[part], piece_size = open_piece(part, stored)
-            cache.add(part, pieces[part], piece_size)
+            piece, piece_size = open_piece(part, stored)
+            bytes_left -= piece_size if type(piece) is bytes else piece_size // 4
+            if bytes_left < 0:
+                raise _wrong_size()
+            pieces[part] = piece
+            cache.add(part, piece, piece_size)
         nodes = [piece for part in wanted if type(piece := pieces[part]) is list]
         level = references(part for node in nodes for part in node)
     return _join(root, pieces, size)
 
 
 def _join(root: list[bytes], pieces: dict[bytes, Piece], size: int) -> bytes:
-    # Nodes can name one another many times over, so the stated size also bounds the work.
-    steps_left = 2 * min(size, MAX_VALUE_BYTES)
-    bytes_left = min(size, MAX_VALUE_BYTES)
-    stretches = []
-    stack = root[::-1]
-    while stack and bytes_left >= 0 and steps_left > 0:
-        part = stack.pop()
-        piece = pieces.get(part) or part[1:]
-        steps_left -= 1
-        if isinstance(piece, list):
-            stack += reversed(piece)
+    """Nodes can name one another many times over, so each is walked once, and then copied."""
+    stretches: list[bytes] = []  # none is empty, so the size also bounds the work of copying
+    walked: dict[bytes, tuple[int, int, int]] = {}  # each node's stretches, and their size
+    stack = [(b"", 0, 0, iter(root))]
+    done = 0
+    while stack:
+        node, start, done_before, parts = stack[-1]
+        for part in parts:
+            piece = pieces.get(part)
+            if piece is None:
+                piece = part[1:]
+            elif isinstance(piece, list):
+                if part not in walked:
+                    stack.append((part, len(stretches), done, iter(piece)))
+                    break
+                first, past, node_size = walked[part]
+                if done + node_size > size:
+                    raise _wrong_size()
+                piece = b"".join(stretches[first:past])
+            if piece:
+                stretches.append(piece)
+                done += len(piece)
         else:
-            stretches.append(piece)
-            bytes_left -= len(piece)
-    if stack or bytes_left:
-        raise CorruptionError("a value's pieces do not add up to its size")
+            walked[node] = start, len(stretches), done - done_before
+            stack.pop()
+    if done != size:
+        raise _wrong_size()
     return b"".join(stretches)
+
+
+def _wrong_size() -> CorruptionError:
+    return CorruptionError("a value's pieces do not add up to its size")

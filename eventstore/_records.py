@@ -12,13 +12,14 @@ from __future__ import annotations
 
 import struct
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Annotated, Any
 from zlib import crc32
 
 import msgspec
 from blake3 import blake3
 
 from eventstore._errors import CorruptionError
+from eventstore._split import INLINE_MAX_BYTES
 from eventstore._values import DECODING_FAILURES, read_extension
 
 FIRST_HASH = bytes(32)
@@ -36,7 +37,7 @@ class Body(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False
 
     salt: bytes
     offset: int
-    time: datetime
+    time: Annotated[datetime, msgspec.Meta(tz=True)]
     stream: Any
     version: int
     type: Any
@@ -47,12 +48,30 @@ class Body(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False
     value: Any  # the value itself if it is small, else the root of its tree
 
 
+class _UsualBody(Body, gc=False):
+    """One with no surrogates in its names, whose types msgspec can check as it decodes."""
+
+    stream: str
+    type: str
+    id: str | None
+    meta: dict[str, Any]
+
+
 class Hole(msgspec.Struct, frozen=True):
     digest: bytes
     time: datetime
 
 
-_decode_body = msgspec.msgpack.Decoder(Body, ext_hook=read_extension).decode
+_decode_usual = msgspec.msgpack.Decoder(_UsualBody, ext_hook=read_extension).decode
+_decode_any = msgspec.msgpack.Decoder(Body, ext_hook=read_extension).decode
+
+
+def _decode_unusual(encoded: bytes) -> Body:
+    body = _decode_any(encoded)
+    names = body.stream, body.type, "" if body.id is None else body.id, *body.meta
+    if type(body.meta) is not dict or any(type(name) is not str for name in names):
+        raise TypeError("a name is not text")
+    return body
 
 
 def offset_key(offset: int) -> bytes:
@@ -76,7 +95,12 @@ def open_record(offset: int, record: bytes) -> tuple[Body, bytes]:
     if record[_CHECK_START:_BODY_START] != own_hash[:8] or record[0] != _RECORD[0]:
         raise CorruptionError(f"the event at offset {offset} does not match its digest")
     try:
-        body = _decode_body(encoded)
+        try:
+            body: Body = _decode_usual(encoded)
+        except msgspec.ValidationError:
+            body = _decode_unusual(encoded)
+        if body.size > INLINE_MAX_BYTES:
+            b"".join(list.__iter__(body.value))  # the quickest check that it is a list of bytes
     except DECODING_FAILURES as error:
         raise CorruptionError(f"the event at offset {offset} cannot be decoded") from error
     if body.offset != offset:

@@ -13,23 +13,27 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from eventstore._values import decode, encode, encode_text
+from eventstore._errors import CorruptionError
+from eventstore._values import MAX_DEPTH, decode, encode, encode_text
 
 _MAX_EXACT_INT = 1 << 53  # beyond it, readers that have only doubles would round
 _MAX_DECIMAL_BITS = 1000
 
 
-def tag(value: Any) -> Any:
+def tag(value: Any, depth: int = 0) -> Any:
+    if depth > MAX_DEPTH:
+        raise CorruptionError("a value nests deeper than any that can be stored")
+    depth += 1
     kind = type(value)
     if kind is str:
         return value if encode_text(value) is value else _opaque(value)
     if kind is dict:
         is_object = all(type(key) is str and encode_text(key) is key for key in value)
         if is_object and not (len(value) == 1 and next(iter(value)).startswith("$")):
-            return {key: tag(item) for key, item in value.items()}
-        return {"$dict": [[tag(key), tag(item)] for key, item in value.items()]}
+            return {key: tag(item, depth) for key, item in value.items()}
+        return {"$dict": [[tag(key, depth), tag(item, depth)] for key, item in value.items()]}
     if kind is list:
-        return [tag(item) for item in value]
+        return [tag(item, depth) for item in value]
     if kind is int and abs(value) > _MAX_EXACT_INT:
         return {"$int": str(value) if value.bit_length() <= _MAX_DECIMAL_BITS else hex(value)}
     if kind is float and not math.isfinite(value):
@@ -38,7 +42,7 @@ def tag(value: Any) -> Any:
         return _checked({"$datetime": value.isoformat()}, value)
     if kind in (tuple, set, frozenset):
         items = value if kind is tuple else sorted(value, key=encode)
-        return {f"${kind.__name__}": [tag(item) for item in items]}
+        return {f"${kind.__name__}": [tag(item, depth) for item in items]}
     return {f"${kind.__name__.lower()}": _WRITERS[kind](value)} if kind in _WRITERS else value
 
 

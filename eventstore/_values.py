@@ -258,6 +258,7 @@ DECODING_FAILURES = (
     msgspec.MsgspecError,
     ArithmeticError,
     LookupError,
+    MemoryError,  # from arrays that claim more items than there are
     RecursionError,
     TypeError,
     ValueError,

@@ -19,7 +19,8 @@ _UNSAFE = re.compile(
 _SHORT = {"\\": "\\\\", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
 _UNSHORT = {spelled: character for character, spelled in _SHORT.items()}
 _SPELLED = re.compile(r"\\(?:[\\nrt]|u[0-9a-f]{4})")
-_HEAD = re.compile(r"\[([0-9-]{10}[ T][0-9:]{8}[0-9.:+Z-]{0,16})\] Session (.{1,30000}?): ")
+_START = re.compile(r"\[([0-9-]{10}[ T][0-9:]{8}[0-9.:+Z-]{0,16})\] Session ")
+_HEAD = re.compile(_START.pattern + r"(.{1,30000}?): ")
 _REST = re.compile(r"(.*) \[([^\[\]]*)\] -> (.*)")
 
 
@@ -73,13 +74,14 @@ def parse_line(text: str) -> Entry | None:
     if not head or not rest:
         return None
     try:
-        time_of(head[1])
-    except ValueError:
+        time_of(head[1]).astimezone(UTC)
+    except (ValueError, OverflowError):
         return None
     return Entry(head[1], *map(_unescape, (head[2], rest[1], rest[2], rest[3].rstrip())))
 
 
 def clues(text: str) -> tuple[str, str] | None:
     """The time and the id in a line whose other parts may have been tampered with."""
-    head = _HEAD.search(text)
+    start = _START.search(text)  # only the first: trying each would take quadratic time
+    head = start and _HEAD.match(text, start.start())
     return (head[1], head[2]) if head else None

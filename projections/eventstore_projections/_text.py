@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from eventstore_projections._errors import FileContentError
@@ -14,6 +15,9 @@ from eventstore_projections._errors import FileContentError
 FilePath = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
+_MAX_YAML_CHARACTERS = 256 * 1024  # and twice that with its aliases written out
+_MAX_YAML_DIGITS = 1000
+_MAX_JSON_DEPTH = 200  # past that of any value that can be stored, and well within Python's stack
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -23,6 +27,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _CONFLICT = re.compile(r"^(<{7}|>{7})( |\r?$)", re.MULTILINE)
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")\s*+(:)?|([{}])')
 
 
@@ -100,7 +105,7 @@ def parse_json(text: str, path: FilePath) -> Any:
         return mapping
 
     try:
-        return json.loads(text, object_pairs_hook=unique)
+        value = json.loads(text, object_pairs_hook=unique)
     except json.JSONDecodeError as error:
         raise _json_problem(error, path) from None
     except FileContentError:
@@ -109,6 +114,18 @@ def parse_json(text: str, path: FilePath) -> Any:
         raise problem(path, None, "nests too deeply") from None
     except ValueError:
         raise problem(path, None, "holds a number with too many digits") from None
+    if _nests_too_deeply(value):
+        raise problem(path, None, "nests too deeply")
+    return value
+
+
+def _nests_too_deeply(value: Any) -> bool:
+    level: list[Any] = [[value]]
+    for _ in range(_MAX_JSON_DEPTH + 1):
+        items = chain.from_iterable(c.values() if type(c) is dict else c for c in level)
+        if not (level := [item for item in items if type(item) is dict or type(item) is list]):
+            return False
+    return True
 
 
 def _json_problem(error: json.JSONDecodeError, path: FilePath) -> FileContentError:
@@ -146,25 +163,47 @@ def read_json(path: FilePath) -> Any:
 def read_yaml(path: FilePath) -> Any:
     import yaml
 
-    class Loader(yaml.SafeLoader):
-        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-            seen = set()
-            for key, _ in node.value:
-                if isinstance(key, yaml.ScalarNode):
-                    if key.value in seen:
-                        line = key.start_mark.line + 1
-                        raise problem(path, line, f"duplicate key {key.value!r:.80}")
-                    seen.add(key.value)
-            return super().construct_mapping(node, deep)
-
     text = read_text(path)
     _check_is_usable(text, path)
+    if len(text) > _MAX_YAML_CHARACTERS:
+        raise problem(path, None, "is larger than the limit of 256 KiB")
     try:
-        return yaml.load(text, Loader)
+        _check_yaml(yaml.compose(text, yaml.SafeLoader), path)
+        return yaml.safe_load(text)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         raise problem(path, line, f"is not YAML ({error.problem})") from None
     except FileContentError:
         raise
-    except (yaml.YAMLError, RecursionError, ValueError, LookupError, AttributeError) as error:
-        raise problem(path, None, f"is not YAML ({str(error).splitlines()[0]})") from None
+    except RecursionError:
+        raise problem(path, None, "nests too deeply") from None
+    except Exception as error:  # PyYAML lets through whatever a bad number, date or tag causes
+        cause = str(error).partition("\n")[0]
+        raise problem(path, None, f"is not YAML ({cause:.200})") from None
+
+
+def _check_yaml(root: Any, path: FilePath) -> None:
+    """Refuse what PyYAML would take silently, or take very long over."""
+    room, nodes = 2 * _MAX_YAML_CHARACTERS, [] if root is None else [root]
+    while nodes:
+        node = nodes.pop()
+        line = node.start_mark.line + 1
+        if (room := room - max(1, len(node.value))) < 0:
+            raise problem(path, line, "grows too large once its aliases are written out")
+        if node.id == "sequence":
+            nodes += node.value
+        elif node.id == "mapping":
+            _check_yaml_keys([key for key, _ in node.value if key.id == "scalar"], path)
+            nodes += chain.from_iterable(node.value)
+        elif node.tag.endswith((":int", ":float")) and len(node.value) > _MAX_YAML_DIGITS:
+            raise problem(path, line, "holds a number with too many digits")
+        elif _SURROGATE.search(node.value):
+            raise problem(path, line, "holds half of a surrogate pair; write the character itself")
+
+
+def _check_yaml_keys(keys: list[Any], path: FilePath) -> None:
+    seen = set()
+    for key in keys:
+        if key.value in seen:
+            raise problem(path, key.start_mark.line + 1, f"duplicate key {key.value!r:.80}")
+        seen.add(key.value)
