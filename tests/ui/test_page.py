@@ -1,5 +1,6 @@
 """The page in Chromium, used as a person would use it."""
 
+import os
 import re
 
 import pytest
@@ -101,6 +102,16 @@ def test_what_was_opened_stays_open_from_point_to_point(store, visit):
     page.keyboard.press("ArrowLeft")
     expect(row_of(page, "other").locator(".value")).to_have_text("1")
     expect(page.locator(".children .value")).to_have_text('"first"')
+
+
+def test_versions_that_look_alike_until_opened_are_told_apart(store, visit):
+    for ending in ("first", "again"):
+        Keys(store).save("notes", {"text": "word " * 100 + ending})
+    page = visit("key?key=notes")
+    page.keyboard.press("ArrowLeft")
+    expect(page.get_by_text("Value at #1")).to_be_visible()
+    page.get_by_role("button", name="Contents").press("Enter")
+    expect(page.locator(".children .text")).to_contain_text("word first")
 
 
 def test_comparing_two_points(demo, visit):
@@ -241,6 +252,33 @@ def test_storage_says_whether_the_log_verifies(demo, store, visit):
     page = visit("storage")
     expect(page.locator(".notice.good")).to_contain_text(store.fingerprint())
     expect(page.locator(".share", has_text="$key/config/http")).to_be_visible()
+
+
+def test_storage_names_the_damage(store, path, visit):
+    store.append("first", "Fine")
+    store.append("second", "Altered", "needle")
+    with open(next(path.rglob("data.mdb")), "r+b", buffering=0) as file:
+        places = [found.start() for found in re.finditer(b"needle", file.read())]
+
+        def overwrite(word):
+            for place in places:
+                os.pwrite(file.fileno(), word, place)
+
+        overwrite(b"noodle")
+        page = visit("storage")
+        expect(page.locator(".notice.bad")).to_contain_text("The log does not verify at #2")
+        expect(page.locator("#problem")).to_contain_text("The store is damaged")
+        overwrite(b"needle")
+
+
+def test_a_pruned_thread_shows_what_remains(store, visit):
+    booking_agent(store).invoke({"messages": ["Paris"]}, Threads.config("trip"))
+    Threads(store).prune(keep_last=1)
+    page = visit("thread?id=trip")
+    expect(page.locator(".message")).to_have_count(3)
+    expect(page.get_by_text("The step before it has been pruned.")).to_be_visible()
+    page.keyboard.press("Home")
+    expect(page.get_by_text("No step up to this point")).to_be_visible()
 
 
 def test_every_view_of_an_empty_store_gives_advice(visit):

@@ -135,8 +135,8 @@ def test_the_key_that_changed_is_shown_whatever_its_page(server, store):
     keys = Keys(store)
     keys.write(keys.to_save(f"key-{n:03}", n) for n in range(250))
     first, last = ask(server, "state"), ask(server, "state", start=200)
-    assert [key["key"] for key in first["keys"][-2:]] == ["key-099", "key-249"]
-    assert (first["next"], len(last["keys"]), last["next"]) == (100, 50, None)
+    assert [key["key"] for key in first["keys"][-2:]] == ["key-049", "key-249"]
+    assert (first["next"], len(last["keys"]), last["next"]) == (50, 50, None)
 
 
 def test_paging_events_misses_none(server, store):

@@ -40,13 +40,16 @@ window.drawn = () => new Promise((resolve) => {
   observer.observe(document, { subtree: true, attributeFilter: ["aria-busy"] });
 });
 window.firstView = drawn();
-window.longestPause = 0;
-let tick = performance.now();
-setInterval(() => {
-  longestPause = Math.max(longestPause, performance.now() - tick);
-  tick = performance.now();
-}, 5);
 """
+_WATCH_PAUSES = """() => {
+  let tick = performance.now();
+  window.longestPause = 0;
+  setInterval(() => {
+    longestPause = Math.max(longestPause, performance.now() - tick);
+    tick = performance.now();
+  }, 5);
+  return tick;
+}"""
 _STEP = """async (offset) => {
   const [start, end] = [performance.now(), drawn()];
   const arrow = new KeyboardEvent("keydown", { key: "ArrowLeft", bubbles: true });
@@ -137,7 +140,7 @@ def _scrub(page: Page, steps: int) -> Figures:
 
 
 def _open_value(page: Page) -> Figures:
-    started = page.evaluate("(longestPause = 0, performance.now())")
+    started = page.evaluate(_WATCH_PAUSES)
     page.get_by_text("read when opened").click()
     page.locator(".children .more").wait_for()
     elapsed_ms = page.evaluate("performance.now()") - started

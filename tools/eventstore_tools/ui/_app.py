@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import json
-import mimetypes
 from collections.abc import Callable
 from pathlib import Path
 
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
+from starlette.routing import Route
 
 from eventstore import EventStoreError, InvalidInputError, Store, to_jsonable
 from eventstore_tools.ui import _events, _records, _state, _storage, _threads, _timeline, _values
 from eventstore_tools.ui._query import Query
 
+_ASSETS = Path(__file__).parent / "assets"
+_MEDIA_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 _ANSWERS: dict[str, Callable[[Store, Query], object]] = {
     "about": _timeline.about,
     "point": _timeline.point,
@@ -52,9 +57,25 @@ def create_app(store: Store, root: str) -> Starlette:
 
         return Route(f"{root}/api/{name}", respond)
 
-    mimetypes.add_type("text/javascript", ".js")  # some systems' tables call it plain text
-    assets = Mount(root, StaticFiles(directory=Path(__file__).parent / "assets", html=True))
-    return Starlette(routes=[*(route(*named) for named in _ANSWERS.items()), assets])
+    return Starlette(routes=[*(route(*named) for named in _ANSWERS.items()), *_assets(root)])
+
+
+def _assets(root: str) -> list[Route]:
+    """Read once, so that no request names a file. The page asks for all its modules at once."""
+    found = (file for file in sorted(_ASSETS.rglob("*")) if file.suffix in _MEDIA_TYPES)
+    files = {file.relative_to(_ASSETS).as_posix(): file for file in found}
+    modules = ", ".join(f"<{name}>; rel=modulepreload" for name in files if name.endswith(".js"))
+
+    def route(name: str, file: Path, headers: dict[str, str] | None = None) -> Route:
+        content = file.read_bytes()
+
+        async def respond(request: Request) -> Response:
+            return Response(content, headers=headers, media_type=_MEDIA_TYPES[file.suffix])
+
+        return Route(f"{root}/{name}", respond)
+
+    page = route("", files.pop("index.html"), {"Link": modules})
+    return [page, *(route(*named) for named in files.items())]
 
 
 def _status(error: EventStoreError) -> int:

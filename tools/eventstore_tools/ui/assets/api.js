@@ -9,7 +9,8 @@ export class ApiError extends Error {
   }
 }
 
-const STOPPED = "The server does not answer. Start `eventstore ui` again, and open its new address.";
+const STOPPED =
+  "The server does not answer. Start `eventstore ui` again, and open its new address.";
 
 export async function ask(name, params = {}) {
   const response = await fetch(`api/${name}?${encode(params)}`).catch(() => {

@@ -20,7 +20,10 @@ export function fields({ fields, more_fields, note }) {
 /** A save or a delete, as a link to `address`. */
 export function step(change, address, { isCurrent = false, isLater = false, title = null } = {}) {
   const { namespace, key, offset, time, deleted, restored_from } = change;
-  const state = { "aria-current": isCurrent && "true", "data-reveal": isCurrent && `step ${offset}` };
+  const state = {
+    "aria-current": isCurrent && "true",
+    "data-reveal": isCurrent && `step ${offset}`,
+  };
   return h(
     "a.step",
     { href: address, "data-row": "", class: isLater && "later", ...state },

@@ -8,10 +8,20 @@ const ROLES = new Set(["user", "assistant", "tool", "system"]);
 const CODE = /^[+-]?( {4}|\t)/m; // text whose indentation matters
 
 export function message({ role, name, parts, calls, is_error, is_fresh }, source, reveal) {
-  const part = ({ page, path }) => h("div", { class: page.items ? "tree" : CODE.test(page.text) && "mono" }, contents(page, source, path));
-  const argument = (it) => (it.label ? h("div.argument", h("span.mono.dim", it.label), part(it)) : part(it));
+  const part = ({ page, path }) =>
+    h(
+      "div",
+      { class: page.items ? "tree" : CODE.test(page.text) && "mono" },
+      contents(page, source, path),
+    );
+  const argument = (it) =>
+    it.label ? h("div.argument", h("span.mono.dim", it.label), part(it)) : part(it);
   const call = (it) =>
-    h("div.call", h("div.heading", h("span.dim", "calls"), h("b.mono", it.name)), it.arguments.map(argument));
+    h(
+      "div.call",
+      h("div.heading", h("span.dim", "calls"), h("b.mono", it.name)),
+      it.arguments.map(argument),
+    );
   return h(
     "article.message",
     { class: `${ROLES.has(role) ? role : ""} ${is_fresh ? "fresh" : ""}`, "data-reveal": reveal },

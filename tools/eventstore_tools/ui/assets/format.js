@@ -1,12 +1,14 @@
 // Numbers, sizes and times as people read them.
 
-export const number = (value) => value.toLocaleString("en-US");
+export const number = (value) => String(value).replace(/\B(?=(\d{3})+$)/g, ",");
 
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 
 export function size(bytes) {
   const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 3);
-  return power ? `${(bytes / 1000 ** power).toFixed(1)} ${["kB", "MB", "GB"][power - 1]}` : `${bytes} B`;
+  return power
+    ? `${(bytes / 1000 ** power).toFixed(1)} ${["kB", "MB", "GB"][power - 1]}`
+    : `${bytes} B`;
 }
 
 function utc(time) {

@@ -15,7 +15,8 @@ function layOut(steps) {
     const parent = places.get(parent_id);
     let lane = parent?.lane;
     if (!parent || continued.has(parent)) {
-      const isFree = (last, n) => last < (parent?.row ?? row) && !awaitsChild(last) && n !== parent?.lane;
+      const isFree = (last, n) =>
+        last < (parent?.row ?? row) && !awaitsChild(last) && n !== parent?.lane;
       lane = lastRows.findIndex(isFree);
       if (lane < 0) lane = Math.min(lastRows.length, MOST_LANES - 1);
     }
@@ -49,7 +50,16 @@ export function graph(steps, chosenId) {
     const [cx, cy] = centre(place);
     return svg("circle", { cx, cy, r: place === chosen ? 5 : 3, class: taken(place) });
   }
-  const box = { width: (lanes + 1) * LANE_WIDTH, height: steps.length * ROW_HEIGHT, "aria-hidden": true };
-  const picture = svg("svg.graph", box, places.filter((it) => it.parent).map(edge), places.map(dot));
+  const box = {
+    width: (lanes + 1) * LANE_WIDTH,
+    height: steps.length * ROW_HEIGHT,
+    "aria-hidden": true,
+  };
+  const picture = svg(
+    "svg.graph",
+    box,
+    places.filter((it) => it.parent).map(edge),
+    places.map(dot),
+  );
   return { picture, ancestry };
 }

@@ -5,7 +5,7 @@ import { ask, log } from "./api.js";
 import { byId, fill, h } from "./dom.js";
 import "./keyboard.js";
 import { failure } from "./parts.js";
-import { keepingPlace, replacePanes } from "./place.js";
+import { keepingPlace, update } from "./place.js";
 import { showPoint } from "./point.js";
 import "./theme.js";
 import { loadTimeline, showCursor } from "./timeline.js";
@@ -13,9 +13,11 @@ import { reopened } from "./tree.js";
 import { TABS, viewOf } from "./views/index.js";
 
 const POLL_MS = 500;
+const SLOW_MS = 600;
 
 let drawing = null; // the view that is being fetched
 let drawn = {};
+let timelineProblem = null; // on a damaged log, the views that can be drawn still are
 
 /** One request at a time for a view: while scrubbing, only the latest point is asked for next. */
 async function draw() {
@@ -28,10 +30,13 @@ async function draw() {
   const own = (drawing = { view, isStale: false });
   const { params } = route;
   byId("view").ariaBusy = true;
+  const dimming = setTimeout(() => drawing === own && byId("view").classList.add("slow"), SLOW_MS);
   const [content] = await Promise.all([contentOf(view, params), showPoint()]);
+  clearTimeout(dimming);
   if (drawing !== own) return;
+  byId("view").classList.remove("slow");
   const subject = [route.view, params.id, params.key, params.start, params.until].join();
-  keepingPlace(byId("view"), subject === drawn.subject, () => replacePanes(byId("view"), content));
+  keepingPlace(byId("view"), subject === drawn.subject, () => update(byId("view"), [content]));
   drawn.subject = subject;
   drawing = null;
   if (own.isStale) draw();
@@ -56,18 +61,19 @@ function drawFrame(view) {
   }
   const toolbar = byId("toolbar");
   const isTyping = toolbar.querySelector("input:focus, select:focus") && view === drawn.view;
-  if (!isTyping) keepingPlace(toolbar, view === drawn.view, () => fill(toolbar, view.toolbar?.(route.params)));
+  if (!isTyping)
+    keepingPlace(toolbar, view === drawn.view, () => fill(toolbar, view.toolbar?.(route.params)));
   drawn.view = view;
   showCursor();
 }
 
 async function refresh() {
   const before = log.head;
-  const isFirst = log.marks === null;
+  const isFirst = !log.location;
   Object.assign(log, await ask("about"));
   fill(byId("location"), h("bdi", log.location)).title = log.location;
   if (!isFirst && log.head === before) return;
-  await loadTimeline();
+  timelineProblem = await loadTimeline().catch((error) => error.message);
   const isFollowing = !route.params.at && !viewOf(route.view).isCostly;
   if (isFirst || (isFollowing && getSelection().isCollapsed)) await draw();
   else await showPoint();
@@ -77,14 +83,17 @@ async function refresh() {
 async function follow() {
   const started = performance.now();
   try {
-    if (!document.hidden || log.marks === null) await refresh();
-    byId("offline").hidden = true;
+    if (!document.hidden || !log.location) await refresh();
+    fill(byId("problem"), timelineProblem);
   } catch (error) {
-    fill(byId("offline"), error.message).hidden = false;
+    fill(byId("problem"), error.message);
   }
   setTimeout(follow, Math.max(POLL_MS, 3 * (performance.now() - started)));
 }
 
-fill(byId("tabs"), TABS.map((name) => h("a", { "data-view": name }, viewOf(name).title)));
+fill(
+  byId("tabs"),
+  TABS.map((name) => h("a", { "data-view": name }, viewOf(name).title)),
+);
 onRoute(draw);
 follow();

@@ -26,12 +26,19 @@ const FAILURES = new Map([
 export function failure(error) {
   const way = h("a", { href: "#/state" }, "Show the state as it is now");
   const title = FAILURES.get(error.kind) ?? "This cannot be shown";
-  return h("div.empty.failed", { role: "alert" }, h("h2", title), h("p", error.message), h("p", way));
+  return h(
+    "div.empty.failed",
+    { role: "alert" },
+    h("h2", title),
+    h("p", error.message),
+    h("p", way),
+  );
 }
 
 export const offsetLink = (at) => h("a.offset", { href: href("state", { at }) }, `#${number(at)}`);
 
-export const sessionLink = (id) => id !== null && h("a.mono.dim", { href: href("session", { id }) }, id);
+export const sessionLink = (id) =>
+  id !== null && h("a.mono.dim", { href: href("session", { id }) }, id);
 
 export function keyLink({ namespace, key }, params = {}) {
   const address = href("key", { namespace, key, ...params });
@@ -44,18 +51,31 @@ export function command(title, text) {
     await navigator.clipboard.writeText(text);
     fill(target, "Copied");
   }
-  return h("div.command", h("span.dim", title), h("div", code(text), h("button", { onclick: copy }, "Copy")));
+  return h(
+    "div.command",
+    h("span.dim", title),
+    h("div", code(text), h("button", { onclick: copy }, "Copy")),
+  );
 }
 
 export function table(columns, rows) {
   const heads = columns.map(([title, kind]) => h("th", { class: kind }, title));
-  const row = (cells) => h("tr", cells.map((cell, n) => h("td", { class: columns[n][1] }, cell)));
+  const row = (cells) =>
+    h(
+      "tr",
+      cells.map((cell, n) => h("td", { class: columns[n][1] }, cell)),
+    );
   return h("table", h("thead", h("tr", heads)), h("tbody", rows.map(row)));
 }
 
 export function facts(pairs) {
-  const given = pairs.filter(([, value]) => value !== null && value !== undefined && value !== false);
-  return h("dl.facts", given.map(([name, value]) => [h("dt", name), h("dd", value)]));
+  const given = pairs.filter(
+    ([, value]) => value !== null && value !== undefined && value !== false,
+  );
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 }
 
 export function pager(next, onward = "More", back = "Back to the first") {
@@ -78,11 +98,17 @@ export function filter(placeholder) {
 
 /** A choice among [value, title] pairs, kept in the address under `name`. */
 export function choice(name, label, options) {
-  const option = ([value, title]) => h("option", { value, selected: value === route.params[name] }, title);
+  const option = ([value, title]) =>
+    h("option", { value, selected: value === route.params[name] }, title);
   const onchange = ({ target }) => narrow(name, target.value);
   return h("select", { "aria-label": label, onchange }, options.map(option));
 }
 
 /** Links between [address, title, isCurrent] siblings. */
 export const segments = (links) =>
-  h("span.group", links.map(([to, title, on]) => h("a.button", { href: to, "aria-current": on && "true" }, title)));
+  h(
+    "span.group",
+    links.map(([to, title, on]) =>
+      h("a.button", { href: to, "aria-current": on && "true" }, title),
+    ),
+  );

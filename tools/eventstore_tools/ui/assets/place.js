@@ -1,19 +1,29 @@
 // Redrawing without losing the reader's place: what was scrolled to, and what had the focus.
 
-import { fill, h } from "./dom.js";
-
-const FOCUSABLE = "a, button, summary, input, select";
+const FOCUSABLE = "a, button, input, select";
 
 const panes = (root) => [root, ...root.querySelectorAll(".pane")];
 
-const asDrawn = new WeakMap(); // each pane, and a copy from before the reader opened parts of it
+const GROUPS = ".split, .pane, .namespace, .namespace > .tree"; // their children are kept singly
 
-/** Show new content, but leave alone each pane that would be drawn as it was. */
-export function replacePanes(root, content) {
-  const [old, fresh] = [root, h("div", content)].map((it) => [...it.querySelectorAll(".pane")]);
-  for (const pane of fresh) asDrawn.set(pane, pane.cloneNode(true));
-  if (!old.length || root.firstChild.className !== content.className) fill(root, content);
-  else fresh.forEach((pane, n) => pane.isEqualNode(asDrawn.get(old[n])) || old[n].replaceWith(pane));
+const asDrawn = new WeakMap(); // each part, and a copy from before the reader opened any of it
+
+function note(part) {
+  if (part.matches(GROUPS)) for (const child of part.children) note(child);
+  else asDrawn.set(part, part.cloneNode(true));
+  return part;
+}
+
+/** Give an element new children, but leave alone each part that would be drawn as it was. */
+export function update(parent, parts) {
+  const old = [...parent.children];
+  parts.forEach((part, n) => {
+    if (!old[n]) parent.append(note(part));
+    else if (old[n].matches(GROUPS) && part.className === old[n].className)
+      update(old[n], [...part.children]);
+    else if (!part.isEqualNode(asDrawn.get(old[n]))) old[n].replaceWith(note(part));
+  });
+  for (const surplus of old.slice(parts.length)) surplus.remove();
 }
 
 /** `isSame` tells whether the new content is of the same thing as the old. */

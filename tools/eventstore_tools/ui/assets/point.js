@@ -23,7 +23,8 @@ export function moveTo(point) {
   const at = typeof point === "number" ? String(clamp(point, 0, log.head)) : point;
   const [low, high] = range();
   const isOutside = at === null || Number(at) < low || Number(at) > high;
-  const zoom = route.params.zoom && isOutside ? zoomed(Number(at ?? log.head), high - low) : route.params.zoom;
+  const zoom =
+    route.params.zoom && isOutside ? zoomed(Number(at ?? log.head), high - low) : route.params.zoom;
   if (viewOf(route.view).hasPast || at === null) adjust({ at, zoom, step: null, until: null });
   else go(href("state", { at, zoom }));
 }

@@ -15,15 +15,19 @@ let lastMove = -Infinity;
 
 onRoute(() => (lastMove = performance.now()));
 
+async function idle() {
+  do await new Promise((resolve) => setTimeout(resolve, 20));
+  while (performance.now() - lastMove < IDLE_MS);
+}
+
 export async function findRestores(low, high, onFound) {
   const isRunning = wanted !== null;
   wanted = { low: Math.max(low, high - MOST_SEARCHED), high };
   if (isRunning) return;
+  if (high - low > STRETCH) lastMove = performance.now(); // the view comes first
   try {
-    while (await searchOneStretch(onFound)) {
-      do await new Promise((resolve) => setTimeout(resolve, 20));
-      while (performance.now() - lastMove < IDLE_MS);
-    }
+    do await idle();
+    while (await searchOneStretch(onFound));
   } finally {
     wanted = null;
   }

@@ -36,7 +36,10 @@ export async function loadTimeline() {
   const marks = await ask("timeline", { low, high });
   if (own !== askedFor) return;
   log.marks = marks;
-  fill(byId("checkpoints"), marks.checkpoints.map(({ id }) => h("option", { value: id })));
+  fill(
+    byId("checkpoints"),
+    marks.checkpoints.map(({ id }) => h("option", { value: id })),
+  );
   paint();
   findRestores(low, high, paint).catch(console.warn);
 }
@@ -59,11 +62,20 @@ function paint() {
 }
 
 function bar({ after, until, kind, size_bytes }, tallest) {
-  const height = kind ? 2 + (BASE_Y - BARS_TOP - 2) * (Math.log2(2 + size_bytes) / tallest) ** 2 : 2;
+  const height = kind
+    ? 2 + (BASE_Y - BARS_TOP - 2) * (Math.log2(2 + size_bytes) / tallest) ** 2
+    : 2;
   const span = x(until) - x(after);
   const thickness = Math.max(Math.min(span * 0.75, 14), 0.5);
   const left = x(after) + (span - thickness) / 2;
-  return svg("rect.bar", { class: kind ?? "hole", x: left, y: BASE_Y - height, width: thickness, height, rx: 1 });
+  return svg("rect.bar", {
+    class: kind ?? "hole",
+    x: left,
+    y: BASE_Y - height,
+    width: thickness,
+    height,
+    rx: 1,
+  });
 }
 
 function band({ id, task, result, start, end }) {
@@ -87,7 +99,8 @@ function diamond({ id, offset }, n, all) {
     { "data-offset": offset },
     svg("title", `Checkpoint ${id}, at offset ${number(offset)}`),
     svg("path", { d: `M${x(offset)} ${BASE_Y}V${MARKS_Y + 3}l-4-4l4-4l4 4l-4 4` }),
-    x(offset) - x(all[n - 1]?.offset ?? 0) > 120 && svg("text", { x: x(offset) - 9, y: MARKS_Y + 2 }, "checkpoint"),
+    x(offset) - x(all[n - 1]?.offset ?? 0) > 120 &&
+      svg("text", { x: x(offset) - 9, y: MARKS_Y + 2 }, "checkpoint"),
   );
 }
 
@@ -105,11 +118,17 @@ function arrow([at, source]) {
 function ticks(bars) {
   if (!bars.length) return null;
   const span = new Date(bars.at(-1).time) - new Date(bars[0].time);
-  const stamp = (time) => (span > 86_400_000 ? when(time).slice(0, 16) : clock(time, span < 10_000));
+  const stamp = (time) =>
+    span > 86_400_000 ? when(time).slice(0, 16) : clock(time, span < 10_000);
   const every = Math.ceil(bars.length / Math.max(Math.floor(width / 190), 1));
   const chosen = bars.filter((it, n) => n % every === 0 && x(it.after) < width - 150);
   return chosen.map(({ after, until, time }) =>
-    svg("text.tick", { x: x(after), y: BASE_Y + 13 }, svg("tspan", `#${number(until)} `), stamp(time)),
+    svg(
+      "text.tick",
+      { x: x(after), y: BASE_Y + 13 },
+      svg("tspan", `#${number(until)} `),
+      stamp(time),
+    ),
   );
 }
 
@@ -117,9 +136,15 @@ export function showCursor() {
   if (!log.marks) return;
   if (range().join("-") !== askedFor) loadTimeline().catch(console.warn);
   const at = x(offset());
-  const from = route.view === "compare" && log.comparedFrom !== undefined ? x(log.comparedFrom) : null;
+  const from =
+    route.view === "compare" && log.comparedFrom !== undefined ? x(log.comparedFrom) : null;
   const shade = (name, left, right) =>
-    svg(`rect.${name}`, { x: left, y: BAND_HEIGHT + 2, width: right - left, height: BASE_Y - BAND_HEIGHT - 2 });
+    svg(`rect.${name}`, {
+      x: left,
+      y: BAND_HEIGHT + 2,
+      width: right - left,
+      height: BASE_Y - BAND_HEIGHT - 2,
+    });
   const needle = (left) => [
     svg("line.needle", { x1: left, x2: left, y1: BAND_HEIGHT + 2, y2: BASE_Y }),
     svg("circle.knob", { cx: left, cy: BASE_Y, r: 5 }),

@@ -1,6 +1,8 @@
 // A value as a tree. Children and long texts come a page at a time, when they are opened.
 //
-// A source is { id, load(path, start) }: what the value is, and how to fetch a page of it.
+// A source is { id, version, load(path, start) }: what the value is, at any point; which version of
+// it this is; and how to fetch a page of it. Parts that can fetch carry the version, since two
+// versions may look alike until they are opened.
 
 import { ask } from "./api.js";
 import { fill, h } from "./dom.js";
@@ -14,6 +16,7 @@ const reopening = new Set();
 
 export const eventSource = (offset, id = offset, part = null) => ({
   id,
+  version: offset,
   load: (path, start) => ask("value", { offset, part, path: path.join("."), start }),
 });
 
@@ -32,24 +35,30 @@ export function tree(label, node, source, path = [], after = null) {
   const was = node.was !== undefined && [h("del", node.was), h("span.arrow", "→")];
   const line = [h("span.label", label), was, summary(node), after];
   const isUnread = node.kind === "unread";
-  if (!node.length && !node.page && !isUnread) return h("div.node", { class: node.mark }, h("div.line", line));
+  if (!node.length && !node.page && !isUnread)
+    return h("div.node", { class: node.mark }, h("div.line", line));
 
+  // Not a <details>: a hundred of those make a step of the timeline noticeably slower.
   const id = `${source.id} ${path}`;
+  const handle = h("button.handle", { "aria-label": "Contents", "data-version": source.version });
   const body = h("div.children", node.page && contents(node.page, source, path));
-  const head = h("summary.line", { onclick: () => remember(id, !details.open) }, line);
-  const open = Boolean(node.page) || (keptOpen.has(id) && !isUnread);
-  const details = h("details.node", { class: node.mark, open, ontoggle: load }, head, body);
 
-  async function load() {
-    if (body.hasChildNodes()) return;
+  async function show(isOpen) {
+    handle.ariaExpanded = isOpen;
+    body.hidden = !isOpen;
+    if (!isOpen || body.hasChildNodes()) return;
     fill(body, h("span.dim", "Reading…"));
     fill(body, await fetched(source, path, 0));
   }
-  if (open && !node.page) {
-    const loading = load().finally(() => reopening.delete(loading));
-    reopening.add(loading);
+  function onclick({ target }) {
+    if (target.closest("a")) return;
+    remember(id, body.hidden);
+    show(body.hidden);
   }
-  return details;
+  const showing = show(Boolean(node.page) || (keptOpen.has(id) && !isUnread));
+  reopening.add(showing);
+  showing.finally(() => reopening.delete(showing));
+  return h("div.node", { class: node.mark }, h("div.line.branch", { onclick }, handle, line), body);
 }
 
 /** A value with no line of its own above its children. */
@@ -58,7 +67,11 @@ export const unfolded = (node, source) =>
 
 function summary({ kind, text, length, size_bytes }) {
   if (kind === "unread") return h("span.value.dim", `${size(size_bytes)}, read when opened`);
-  const value = h("span.value", { class: `is-${kind} ${length === undefined ? "" : "folded"}` }, text);
+  const value = h(
+    "span.value",
+    { class: `is-${kind} ${length === undefined ? "" : "folded"}` },
+    text,
+  );
   return [value, length > 0 && h("span.extent", count(length, UNITS[kind] ?? "item"))];
 }
 
@@ -78,10 +91,13 @@ export function contents(page, source, path, isFirst = true) {
       if (replaceAll) fill(target.parentElement, added);
       else target.replaceWith(added);
     }
-    return h("button.more", { onclick }, title);
+    return h("button.more", { onclick, "data-version": source.version }, title);
   };
   if (!page.items) {
-    return [h("span.text", page.text), left > 0 && more(`${count(left, "more character")}`, page.end)];
+    return [
+      h("span.text", page.text),
+      left > 0 && more(`${count(left, "more character")}`, page.end),
+    ];
   }
   return [
     isFirst && page.start > 0 && more(`${number(page.start)} earlier`, 0, true),

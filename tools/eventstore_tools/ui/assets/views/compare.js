@@ -35,7 +35,11 @@ export const compare = {
     log.comparedFrom = found.from;
     dispatchEvent(new Event("pointresolved"));
     const span = `#${number(found.from)} and #${number(found.at)}`;
-    if (!found.keys.length) return empty(`The keys are the same at ${span}`, "Drag the timeline, or give other points above.");
+    if (!found.keys.length)
+      return empty(
+        `The keys are the same at ${span}`,
+        "Drag the timeline, or give other points above.",
+      );
     const amount = found.next === null && !start ? count(found.keys.length, "key") : "Many keys";
     return pane(
       h("h2", `${amount} changed between ${span}`),

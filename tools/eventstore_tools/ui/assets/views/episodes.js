@@ -23,7 +23,12 @@ export const episodes = {
     if (!found.episodes.length) {
       const noun = of ? "introspection" : "episode";
       if (find) return empty(`No ${noun} matches`, "Try fewer words, or a later point.");
-      return empty(`No ${noun}s${at ? " up to this point" : " yet"}`, "Record one with ", code(`state.record_${noun}(data)`), ".");
+      return empty(
+        `No ${noun}s${at ? " up to this point" : " yet"}`,
+        "Record one with ",
+        code(`state.record_${noun}(data)`),
+        ".",
+      );
     }
     return pane(found.episodes.map(row), pager(found.next, "Older", "Newest"));
   },
@@ -32,6 +37,10 @@ export const episodes = {
 const row = ({ offset, time, session, node }) =>
   h(
     "div.difference",
-    h("div.stacked", h("span", offsetLink(offset), " ", h("time", when(time))), sessionLink(session)),
+    h(
+      "div.stacked",
+      h("span", offsetLink(offset), " ", h("time", when(time))),
+      sessionLink(session),
+    ),
     unfolded(node, eventSource(offset)),
   );

@@ -5,7 +5,18 @@ import { ask } from "../api.js";
 import { fields } from "../changes.js";
 import { h } from "../dom.js";
 import { clock, number, size, when } from "../format.js";
-import { choice, empty, facts, failure, filter, keyLink, offsetLink, pane, sessionLink, split } from "../parts.js";
+import {
+  choice,
+  empty,
+  facts,
+  failure,
+  filter,
+  keyLink,
+  offsetLink,
+  pane,
+  sessionLink,
+  split,
+} from "../parts.js";
 import { eventSource, unfolded } from "../tree.js";
 
 const KINDS = [
@@ -19,7 +30,13 @@ const KINDS = [
 ];
 
 const chip = (name, value) =>
-  value && h("a.button.clipped", { href: here({ [name]: null, until: null }), title: "Remove this filter" }, `✕ ${name} `, h("span.mono", value));
+  value &&
+  h(
+    "a.button.clipped",
+    { href: here({ [name]: null, until: null }), title: "Remove this filter" },
+    `✕ ${name} `,
+    h("span.mono", value),
+  );
 
 export const events = {
   title: "Events",
@@ -29,7 +46,10 @@ export const events = {
     choice("kind", "Kind of event", KINDS),
     chip("stream", stream),
     chip("session", session),
-    h("span.hint", at || until ? "Up to the point. Press Live to follow the log." : "Following the log."),
+    h(
+      "span.hint",
+      at || until ? "Up to the point. Press Live to follow the log." : "Following the log.",
+    ),
   ],
 
   async render({ at, until, find, kind, stream, session, event }) {
@@ -38,7 +58,12 @@ export const events = {
       event && ask("event", { offset: event }).then(details, failure),
     ]);
     const list = pane(
-      found.events.length ? h("div.events", found.events.map((it) => row(it, event))) : nothing(found.older),
+      found.events.length
+        ? h(
+            "div.events",
+            found.events.map((it) => row(it, event)),
+          )
+        : nothing(found.older),
       h(
         "p.pager",
         until && h("a.button", { href: here({ until: null }) }, "Newest"),
@@ -52,13 +77,21 @@ export const events = {
 const nothing = (older) =>
   older
     ? empty(`No match back to #${number(older)}`, "Press Older to search on.")
-    : empty("No events", "None up to this point match. Change the filters, or move along the timeline.");
+    : empty(
+        "No events",
+        "None up to this point match. Change the filters, or move along the timeline.",
+      );
 
 function row({ offset, time, kind, type, stream, preview, size_bytes }, chosen) {
   const isChosen = String(offset) === chosen;
   return h(
     "a.event",
-    { href: here({ event: offset }), "data-row": "", "aria-current": isChosen && "true", "data-reveal": isChosen && offset },
+    {
+      href: here({ event: offset }),
+      "data-row": "",
+      "aria-current": isChosen && "true",
+      "data-reveal": isChosen && offset,
+    },
     h("span.offset", `#${number(offset)}`),
     h("time.dim", clock(time, true)),
     h("span.dot", { class: kind }, type),
@@ -75,15 +108,32 @@ function details(event) {
     facts([
       ["State at", offsetLink(offset)],
       ["Time", `${when(event.time)} UTC`],
-      ["Stream", [h("a.mono", { href: href("events", { stream, event: offset }) }, stream), h("span.dim", ` version ${number(event.version)}`)]],
+      [
+        "Stream",
+        [
+          h("a.mono", { href: href("events", { stream, event: offset }) }, stream),
+          h("span.dim", ` version ${number(event.version)}`),
+        ],
+      ],
       ["Key", change && keyLink(change, { at: offset })],
-      ["Thread", kind === "thread" && h("a", { href: href("thread", { id: parts[0], at: offset }) }, "Read it as a conversation")],
+      [
+        "Thread",
+        kind === "thread" &&
+          h(
+            "a",
+            { href: href("thread", { id: parts[0], at: offset }) },
+            "Read it as a conversation",
+          ),
+      ],
       ["Session", sessionLink(event.session)],
       ["Hash", h("span.mono.dim", { title: event.hash }, event.hash.slice(0, 32), "…")],
     ]),
     change && [h("h2", "What changed"), fields(change)],
     h("h2", `Data, ${size(event.size_bytes)}`),
     unfolded(event.data, eventSource(offset)),
-    event.meta.length > 0 && [h("h2", "Metadata"), unfolded(event.meta, eventSource(offset, `meta ${offset}`, "meta"))],
+    event.meta.length > 0 && [
+      h("h2", "Metadata"),
+      unfolded(event.meta, eventSource(offset, `meta ${offset}`, "meta")),
+    ],
   ];
 }

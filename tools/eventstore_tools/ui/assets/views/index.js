@@ -17,12 +17,37 @@ import { state } from "./state.js";
 import { storage } from "./storage.js";
 import { thread, threads } from "./threads.js";
 
-export const TABS = ["state", "compare", "events", "sessions", "threads", "episodes", "jobs", "storage"];
+export const TABS = [
+  "state",
+  "compare",
+  "events",
+  "sessions",
+  "threads",
+  "episodes",
+  "jobs",
+  "storage",
+];
 
 const VIEWS = new Map(
-  Object.entries({ state, key, compare, events, sessions, session, ledger, threads, thread, episodes, jobs, storage }),
+  Object.entries({
+    state,
+    key,
+    compare,
+    events,
+    sessions,
+    session,
+    ledger,
+    threads,
+    thread,
+    episodes,
+    jobs,
+    storage,
+  }),
 );
 
-const unknown = { title: "Not found", render: () => empty("There is no such view", "Choose one above.") };
+const unknown = {
+  title: "Not found",
+  render: () => empty("There is no such view", "Choose one above."),
+};
 
 export const viewOf = (name) => VIEWS.get(name) ?? unknown;

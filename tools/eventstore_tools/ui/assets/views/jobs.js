@@ -19,15 +19,28 @@ const COLUMNS = [
 
 export const jobs = {
   title: "Jobs",
-  toolbar: () => choice("state", "State of jobs", [["", "In any state"], ...STATES.map((it) => [it, it])]),
+  toolbar: () =>
+    choice("state", "State of jobs", [["", "In any state"], ...STATES.map((it) => [it, it])]),
 
   async render({ queue, state, start }) {
     const found = await ask("jobs", { queue, state, start });
-    if (!found.queues.length) return empty("No jobs yet", "Submit one with ", code("WorkQueue(store, name).submit(key, payload)"), ".");
-    const queues = found.queues.map((it) => [here({ queue: it, start: null }), it, it === found.queue]);
+    if (!found.queues.length)
+      return empty(
+        "No jobs yet",
+        "Submit one with ",
+        code("WorkQueue(store, name).submit(key, payload)"),
+        ".",
+      );
+    const queues = found.queues.map((it) => [
+      here({ queue: it, start: null }),
+      it,
+      it === found.queue,
+    ]);
     return pane(
       h("p.heading.wrapped", h("span.dim", "Queue"), segments(queues)),
-      found.jobs.length ? table(COLUMNS, found.jobs.map(row)) : empty("No such jobs", "Choose another state or queue."),
+      found.jobs.length
+        ? table(COLUMNS, found.jobs.map(row))
+        : empty("No such jobs", "Choose another state or queue."),
       pager(found.next, "Older", "Newest"),
     );
   },
@@ -35,10 +48,19 @@ export const jobs = {
 
 const row = (job) => [
   badge(job.state),
-  h("a", { href: href("events", { stream: job.stream, event: job.id, at: null }), "data-row": "" }, h("span.offset", `#${number(job.id)} `), job.key),
+  h(
+    "a",
+    { href: href("events", { stream: job.stream, event: job.id, at: null }), "data-row": "" },
+    h("span.offset", `#${number(job.id)} `),
+    job.key,
+  ),
   h("span.mono", job.payload),
   h("span.mono", job.outcome),
-  h("span", { title: job.worker && `Last run by ${job.worker}` }, `${job.attempts} of ${job.max_attempts}`),
+  h(
+    "span",
+    { title: job.worker && `Last run by ${job.worker}` },
+    `${job.attempts} of ${job.max_attempts}`,
+  ),
   when(job.submitted_at),
   job.ended_at && duration(job.submitted_at, job.ended_at),
 ];

@@ -13,14 +13,25 @@ export const key = {
   tab: "state",
   hasPast: true,
   toolbar: ({ namespace = "default", key }) =>
-    h("h1", h("a", { href: href("state") }, "State"), h("span.mono", h("span.dim", namespace, " / "), key)),
+    h(
+      "h1",
+      h("a", { href: href("state") }, "State"),
+      h("span.mono", h("span.dim", namespace, " / "), key),
+    ),
 
   async render({ namespace, key, at, start }) {
     const found = await ask("key", { namespace, key, at, start });
     const current = found.steps.find((it) => it.offset <= found.at);
     const row = (it) => {
-      const title = [`version ${number(it.version)}`, it.session !== null && h("span.dim", ` in session ${it.session}`)];
-      return step(it, here({ at: it.offset }), { title, isCurrent: it === current, isLater: it.offset > found.at });
+      const title = [
+        `version ${number(it.version)}`,
+        it.session !== null && h("span.dim", ` in session ${it.session}`),
+      ];
+      return step(it, here({ at: it.offset }), {
+        title,
+        isCurrent: it === current,
+        isLater: it.offset > found.at,
+      });
     };
     return split(
       "halves",

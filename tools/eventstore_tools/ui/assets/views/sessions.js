@@ -5,7 +5,20 @@ import { ask } from "../api.js";
 import { step } from "../changes.js";
 import { h } from "../dom.js";
 import { duration, when } from "../format.js";
-import { badge, code, command, empty, facts, filter, offsetLink, pager, pane, segments, split, table } from "../parts.js";
+import {
+  badge,
+  code,
+  command,
+  empty,
+  facts,
+  filter,
+  offsetLink,
+  pager,
+  pane,
+  segments,
+  split,
+  table,
+} from "../parts.js";
 
 const switcher = (current) =>
   segments([
@@ -24,13 +37,32 @@ export const sessions = {
   async render({ find, start }) {
     const found = await ask("sessions", { find, start });
     if (!found.sessions.length) {
-      if (find) return empty("No session matches", "The filter looks at ids, tasks, modes and results.");
-      return empty("No sessions yet", "A session is one run of an agent. Start one with ", code("state.session(task)"), " or ", code("eventstore run"), ".");
+      if (find)
+        return empty("No session matches", "The filter looks at ids, tasks, modes and results.");
+      return empty(
+        "No sessions yet",
+        "A session is one run of an agent. Start one with ",
+        code("state.session(task)"),
+        " or ",
+        code("eventstore run"),
+        ".",
+      );
     }
-    const columns = [["Result", "short"], ["Task"], ["Mode", "short optional"], ["Started", "stamp optional"], ["Took", "short number"], ["Id", "stamp optional"]];
+    const columns = [
+      ["Result", "short"],
+      ["Task"],
+      ["Mode", "short optional"],
+      ["Started", "stamp optional"],
+      ["Took", "short number"],
+      ["Id", "stamp optional"],
+    ];
     const row = (it) => [
       outcome(it),
-      h("a", { href: href("session", { id: it.id, at: it.end }), "data-row": "" }, it.task || "(no task)"),
+      h(
+        "a",
+        { href: href("session", { id: it.id, at: it.end }), "data-row": "" },
+        it.task || "(no task)",
+      ),
       it.mode,
       when(it.started_at),
       took(it),
@@ -65,7 +97,11 @@ export const session = {
       ]),
       h(
         "p.pager",
-        h("a.button", { href: href("compare", { from: found.start, at: found.end }) }, "Compare before and after"),
+        h(
+          "a.button",
+          { href: href("compare", { from: found.start, at: found.end }) },
+          "Compare before and after",
+        ),
         h("a.button", { href: href("events", { session: id, at: found.end }) }, "Its events"),
       ),
       command("To bring the keys back to its start:", found.restore),

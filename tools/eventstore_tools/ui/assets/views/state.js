@@ -13,7 +13,16 @@ export const state = {
   hasPast: true,
   toolbar: () => [
     filter("Filter keys"),
-    h("span.hint", "Drag the timeline, or press ", h("kbd", "←"), " ", h("kbd", "→"), ". With ", h("kbd", "Shift"), " they jump from change to change."),
+    h(
+      "span.hint",
+      "Drag the timeline, or press ",
+      h("kbd", "←"),
+      " ",
+      h("kbd", "→"),
+      ". With ",
+      h("kbd", "Shift"),
+      " they jump from change to change.",
+    ),
   ],
 
   async render(params) {
@@ -21,16 +30,32 @@ export const state = {
     const found = await ask("state", { at, find, start });
     if (!found.keys.length && !found.steps.length) return nothing(params);
     const keys = found.keys.length ? namespaces(found.keys) : nothing(params);
-    return split("with-side", pane(nearestFailure(found.at), keys, pager(found.next, "More keys")), side(found));
+    return split(
+      "with-side",
+      pane(nearestFailure(found.at), keys, pager(found.next, "More keys")),
+      side(found),
+    );
   },
 };
 
 function nothing({ at, find }) {
   if (find) return empty("No key matches", "The filter looks at namespaces and names.");
-  if (!log.head) return empty("The store is empty", "Events will appear here as they come. Try ", code(`eventstore set greeting '"hello"'`));
+  if (!log.head)
+    return empty(
+      "The store is empty",
+      "Events will appear here as they come. Try ",
+      code(`eventstore set greeting '"hello"'`),
+    );
   const [threads, events] = ["threads", "events"].map((view) => h("a", { href: href(view) }, view));
   const title = at ? "No keys at this point" : "This store has no keys";
-  return empty(title, at ? "Move on along the timeline, or look at its " : "Look at its ", threads, " or its ", events, ".");
+  return empty(
+    title,
+    at ? "Move on along the timeline, or look at its " : "Look at its ",
+    threads,
+    " or its ",
+    events,
+    ".",
+  );
 }
 
 /** The last session to go wrong that had begun by the point; or else the first after it. */
@@ -38,28 +63,53 @@ function nearestFailure(at) {
   const failures = log.marks?.sessions.filter(({ result }) => tone(result) === "bad") ?? [];
   const failed = failures.find(({ start }) => start <= at) ?? failures.at(-1);
   if (!failed) return null;
-  const link = h("a", { href: href("session", { id: failed.id, at: failed.end }) }, "See what it changed");
-  return h("p.notice.bad.lead", badge(failed.result), h("span.dim", "in the session"), h("span.clipped", failed.task), link);
+  const link = h(
+    "a",
+    { href: href("session", { id: failed.id, at: failed.end }) },
+    "See what it changed",
+  );
+  return h(
+    "p.notice.bad.lead",
+    badge(failed.result),
+    h("span.dim", "in the session"),
+    h("span.clipped", failed.task),
+    link,
+  );
 }
 
 function namespaces(keys) {
   const groups = Map.groupBy(keys, (it) => it.namespace);
-  return [...groups].map(([name, own]) => h("div.namespace", h("h2.mono", name), h("div.tree", own.map(row))));
+  return [...groups].map(([name, own]) =>
+    h("div.namespace", h("h2.mono", name), h("div.tree", own.map(row))),
+  );
 }
 
 function row({ namespace, key, offset, node, expires_at }) {
-  const history = h("a", { href: href("key", { namespace, key }), title: "Its history" }, key || '""');
+  // The link learns of the point only when clicked. Otherwise each step would redraw every row.
+  const timeless = href("key", { namespace, key, at: null, zoom: null });
+  const onclick = () => (history.href = href("key", { namespace, key }));
+  const history = h("a", { href: timeless, onclick, title: "Its history" }, key || '""');
   const after = [
     expires_at && badge(`until ${when(expires_at)}`),
     offset !== null && h("span.offset.trailing", `#${number(offset)}`),
   ];
-  const element = tree(history, node, eventSource(offset, JSON.stringify([namespace, key])), [], after);
+  const element = tree(
+    history,
+    node,
+    eventSource(offset, JSON.stringify([namespace, key])),
+    [],
+    after,
+  );
   if (node.mark) element.dataset.reveal = `key ${offset}`;
   return element;
 }
 
 function side({ at, steps, fresh, restore }) {
-  const row = (it) => step(it, here({ at: it.offset }), { isCurrent: fresh.includes(it.offset), isLater: it.offset > at });
+  const row = (it) =>
+    step(it, here({ at: it.offset }), {
+      isCurrent: fresh.includes(it.offset),
+      isLater: it.offset > at,
+    });
   const comparison = h("a", { href: href("compare", { from: at, at: null }) }, "Compare with now");
   return pane(
     h("h2", "Changes around this point", at < log.head && comparison),

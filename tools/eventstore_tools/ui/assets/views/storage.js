@@ -11,33 +11,61 @@ const MOST_EVENTS_UNASKED = 100_000;
 export const storage = {
   title: "Storage",
   isCostly: true,
-  render: () => pane(report("verify", "Verify the log", verdict), report("usage", "Measure the store", usage)),
+  render: () =>
+    pane(report("verify", "Verify the log", verdict), report("usage", "Measure the store", usage)),
 };
 
 /** Each report reads the whole log, so on a long one it waits to be asked for. */
 function report(name, title, show) {
   const holder = h("div.report");
   async function run() {
-    fill(holder, h("p.notice", { role: "status" }, `${title}: reading ${count(log.head, "event")}…`));
+    fill(
+      holder,
+      h("p.notice", { role: "status" }, `${title}: reading ${count(log.head, "event")}…`),
+    );
     fill(holder, await ask(name).then(show, failure));
   }
   if (log.head <= MOST_EVENTS_UNASKED) run();
-  else fill(holder, h("p.notice.lead", h("button", { onclick: run }, title), `This reads all ${count(log.head, "event")}.`));
+  else
+    fill(
+      holder,
+      h(
+        "p.notice.lead",
+        h("button", { onclick: run }, title),
+        `This reads all ${count(log.head, "event")}.`,
+      ),
+    );
   return holder;
 }
 
 function verdict({ problem, offset, events, holes, is_mendable, fingerprint, unchecked }) {
   if (problem !== null) {
-    const advice = is_mendable ? ["Only derived state is wrong: run ", code("eventstore replay --rebuild"), "."] : "Compare it with a backup.";
+    const advice = is_mendable
+      ? ["Only derived state is wrong: run ", code("eventstore replay --rebuild"), "."]
+      : "Compare it with a backup.";
     const where = offset === null ? "" : ` at #${number(offset)}`;
-    return h("div.notice.bad", h("b", `The log does not verify${where}`), h("div", problem), h("div", advice));
+    return h(
+      "div.notice.bad",
+      h("b", `The log does not verify${where}`),
+      h("div", problem),
+      h("div", advice),
+    );
   }
   return h(
     "div.notice.good",
     h("b", "The log verifies"),
-    h("div", `The chain of hashes holds over ${count(events, "event")}`, holes > 0 && ` and ${count(holes, "explained removal")}`, "."),
+    h(
+      "div",
+      `The chain of hashes holds over ${count(events, "event")}`,
+      holes > 0 && ` and ${count(holes, "explained removal")}`,
+      ".",
+    ),
     h("div.dim", "Fingerprint ", h("span.mono", fingerprint)),
-    unchecked.length > 0 && h("div.dim", `Checked by checksum alone, since their code is not here: ${unchecked.join(", ")}`),
+    unchecked.length > 0 &&
+      h(
+        "div.dim",
+        `Checked by checksum alone, since their code is not here: ${unchecked.join(", ")}`,
+      ),
   );
 }
 
@@ -53,7 +81,12 @@ function usage(found) {
     ),
     h(
       "div.charts",
-      bars("By kind", found.kinds, (kind) => href("events", { find: kind.startsWith("$") ? kind : null, kind: kind.startsWith("$") ? null : "own" })),
+      bars("By kind", found.kinds, (kind) =>
+        href("events", {
+          find: kind.startsWith("$") ? kind : null,
+          kind: kind.startsWith("$") ? null : "own",
+        }),
+      ),
       bars("Largest streams", found.streams, (stream) => href("events", { stream })),
       bars("Largest namespaces", found.namespaces, (name) => href("state", { find: `${name}/` })),
       bars("Largest threads", found.threads, (id) => href("thread", { id })),
@@ -67,7 +100,11 @@ function bars(title, pairs, addressOf) {
       "a.share",
       { href: addressOf(name) },
       h("span.mono.clipped", name),
-      svg("svg", { height: 8, "aria-hidden": true }, svg("rect", { width: `${(100 * bytes) / pairs[0][1]}%`, height: 8, rx: 2 })),
+      svg(
+        "svg",
+        { height: 8, "aria-hidden": true },
+        svg("rect", { width: `${(100 * bytes) / pairs[0][1]}%`, height: 8, rx: 2 }),
+      ),
       h("span.number", size(bytes)),
     );
   return pairs.length > 0 && h("div", h("h2", title), pairs.map(row));

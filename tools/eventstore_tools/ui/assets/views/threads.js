@@ -7,10 +7,27 @@ import { halt, message } from "../conversation.js";
 import { h } from "../dom.js";
 import { number, size, when } from "../format.js";
 import { graph } from "../graph.js";
-import { badge, code, empty, facts, filter, pager, pane, segments, split, table } from "../parts.js";
+import {
+  badge,
+  code,
+  empty,
+  facts,
+  filter,
+  pager,
+  pane,
+  segments,
+  split,
+  table,
+} from "../parts.js";
 import { tree } from "../tree.js";
 
-const COLUMNS = [["Thread", "third"], ["Begins", "optional"], ["", "short"], ["Steps", "short number"], ["Updated", "stamp optional"]];
+const COLUMNS = [
+  ["Thread", "third"],
+  ["Begins", "optional"],
+  ["", "short"],
+  ["Steps", "short number"],
+  ["Updated", "stamp optional"],
+];
 
 export const threads = {
   title: "Threads",
@@ -20,7 +37,12 @@ export const threads = {
     const found = await ask("threads", { find, start });
     if (!found.threads.length) {
       if (find) return empty("No thread's id begins so", "The filter is exact, and minds case.");
-      return empty("No threads yet", "Compile a LangGraph graph with ", code("checkpointer=EventLogSaver(store)"), ".");
+      return empty(
+        "No threads yet",
+        "Compile a LangGraph graph with ",
+        code("checkpointer=EventLogSaver(store)"),
+        ".",
+      );
     }
     const row = ({ id, opening, halt, steps, updated }) => [
       h("a.mono", { href: href("thread", { id, at: null }), "data-row": "" }, id),
@@ -45,16 +67,31 @@ export const thread = {
   async render({ id, namespace, step, at, start }) {
     const found = await ask("thread", { id, namespace, step, at, start });
     if (!found.step) {
-      const why = found.problem ? empty("This step has been pruned", found.problem) : empty("The thread had not begun at this point", "Choose one of its steps.");
+      const why = found.problem
+        ? empty("This step has been pruned", found.problem)
+        : empty(
+            "No step up to this point",
+            "The thread began later, or its earlier steps were pruned.",
+          );
       return split("with-lead", steps(found, namespace), pane(why));
     }
     const where = { id, namespace, step: found.step.checkpoint_id };
-    const source = { id, load: (path, start) => ask("thread-value", { ...where, path: path.join("."), start }) };
-    return split("thread", steps(found, namespace), conversation(found, source), details(found, source));
+    const load = (path, start) => ask("thread-value", { ...where, path: path.join("."), start });
+    const source = { id, version: where.step, load };
+    return split(
+      "thread",
+      steps(found, namespace),
+      conversation(found, source),
+      details(found, source),
+    );
   },
 };
 
-const SOURCES = new Map([["input", "input"], ["update", "manual update"], ["fork", "fork"]]);
+const SOURCES = new Map([
+  ["input", "input"],
+  ["update", "manual update"],
+  ["fork", "fork"],
+]);
 
 const nameOf = ({ nodes, source }) => nodes.join(", ") || SOURCES.get(source) || "step";
 
@@ -65,15 +102,28 @@ function steps({ steps, total_steps, namespaces, step: chosen }, namespace = "")
     const address = here({ step: it.checkpoint_id, at: it.offset, start: null });
     return h(
       "a.turn",
-      { href: address, "data-row": "", class: !ancestry.has(n) && "dim", "aria-current": isChosen && "true", "data-reveal": isChosen && `turn ${it.offset}` },
+      {
+        href: address,
+        "data-row": "",
+        class: !ancestry.has(n) && "dim",
+        "aria-current": isChosen && "true",
+        "data-reveal": isChosen && `turn ${it.offset}`,
+      },
       h("span.offset", String(it.step ?? "")),
       h("span.clipped", nameOf(it)),
       it.children > 1 && badge("forks", "busy"),
     );
   }
-  const graphs = namespaces.map((it) => [here({ namespace: it || null, step: null }), it || "Main graph", it === namespace]);
+  const graphs = namespaces.map((it) => [
+    here({ namespace: it || null, step: null }),
+    it || "Main graph",
+    it === namespace,
+  ]);
   return pane(
-    h("h2", steps.length < total_steps ? `${steps.length} of ${number(total_steps)} steps` : "Steps"),
+    h(
+      "h2",
+      steps.length < total_steps ? `${steps.length} of ${number(total_steps)} steps` : "Steps",
+    ),
     namespaces.length > 1 && h("div.graphs", segments(graphs)),
     h("div.turns", picture, h("div", steps.map(row))),
   );
@@ -92,12 +142,16 @@ function conversation({ messages, halts, next, step }, source) {
 }
 
 function details({ step, diff, channels }, source) {
-  const changed = diff && (diff.fields.length ? h("div.brief", fields(diff)) : h("p.dim", "Nothing."));
+  const changed =
+    diff && (diff.fields.length ? h("div.brief", fields(diff)) : h("p.dim", "Nothing."));
   return pane(
     h("h2", "What this step changed"),
     changed ?? h("p.notice", "The step before it has been pruned."),
     h("h2", "State"),
-    h("div.tree", channels.map((it, n) => tree(it.label, it, source, [n]))),
+    h(
+      "div.tree",
+      channels.map((it, n) => tree(it.label, it, source, [n])),
+    ),
     h("h2", "Checkpoint"),
     facts([
       ["Made by", nameOf(step)],
