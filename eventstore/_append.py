@@ -181,7 +181,7 @@ class _Appender:
     def _stored(self, event_id: str) -> tuple[Event, bytes] | None:
         if (found := self._id_offsets[event_id]) is None:
             return None
-        offset = int.from_bytes(found)
+        offset = int.from_bytes(found[:8])
         body, own_hash = open_record(offset, records_at(self._txn, [offset])[0])
         event = self._log.to_event(self._txn, body, own_hash, with_data=False)
         if body.size <= INLINE_MAX_BYTES:
@@ -253,14 +253,14 @@ class _Appender:
         pieces: dict[bytes, bytes] = {}
         for stream_id, tree in taken.trees:
             find_new(txn, stream_id, tree, pieces)
+        if pieces:  # in this order, so that a read from a signal handler finds all that is named
+            txn.put(PIECES, list(pieces.items()))
+        txn.append(taken.records)
         for definition, fresh in self._index_rows.items():
             # An event of another writer's that the index cannot take leaves it behind.
             with suppress(ProjectionError):
                 indexes.advance(self._log, txn, definition, self._first_head, taken.head, fresh)
-        if pieces:
-            txn.put(PIECES, list(pieces.items()))
         rows.put(txn, taken.rows)
-        txn.append(taken.records)
 
 
 def _rows_for(definition: Definition, events: list[Event]) -> list[Item]:

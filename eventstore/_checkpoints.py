@@ -52,7 +52,7 @@ class _Kept(Projection[dict[str, Checkpoint]]):
 
     def apply(self, state: dict[str, Checkpoint], event: Event) -> dict[str, Checkpoint]:
         if event.type == TAKEN:
-            state[event.data["id"]] = Checkpoint(**event.data, meta=event.meta)
+            state[event.data["id"]] = convert(event.data | {"meta": event.meta}, Checkpoint)
         else:
             del state[event.data["id"]]
         return state

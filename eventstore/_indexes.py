@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from eventstore import _rows as rows
 from eventstore._derived import ID_BYTES, Definition
+from eventstore._errors import CorruptionError
 from eventstore._event import Event
 from eventstore._keys import KeyRange, encode_key
 from eventstore._log import Log
@@ -86,13 +86,22 @@ def catch_up(log: Log, definition: Definition) -> None:
         log.write(step)
 
 
+def keys_listed(back_key: bytes, value: bytes) -> list[bytes]:
+    """The keys of the rows that a back reference names."""
+    prefix = rows.INDEX_ROW + back_key[1:_PREFIX_BYTES]
+    try:
+        return [prefix + middle + back_key[-8:] for middle in decode(value)]
+    except TypeError as error:
+        raise CorruptionError("an index's back reference cannot be decoded") from error
+
+
 def remove_rows(txn: Writer, index_id: bytes, offsets: Sequence[int]) -> None:
     back_keys = [_back_key(index_id, offset) for offset in offsets]
     doomed = []
     for back_key, middles in zip(back_keys, rows.get_many(txn, back_keys), strict=True):
         if middles is not None:
             doomed.append(back_key)
-            doomed += [rows.INDEX_ROW + index_id + key + back_key[-8:] for key in decode(middles)]
+            doomed += keys_listed(back_key, middles)
     txn.delete(ROWS, doomed)
 
 
@@ -111,6 +120,8 @@ def query(
     found = rows.scan(log, low, high, reverse) if done else ()
     kept = (item for item in found if int.from_bytes(item[0][-8:]) <= done)
     for key, value in heapq.merge(kept, recent, reverse=reverse):
-        fields: list[Any] = decode(value)
+        fields = decode(value)
+        if type(fields) is not list or not fields:
+            raise CorruptionError("an index's row cannot be decoded")
         if wanted.has(parts := tuple(fields[:-1])):
             yield Row(parts, fields[-1], int.from_bytes(key[-8:]))

@@ -30,7 +30,7 @@ from eventstore._pieces import PieceCache, gather
 from eventstore._records import Body, is_hole, offset_key, open_record, time_of
 from eventstore._split import INLINE_MAX_BYTES, RecentLists
 from eventstore._types import EventTypes
-from eventstore._values import decode
+from eventstore._values import decode, pack
 from eventstore.backends import LOG, Backend, Reader, Writer
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ T = TypeVar("T")
 Work = TypeVar("Work")
 
 WHOLE_LOG = (offset_key(1), b"\xff" * 9)
+_OFFSET_START = 60  # in a record; the head is checked by this alone, to spare two hashes
 _PAGE_BYTES = 4 * 1024 * 1024
 _MAX_KNOWN_FOLDS = 64
 _MAX_MERGED_STREAMS = 1000
@@ -103,7 +104,12 @@ class Log:
 
     def head(self) -> int:
         (last,) = self.read(lambda txn: txn.last_of(LOG, [WHOLE_LOG]))
-        return 0 if last is None else int.from_bytes(last[0])
+        head = 0 if last is None else int.from_bytes(last[0])
+        if last is not None and (
+            head > streams.END or not last[1].startswith(pack(head), _OFFSET_START)
+        ):
+            raise CorruptionError("the last record is not at its offset")
+        return head
 
     def last_entry(self, stream: str, until: int = streams.END) -> streams.Entry | None:
         return self.read(lambda txn: streams.last_entry(txn, stream, until))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from eventstore._errors import InvalidInputError, LimitError
+from eventstore._errors import CorruptionError, InvalidInputError, LimitError
 
 MAX_NAME_CHARACTERS = 4096
 _MAX_COMPOSED_CHARACTERS = 16 * MAX_NAME_CHARACTERS  # five parts, every character escaped
@@ -68,7 +68,10 @@ def to_bytes(name: str) -> bytes:
 
 
 def from_bytes(name: bytes) -> str:
-    return name.decode("utf-8", "surrogatepass")
+    try:
+        return name.decode("utf-8", "surrogatepass")
+    except UnicodeError as error:
+        raise CorruptionError("stored text is not UTF-8") from error
 
 
 def name_tuple(names: str | Iterable[str] | None) -> tuple[str, ...]:

@@ -63,8 +63,12 @@ def read_entry(key: bytes, value: bytes) -> Entry:
     except msgspec.MsgspecError as error:
         raise CorruptionError("an entry of the stream index cannot be decoded") from error
     if isinstance(fields, int):
-        return Entry(offset, fields)
-    return Entry(offset, fields[0], True, fields[1])
+        entry = Entry(offset, fields)
+    else:
+        entry = Entry(offset, fields[0], True, fields[1])
+    if entry.version > END:
+        raise CorruptionError("an entry of the stream index has an impossible version")
+    return entry
 
 
 def last_entries(txn: Reader, stream_ids: Sequence[bytes], until: int = END) -> list[Entry | None]:

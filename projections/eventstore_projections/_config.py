@@ -45,7 +45,8 @@ class Database(Struct, frozen=True):
     port: Annotated[int, Meta(ge=1, le=65_535)] | None = None
     database: str = "eventstore"
     user: str | None = None
-    password: str | int | None = None  # YAML reads a password of digits as a number
+    password: str | None = None
+    log: str | None = None
 
     def __repr__(self) -> str:
         return "Database(...)"  # it holds a password
@@ -54,13 +55,17 @@ class Database(Struct, frozen=True):
         if self.url is not None:
             if not self.url.startswith(scheme[:7]) or "://" not in self.url:
                 raise ConfigError(f"db_config.url must begin with {scheme}://.")
+            if self != Database(self.url):
+                raise ConfigError("db_config takes a url or its parts, not both.")
             return self.url
         login = "" if self.user is None else quote(self.user, safe="")
         if self.password is not None:
-            login += ":" + quote(str(self.password), safe="")
+            login += ":" + quote(self.password, safe="")
         host = f"[{self.host}]" if ":" in self.host else quote(self.host, safe="")
         port = "" if self.port is None else f":{self.port}"
-        return f"{scheme}://{login and login + '@'}{host}{port}/{quote(self.database, safe='')}"
+        path = quote(self.database, safe="")
+        query = "" if self.log is None else f"?log={quote(self.log, safe='')}"
+        return f"{scheme}://{login and login + '@'}{host}{port}/{path}{query}"
 
 
 class Config(Struct, frozen=True):
@@ -109,6 +114,8 @@ def read_config(settings: object, source: str = "The configuration") -> Config:
             )
         settings = settings["state"]
     config: Config = _read_section(Config, settings, "", source)
+    if isinstance(settings, Mapping) and settings.get("db_config") and "backend" not in settings:
+        raise ConfigError(f"{source} has db_config, so it needs backend: postgresql or mongodb.")
     return config
 
 
@@ -140,7 +147,9 @@ def _read_value(value: Any, type: Any, path: str, source: str) -> Any:
         value = _BOOLEANS.get(value.lower(), value)
     elif isinstance(value, str) and value.lower() == "none" and ".max_" in path:
         value = None
-    elif isinstance(value, str) and path == "db_config.password":
+    elif path == "db_config.password" and not isinstance(value, str | None):
+        raise ConfigError(f"{source}: {path} must be text; put it in quotes.")
+    elif path == "db_config.password":
         return value
     try:
         return msgspec.convert(value, type, strict=False)

@@ -171,3 +171,9 @@ def test_stored_text_stays_text(store):
         output = run(store.location, *words).output
         assert "\\u001b[2J" in output
         assert all(character.isprintable() for character in output.replace("\n", ""))
+
+
+@pytest.mark.parametrize("url", ["postgresql://u:s3cr@t@/db", "mongodb:///db?password=s3cr@t"])
+def test_a_url_in_the_wrong_place_does_not_show_its_password(path, url):
+    for words in ([url], ["verify", url], ["import", url]):
+        assert "s3cr" not in run(path, *words, status=2).stderr

@@ -68,6 +68,9 @@ def test_broken_yaml_names_the_file_and_line(tmp_path, text, message):
     [
         ({"backend": "redis"}, "backend is wrong .*lmdb, json"),
         ({"backend": "postgresql"}, "needs db_config"),
+        ({"db_config": {"host": "localhost"}}, "needs backend"),
+        ({"backend": "mongodb", "db_config": {"url": "mongodb://", "user": "u"}}, "not both"),
+        ({"backend": "mongodb", "db_config": {"password": 123}}, "in quotes"),
         ({"checkpoint_interval": -1}, "checkpoint_interval"),
         ({"checkpoint_interval": True}, "checkpoint_interval"),
         ({"max_checkpoints": "many"}, "max_checkpoints"),

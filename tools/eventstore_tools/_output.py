@@ -19,12 +19,15 @@ _UNSAFE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
 
+# In a URL that was given in the wrong place, and so is quoted back. A path has one slash.
+_PASSWORD = re.compile(r"(\w:/+[^\s:/@]*:)\S*(?=@)|(?:(?<=password=)|(?<=Password=))[^\s&']*")
+
 
 class FailedError(click.ClickException):
     """Ends the command with one line on stderr: 1 for "not found" or failure, 2 for bad input."""
 
     def __init__(self, message: str, status: int = 1) -> None:
-        super().__init__(safe(message))
+        super().__init__(safe(_PASSWORD.sub(r"\1***", message)))
         self.exit_code = status  # type: ignore[misc]
 
 
