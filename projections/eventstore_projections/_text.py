@@ -172,7 +172,8 @@ def read_yaml(path: FilePath) -> Any:
         return yaml.safe_load(text)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
-        raise problem(path, line, f"is not YAML ({error.problem})") from None
+        cause = re.sub(r" ['\"].{3,}", "", error.problem or "")  # what it quotes may be a password
+        raise problem(path, line, f"is not YAML ({cause})") from None
     except FileContentError:
         raise
     except RecursionError:

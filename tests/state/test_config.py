@@ -53,6 +53,7 @@ def test_yaml_reads_the_same_however_it_was_saved(tmp_path, save):
         ("", "line 1: the file is empty"),
         ("a: 1\n<<<<<<< HEAD\n", "line 2: has a merge-conflict marker"),
         ("backend: lmdb\nbackend: json\n", "line 2: duplicate key 'backend'"),
+        ("password: *sesame", r"line 1: is not YAML \(found undefined alias\)"),
         ("a: 1\n b: 2\n", "line 2: is not YAML"),
         ("a: !!python/object/apply:os.getcwd []", "line 1: is not YAML"),
     ],
