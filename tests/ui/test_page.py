@@ -233,7 +233,8 @@ def test_a_pruned_past_is_said_to_be_so(store, visit):
     expect(page.get_by_text("Its value at this point has been pruned.")).to_be_visible()
     expect(page.get_by_text("Earlier versions have been pruned")).to_be_visible()
     open_tab(page, "Compare")
-    expect(page.get_by_role("alert").filter(has_text="has been pruned")).to_be_visible()
+    expect(page.locator(".notice.warn")).to_have_text(re.compile("1 key left out.*default/busy"))
+    expect(page.locator(".difference .name")).to_have_text(["default / kept"])
 
 
 def test_a_large_value_is_read_when_opened(store, visit):

@@ -15,7 +15,7 @@ from eventstore_tools.ui._changes import MOST_FIELDS, Step, describe, rows, step
 from eventstore_tools.ui._query import NotFoundError, Query
 from eventstore_tools.ui._values import Json
 
-_KEYS, _VERSIONS = 50, 25
+_KEYS, _VERSIONS, _NAMED_AS_PRUNED = 50, 25, 10
 _EARLIER, _LATER, _FIELDS_IN_BRIEF = 8, 2, 4
 _NEARBY_EVENTS = 2000  # how far a step of the timeline looks for changes of keys
 _UNMARKED_BYTES = 50_000  # a page holds many keys, and reads a larger one only if it just changed
@@ -133,7 +133,9 @@ def next_change(store: Store, query: Query) -> Json:
 
 def compare(store: Store, query: Query) -> Json:
     before = query.point("from") or 0
-    found, next_start = query.page(Keys(store).diff(before, query.point()), _KEYS)
+    pruned: list[Name] = []
+    differences = Keys(store).diff(before, query.point(), on_pruned=lambda *it: pruned.append(it))
+    found, next_start = query.page(differences, _KEYS)
     keys = [
         {"namespace": it.namespace, "key": it.key, **rows(_fields(it.before, it.after))}
         | {"offset": it.after and it.after.offset}
@@ -144,6 +146,8 @@ def compare(store: Store, query: Query) -> Json:
         "from": start,
         "at": query.offset(),
         "keys": keys,
+        "pruned": ["/".join(name) for name in pruned[:_NAMED_AS_PRUNED]],
+        "pruned_count": len(pruned),
         "next": next_start,
         "restore": restore_command(store, start),
     }

@@ -19,6 +19,12 @@ function swap() {
   adjust({ from: at ?? String(log.head), at: from, start: null });
 }
 
+function unknown({ pruned, pruned_count }) {
+  const title = `${count(pruned_count, "key")} left out: the value at one of the points was pruned`;
+  const names = h("div.mono", pruned.join(", "), pruned_count > pruned.length && ", …");
+  return h("div.notice.warn", h("b", title), names);
+}
+
 export const compare = {
   title: "Compare",
   hasPast: true,
@@ -35,7 +41,7 @@ export const compare = {
     log.comparedFrom = found.from;
     dispatchEvent(new Event("pointresolved"));
     const span = `#${number(found.from)} and #${number(found.at)}`;
-    if (!found.keys.length)
+    if (!found.keys.length && !found.pruned_count)
       return empty(
         `The keys are the same at ${span}`,
         "Drag the timeline, or give other points above.",
@@ -43,6 +49,7 @@ export const compare = {
     const amount = found.next === null && !start ? count(found.keys.length, "key") : "Many keys";
     return pane(
       h("h2", `${amount} changed between ${span}`),
+      found.pruned_count > 0 && unknown(found),
       found.keys.map((it) => h("div.difference", keyLink(it), fields(it))),
       pager(found.next, "More keys"),
       command(`To bring the keys back to #${number(found.from)}:`, found.restore),
