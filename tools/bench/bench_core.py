@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import sqlite3
+import subprocess
+import sys
 from collections.abc import Iterator
 from itertools import count, cycle
 
@@ -31,6 +33,17 @@ def run(options: Options) -> None:
         {
             "SQLite select and json.loads": lambda: _selects(loads),
             "eventstore load_state": lambda: _loads(loads),
+        },
+        rounds,
+    )
+    starts = options.size(10, 1)
+    compare(
+        "As a process",
+        {
+            "import lmdb, msgspec, click": lambda: _process(
+                ["-c", "import lmdb, msgspec, click"], starts
+            ),
+            "eventstore get": lambda: _get(starts),
         },
         rounds,
     )
@@ -102,3 +115,17 @@ def _runs(options: Options) -> Figures:
                     state.save_state("messages", run["messages"][:step])
 
         return {"s": seconds(save_all), "MB": megabytes(folder)}
+
+
+def _process(arguments: list[str], times: int) -> Figures:
+    def start() -> None:
+        subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+
+    return {"ms": seconds(start, times) * 1e3}
+
+
+def _get(times: int) -> Figures:
+    with scratch() as folder:
+        with StateManager({"data_dir": folder}) as state:
+            state.save_state("k", SMALL_VALUE)
+        return _process(["-m", "eventstore_tools", "--store", str(folder), "get", "k"], times)
