@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import os
 import threading
+import warnings
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
 from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any
@@ -34,19 +35,25 @@ class Aio:
         if name.startswith("_"):
             raise AttributeError(name)
         if isinstance(getattr(type(self._target), name, None), property):
-            return _Call(partial(getattr, self._target, name))
+            return _Call(name, partial(getattr, self._target, name))
         method = getattr(self._target, name)
         if not callable(method):
             return method
-        return wraps(method)(lambda *args, **kwargs: _Call(partial(method, *args, **kwargs)))
+        return wraps(method)(lambda *args, **kwargs: _Call(name, partial(method, *args, **kwargs)))
 
 
 class _Call(Coroutine[Any, Any, Any]):
     """A coroutine that can also be iterated; the caller's use decides which it is."""
 
-    def __init__(self, call: Callable[[], Any]) -> None:
+    def __init__(self, name: str, call: Callable[[], Any]) -> None:
+        self._name = name
         self._call = call
         self._coroutine: Coroutine[Any, Any, Any] | None = None
+        self._is_iterated = False
+
+    def __del__(self) -> None:
+        if self._coroutine is None and not self._is_iterated:
+            warnings.warn(f"aio.{self._name} was never awaited", RuntimeWarning, stacklevel=2)
 
     def _started(self) -> Coroutine[Any, Any, Any]:
         if self._coroutine is None:
@@ -69,7 +76,11 @@ class _Call(Coroutine[Any, Any, Any]):
     def close(self) -> None:
         self._started().close()
 
-    async def __aiter__(self) -> AsyncIterator[Any]:
+    def __aiter__(self) -> AsyncIterator[Any]:
+        self._is_iterated = True
+        return self._items()
+
+    async def _items(self) -> AsyncIterator[Any]:
         # One item at a time: to read ahead would move a consumer past events not yet handled.
         iterator = await _in_thread(lambda: iter(self._call()))
         while (item := await _in_thread(partial(next, iterator, _END))) is not _END:

@@ -209,7 +209,7 @@ def _stream_id_of(key: bytes, value: bytes) -> bytes:
     for name in (key[1:], key[1 : -walk.STREAM_ID_BYTES] + value):
         try:
             stream = from_bytes(name)
-        except UnicodeError:
+        except CorruptionError:
             continue
         if streams.name_row(stream) == (key, value):
             return rows.name_id(stream)

@@ -18,10 +18,10 @@ from eventstore import _walk as walk
 from eventstore._derived import ID_BYTES
 from eventstore._errors import CorruptionError
 from eventstore._explanations import removals
+from eventstore._indexes import keys_listed
 from eventstore._log import Log, batches, records_at
 from eventstore._records import is_hole, offset_key, open_hole, open_record
 from eventstore._split import INLINE_MAX_BYTES
-from eventstore._values import decode
 from eventstore._walk import Progress
 from eventstore.backends import LOG, PIECES, ROWS, Item, Reader, Writer
 
@@ -61,6 +61,7 @@ class Copy:
     def _fill(self, progress: Progress) -> None:
         """Each table in order of key, which packs it tightly."""
         source = self._source
+        source.backend.check_structure()
         self._epoch, self._indexed, head = self._state_of_source()
         for span in walk.spans(0, head, walk.stage(progress, 0, 2)):
             self._append(span, source.read(partial(records_at, offsets=span)))
@@ -165,9 +166,9 @@ class Copy:
         low = prefix + offset_key(self._indexed.get(index_id, 0) + 1)
         for page, _ in walk.pages(self._source, ROWS, low, rows.past(prefix)):
             keys = [
-                rows.INDEX_ROW + index_id + middle + key[-8:]
+                listed
                 for key, sealed in page
-                for middle in decode(rows.unseal(key, sealed))
+                for listed in keys_listed(key, rows.unseal(key, sealed))
             ]
             if page:
                 self._put_new(ROWS, page + self._source.read(partial(_present_rows, keys)))
@@ -175,7 +176,7 @@ class Copy:
 
 def _progress_of_indexes(log: Log) -> dict[bytes, int]:
     found = rows.scan_prefix(log, rows.PROGRESS)
-    return {key[-ID_BYTES:]: int.from_bytes(value) for key, value in found}
+    return {key[-ID_BYTES:]: min(int.from_bytes(value), streams.END) for key, value in found}
 
 
 def _present_rows(keys: list[bytes], txn: Reader) -> list[Item]:

@@ -23,12 +23,12 @@ from eventstore._copy import Copy
 from eventstore._destination import as_log
 from eventstore._errors import CorruptionError, StorageError
 from eventstore._explanations import AS_PRUNED, UNLISTED, Explanations
-from eventstore._log import Log, records_at
+from eventstore._log import WHOLE_LOG, Log, records_at
 from eventstore._records import is_hole, open_hole, open_record
 from eventstore._subscribe import consumers
 from eventstore._tagged import tag
 from eventstore._walk import Progress
-from eventstore.backends import Reader, open_backend
+from eventstore.backends import LOG, Reader, open_backend
 
 T = TypeVar("T")
 
@@ -61,13 +61,17 @@ def export(log: Log, file: IO[bytes], until: int | None, progress: Progress) -> 
             tempfile.TemporaryDirectory(prefix="eventstore-") as folder,
             contextlib.closing(open_backend(folder, readonly=False)) as backend,
         ):
-            source = as_log(backend)
+            source, damage = as_log(backend), None
             try:
+                log.backend.check_pages()
                 Copy(log, source).run(walk.stage(progress, 0, 2))
-            except CorruptionError:
+            except CorruptionError as error:
+                damage = error.problem
                 source = as_log(log.backend)  # which knows no event types, and so lifts nothing
-            exporter = _Exporter(source, source.head() if until is None else until)
+            exporter = _Exporter(source, until)
             _write(file, exporter.run(walk.stage(progress, 1, 2)))
+            if damage is not None and not exporter.report.lost:
+                exporter.report._lose(None, damage)  # it may hide what nothing else would miss
             return exporter.report
     except BrokenPipeError:
         raise
@@ -85,17 +89,32 @@ def _write(file: IO[bytes], found: Iterator[msgspec.Struct]) -> None:
     file.flush()
 
 
+def _head_of(log: Log) -> int:
+    """If the last record is damaged, the offset after that of the one before it."""
+    try:
+        return log.head()
+    except CorruptionError:
+        last_two = log.read(lambda txn: txn.scan(LOG, *WHOLE_LOG, 2, True))
+        if len(last_two) < 2:
+            return 1
+        key, record = last_two[1]
+        offset = int.from_bytes(key)
+        (open_hole if is_hole(record) else open_record)(offset, record)
+        return offset + 1
+
+
 class _Exporter:
-    def __init__(self, log: Log, until: int) -> None:
+    def __init__(self, log: Log, until: int | None) -> None:
         self._log = log
-        self.report = Export(until)
+        self._head = _head_of(log)
+        self.report = Export(self._head if until is None else until)
 
     def run(self, progress: Progress) -> Iterator[msgspec.Struct]:
         log, until = self._log, self.report.head
         yield lines.Header(lines.FORMAT, lines.VERSION, until)
         ever, so_far = Explanations(log), Explanations(log)
         for span in walk.spans(0, until, progress):
-            hows = zip(ever.of(span, log.head()), so_far.of(span, until), strict=True)
+            hows = zip(ever.of(span, self._head), so_far.of(span, until), strict=True)
             for offset, record, (how, by_then) in zip(span, self._records(span), hows, strict=True):
                 try:
                     if is_hole(record):

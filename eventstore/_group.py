@@ -36,6 +36,7 @@ class GroupCommit:
         self._waiting: dict[Batch, threading.Lock] = {}  # in order; a release wakes the caller
         self._waking: set[Batch] = set()
         self._leader: int | None = None
+        self._callers: set[int] = set()
 
     def submit(self, batch: Batch) -> list[Event]:
         """Return the batch's events once they are durable."""
@@ -44,17 +45,23 @@ class GroupCommit:
         if log.backend.in_transaction:
             log.write(lambda txn: commit(log, txn, [batch]))
             return batch.outcome()
-        if self._leader == thread:
+        if thread in self._callers or log.backend.is_interrupted():
             raise reentry_error()
         alarm = threading.Lock()
         alarm.acquire()
         try:
+            self._callers.add(thread)
             with self._lock:
                 self._waiting[batch] = alarm
             while group := self._await_turn(batch, alarm, thread):
                 self._lead(group)
         finally:
-            self._leave(batch, thread)
+            if self._leader == thread:  # before any call, where a Ctrl-C could come
+                self._leader = None
+            try:
+                self._leave(batch)
+            finally:
+                self._callers.discard(thread)
         return batch.outcome()
 
     def _await_turn(self, batch: Batch, alarm: threading.Lock, thread: int) -> list[Batch]:
@@ -83,13 +90,11 @@ class GroupCommit:
                     _ring(alarm)
             self._leader = None
 
-    def _leave(self, batch: Batch, thread: int) -> None:
+    def _leave(self, batch: Batch) -> None:
         """After a leader's Ctrl-C the others stay waiting, and the next finds out their fate."""
         with self._lock:
             self._waiting.pop(batch, None)
             self._waking.discard(batch)
-            if self._leader == thread:
-                self._leader = None
             if self._waiting and self._leader is None and not self._waking:
                 _ring(next(iter(self._waiting.values())))
 

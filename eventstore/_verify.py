@@ -75,6 +75,7 @@ def verify(
         fault = (
             (None if is_being_filled else _check_finished(log))
             or _Events(log, report, fingerprint).run(progress)
+            or (None if is_being_filled else _check_structure(log))
             or _settled(log, partial(_check_rows, log, report))
             or _check_projections(log, report, known)
         )
@@ -94,6 +95,14 @@ def _check_finished(log: Log) -> Fault | None:
     if not walk.is_marked(log, walk.UNFINISHED):
         return None
     return _damage(None, "this is a copy that was never finished")
+
+
+def _check_structure(log: Log) -> Fault | None:
+    try:
+        log.backend.check_structure()
+    except CorruptionError as error:
+        return _damage(None, error.problem)
+    return None
 
 
 def _settled(log: Log, check: Callable[[], Fault | None]) -> Fault | None:

@@ -84,6 +84,10 @@ class Backend(ABC):
     def in_transaction(self) -> bool:
         return self._thread.open.txn is not None
 
+    def is_interrupted(self) -> bool:
+        """Asked as a call begins: whether this thread holds a lock, as a signal handler's may."""
+        return False
+
     def read(self, work: Callable[[Reader], T]) -> T:
         """Run ``work`` on a view that holds every commit that has returned."""
         current = self._thread.open
@@ -163,6 +167,12 @@ class Backend(ABC):
     def surroundings(self) -> tuple[int | None, int | None]:
         """The free bytes and the number of stale readers, where those are ours to look after."""
         return None, None
+
+    def check_structure(self) -> None:  # noqa: B027
+        """Raise ``CorruptionError`` for damage that hides an item, which no checksum shows."""
+
+    def check_pages(self) -> None:  # noqa: B027
+        """Raise it for damage that could crash a scan, unless a writer is in the way. Slow."""
 
     def reclaim(self) -> None:  # noqa: B027
         """Give back the space of what was deleted, if that has to be asked for."""

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import mmap
 import os
-import struct
-import sys
-import weakref
 from collections.abc import Iterable, Sequence
 from itertools import islice, takewhile
 
@@ -17,6 +13,8 @@ import lmdb
 from eventstore._diagnostics import diagnose
 from eventstore._errors import CorruptionError, EventStoreError, StorageError
 from eventstore.backends._base import LOG, Item
+from eventstore.backends._lock_file import LockFile
+from eventstore.backends._structure import has_sound_pages, tree_flaw
 
 _TABLE_NAMES = (b"log", b"pieces", b"rows")
 _MIN_MAP_BYTES = 64 * 1024 * 1024
@@ -38,6 +36,10 @@ _DAMAGE = (
     lmdb.PageNotFoundError,
     lmdb.VersionMismatchError,
 )
+_ADVICE: dict[type, str] = {
+    lmdb.MemoryError: "Its file must fit in the address space: raise the limit (ulimit -v).",
+    lmdb.LockError: "Containers that share a store must share their process ids too.",
+}
 
 
 class MapFull(BaseException):
@@ -51,9 +53,8 @@ class ShortFileError(Exception):
 def translate(error: lmdb.Error | OSError, path: str) -> EventStoreError:
     if isinstance(error, _DAMAGE):
         return CorruptionError(f"LMDB cannot read {path} ({error})")
-    return StorageError(
-        f"Cannot use the store at {path}: {error}. Check the free space and the permissions."
-    )
+    advice = _ADVICE.get(type(error), "Check the free space and the permissions.")
+    return StorageError(f"Cannot use the store at {path}: {error}. {advice}")
 
 
 class Environment:
@@ -63,20 +64,41 @@ class Environment:
         *,
         writable: bool,
         is_locked: bool,
-        min_map_bytes: int = 0,
+        outgrown_bytes: int = 0,
         create: bool = False,
     ) -> None:
         self.path = path
         self.writable = writable
         self.data_path = os.path.join(path, "data.mdb")
         size = 0 if create else self._existing_size()
-        self.map_bytes = max(_MIN_MAP_BYTES, min_map_bytes, size + size // 2) >> 20 << 20
         lock_path = os.path.join(path, "lock.mdb")
         can_lock = writable or os.access(lock_path if os.path.exists(lock_path) else path, os.W_OK)
+        self._to_close: list[lmdb.Environment | LockFile] = []
+        try:
+            if lock_file := LockFile(lock_path, _MAX_READERS) if can_lock else None:
+                self._to_close.append(lock_file)
+            try:
+                self._map(max(_MIN_MAP_BYTES, 2 * outgrown_bytes, size + size // 2), can_lock)
+            except lmdb.MemoryError:  # the address space is limited
+                self._map(max(outgrown_bytes * 9 // 8, size) + (1 << 20), can_lock)
+            _close_on_exec(self.data_path)
+            self._check_length(is_locked)
+            if lock_file:
+                self.clear_dead_readers()  # first: they may have every slot
+                self.lmdb.begin().abort()
+                lock_file.pin()
+            self.tables = self._open_tables(create)
+            self.inode = os.stat(self.data_path).st_ino
+        except BaseException:
+            self.close()
+            raise
+
+    def _map(self, size_bytes: int, can_lock: bool) -> None:
+        self.map_bytes = size_bytes >> 20 << 20
         self.lmdb = lmdb.open(
-            path,
+            self.path,
             map_size=self.map_bytes,
-            readonly=not writable,
+            readonly=not self.writable,
             lock=can_lock,
             create=False,
             mode=0o600,
@@ -84,18 +106,7 @@ class Environment:
             max_readers=_MAX_READERS,
             lib_version=0,
         )
-        self._unpin = weakref.finalize(self, _close_all, _pin(lock_path) if can_lock else [])
-        self._unpin.atexit = False
-        try:
-            _close_on_exec(self.data_path)
-            self._check_length(is_locked)
-            self.tables = self._open_tables(create)
-            self.inode = os.stat(self.data_path).st_ino
-            if can_lock:
-                self.clear_dead_readers()
-        except BaseException:
-            self.close()
-            raise
+        self._to_close[:0] = [self.lmdb]
 
     def _existing_size(self) -> int:
         size = os.path.getsize(self.data_path)
@@ -127,13 +138,7 @@ class Environment:
             return
         if not is_locked:
             raise ShortFileError
-        from lmdb.verify import VerifyError, verify
-
-        try:
-            is_whole = not verify(self.data_path)  # type: ignore[no-untyped-call]
-        except VerifyError:
-            is_whole = False
-        if not is_whole:
+        if not has_sound_pages(self.data_path):
             raise CorruptionError(f"{self.data_path} is cut short")
         if self.writable:
             self.pad()
@@ -144,10 +149,11 @@ class Environment:
         if (used := self._used_bytes()) > os.path.getsize(self.data_path):
             os.truncate(self.data_path, used)
 
-    def clear_dead_readers(self) -> None:
+    def clear_dead_readers(self) -> int:
         """A killed reader keeps every later page from reuse."""
         if cleared := self.lmdb.reader_check():
             diagnose("warning", "recovered", what="dead readers", count=cleared)
+        return cleared
 
     def stale_readers(self) -> int:
         self.clear_dead_readers()
@@ -163,22 +169,9 @@ class Environment:
             return False
 
     def close(self) -> None:
-        self.lmdb.close()
-        self._unpin()
-
-
-def _pin(lock_path: str) -> list[int]:
-    """Mark ``lock.mdb`` as in use, with a kind of lock that a ``copytree`` does not drop.
-
-    Otherwise the next process to open the store would reset the lock table under this one.
-    """
-    if sys.platform != "linux":
-        return []
-    descriptor = os.open(lock_path, os.O_RDONLY)
-    first_byte = struct.pack("hhqqi4x", fcntl.F_RDLCK, os.SEEK_SET, 0, 1, 0)
-    with contextlib.suppress(OSError):  # not every file system has such locks
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, first_byte)
-    return [descriptor]
+        """It may be called again, as after a Ctrl-C."""
+        for resource in self._to_close:
+            resource.close()
 
 
 def _close_on_exec(path: str) -> None:
@@ -189,11 +182,6 @@ def _close_on_exec(path: str) -> None:
             with contextlib.suppress(OSError):  # it was closed meanwhile
                 if os.path.samestat(os.fstat(descriptor), status):
                     os.set_inheritable(descriptor, False)
-
-
-def _close_all(descriptors: list[int]) -> None:
-    for descriptor in descriptors:
-        os.close(descriptor)
 
 
 class Transaction:
@@ -271,6 +259,11 @@ class Transaction:
                 cursor.delete()
         except lmdb.Error as error:
             raise self._failure(error) from error
+
+    def check_trees(self) -> None:
+        for table in self.environment.tables:
+            if flaw := tree_flaw(self._txn, table):
+                raise CorruptionError(f"in {self.environment.data_path}, {flaw}")
 
     def retire(self) -> None:
         self._txn.put(RETIRED, b"")

@@ -58,13 +58,12 @@ def _check_is_folder(path: str) -> None:
         raise FormatError(f"{path} is a file. A store is a folder; choose another path.")
 
 
-def _make_durably(path: str) -> None:
+def _make(path: str) -> None:
     parent = os.path.dirname(path)
     if not os.path.exists(parent):
-        _make_durably(parent)
+        _make(parent)
     _check_is_folder(parent)
     os.makedirs(path, mode=0o700, exist_ok=True)
-    sync(parent)
 
 
 def _lock_folder(path: str) -> int | None:
@@ -89,7 +88,7 @@ class Folder:
         if not os.path.exists(self.path):
             if not create:
                 raise self.not_found()
-            _make_durably(self.path)
+            _make(self.path)
         _check_is_folder(self.path)
 
     def not_found(self) -> StoreNotFoundError:
@@ -134,8 +133,22 @@ class Folder:
 
     def new_generation(self) -> str:
         path = os.path.join(self.path, f"log-{os.urandom(6).hex()}")
-        _make_durably(path)
+        _make(path)
+        sync(self.path)
         return path
+
+    def secure(self, generation: str) -> None:
+        """Make the whole way to a generation's file durable.
+
+        Whoever made the folders, copied the store or last replaced the marker may not have.
+        """
+        for path in (generation, os.path.join(self.path, MARKER), self.path):
+            sync(path)
+        path = self.path
+        while not os.path.ismount(path):
+            path = os.path.dirname(path)
+            with contextlib.suppress(PermissionError):  # then it is no folder of ours
+                sync(path)
 
     def point_to(self, generation: str | None) -> None:
         """Replace the marker, durably. The caller holds the write lock."""
@@ -189,6 +202,7 @@ class Folder:
     def throw_out(self) -> None:
         """Move all generations but the current to the workshop. The caller holds both locks."""
         for path in set(self.generations()) - {self.generation()}:
+            sync(self.path)  # until the marker is durable, a power cut can bring back the last
             os.rename(path, os.path.join(self.path, WORKSHOP, os.path.basename(path)))
 
 
@@ -202,7 +216,7 @@ class WriteLock:
     def __init__(self, path: str) -> None:
         self._path = path
         self._threads = threading.Lock()
-        self._holder: int | None = None
+        self._claimants: set[int] = set()
         self._open()
 
     def _open(self) -> None:
@@ -210,26 +224,31 @@ class WriteLock:
         self._close = weakref.finalize(self, os.close, self._descriptor)
         self._close.atexit = False  # exit handlers may still write
 
+    def has_this_thread(self) -> bool:
+        """Whether it holds the lock, or is waiting for it."""
+        return threading.get_ident() in self._claimants
+
     def hold(self, work: Callable[[], T]) -> T:
-        if self._holder == threading.get_ident():
+        if (thread := threading.get_ident()) in self._claimants:
             raise reentry_error()
-        with self._threads:
-            if not self._close.alive:
-                self._open()
-            try:
-                self._holder = threading.get_ident()
-                fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-                return work()
-            finally:
-                self._holder = None
-                fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        try:
+            self._claimants.add(thread)
+            with self._threads:
+                if not self._close.alive:
+                    self._open()
+                try:
+                    fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+                    return work()
+                finally:
+                    fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        finally:
+            self._claimants.discard(thread)
 
     def close(self) -> None:
-        if self._holder != threading.get_ident():
-            with self._threads:
-                self._close()
+        with self._threads:
+            self._close()
 
     def forget(self) -> None:
         """After a fork, the inherited descriptor would share the parent's lock."""
-        self._threads, self._holder = threading.Lock(), None
+        self._threads, self._claimants = threading.Lock(), set()
         self._close()

@@ -21,7 +21,7 @@ import lmdb
 
 from eventstore._diagnostics import diagnose
 from eventstore._errors import CorruptionError, StorageError, StoreClosedError
-from eventstore.backends._base import LOG, Backend, Enter, Item, Reader, Writer
+from eventstore.backends._base import LOG, Backend, Enter, Item, Reader, Writer, reentry_error
 from eventstore.backends._environment import (
     RETIRED,
     Environment,
@@ -34,6 +34,7 @@ from eventstore.backends._environment import (
 )
 from eventstore.backends._folder import Folder, WriteLock, sync
 from eventstore.backends._gate import Gate, shut_all
+from eventstore.backends._structure import has_sound_pages
 
 T = TypeVar("T")
 
@@ -72,9 +73,11 @@ class LmdbBackend(Backend):
         self._folder = folder
         self._lock = WriteLock(folder.path)
         self._gate = Gate()
-        self._committed = threading.Condition()
+        self._sleepers: set[threading.Lock] = set()  # a release wakes one
         self._environment: Environment | None = None
-        self._min_map_bytes = 0
+        self._discarded: Environment | None = None
+        self._secured: str | None = None
+        self._outgrown_bytes = 0
         self._writable = False
         self._users = 0
         self._transaction_type = Transaction
@@ -100,22 +103,34 @@ class LmdbBackend(Backend):
         sync(environment.data_path)
         sync(generation)
         self._folder.point_to(generation)
+        self._secure(generation)
+
+    def _secure(self, generation: str) -> None:
+        if generation != self._secured:
+            self._folder.secure(generation)
+            self._secured = generation
+
+    def is_interrupted(self) -> bool:
+        return self._lock.has_this_thread() or self._gate.has_this_thread()
 
     def _read(self, enter: Enter[T], work: Callable[[Reader], T]) -> T:
-        thread = threading.get_ident()
+        gate, visit = self._gate, object()
         for _ in range(_MAX_ATTEMPTS):
             try:
-                self._gate.enter(thread)
+                gate.enter(visit)
                 if (environment := self._environment) is not None:
                     with environment.lmdb.begin() as txn:
                         if txn.get(RETIRED) is None or self._is_current(environment):
                             return enter(work, Transaction(environment, txn))
-            except lmdb.MapResizedError:
+            except (lmdb.MapResizedError, lmdb.BadRslotError):
                 pass
+            except lmdb.ReadersFullError:
+                _await_a_slot(environment)
+                continue
             except lmdb.Error as error:
                 raise translate(error, self.location) from error
             finally:
-                self._gate.leave(thread)
+                gate.visits.pop(visit, None)
             try:
                 self._reopen(environment, is_locked=False)
             except ShortFileError:
@@ -123,17 +138,21 @@ class LmdbBackend(Backend):
         raise self._unsettled()
 
     def _write(self, enter: Enter[T], work: Callable[[Writer], T]) -> T:
+        if self._gate.has_this_thread():
+            raise reentry_error()
+        self._check_open()
         result = self._lock.hold(lambda: self._write_locked(enter, work))
-        with self._committed:
-            self._committed.notify_all()
+        while self._sleepers:
+            with contextlib.suppress(KeyError):  # another thread took the last
+                self._sleepers.pop().release()
         return result
 
     def _write_locked(self, enter: Enter[T], work: Callable[[Writer], T]) -> T:
-        thread = threading.get_ident()
+        gate, visit = self._gate, object()
         for _ in range(_MAX_ATTEMPTS):
             failure = None
             try:
-                self._gate.enter(thread)
+                gate.enter(visit)
                 environment = self._environment
                 if environment is not None and environment.writable and environment.is_in_place():
                     with environment.lmdb.begin(write=True) as txn:
@@ -141,13 +160,13 @@ class LmdbBackend(Backend):
                             return self._commit(environment, txn, enter, work)
                         txn.abort()
             except (MapFull, lmdb.MapFullError):
-                self._min_map_bytes = 2 * environment.map_bytes if environment else 0
+                self._outgrown_bytes = environment.map_bytes if environment else 0
             except lmdb.MapResizedError:
                 pass
             except lmdb.Error as error:
                 failure = error
             finally:
-                self._gate.leave(thread)
+                gate.visits.pop(visit, None)
             if failure is not None:
                 self._discard(environment)  # after a failed sync, LMDB would carry on regardless
                 raise translate(failure, self.location) from failure
@@ -178,23 +197,34 @@ class LmdbBackend(Backend):
         except OSError as error:
             raise translate(error, self.location) from error
 
+    def _check_open(self) -> None:
+        if not self._users:
+            raise StoreClosedError("The store is closed. Open it again to use it.")
+
     def _discard(self, unfit: Environment | None) -> None:
-        with self._gate:
+        def discard() -> None:
             if unfit is not None and unfit is self._environment:
-                self._environment = None
-                unfit.close()
+                self._environment, self._discarded = None, unfit
+            if self._discarded is not None:  # perhaps an earlier one, if Ctrl-C came just here
+                self._discarded.close()
+                self._discarded = None
+
+        self._gate.alone(discard)
 
     def _reopen(self, unfit: Environment | None, *, is_locked: bool) -> None:
-        with self._gate:
+        def reopen() -> None:
             self._discard(unfit)
-            if not self._users:
-                raise StoreClosedError("The store is closed. Open it again to use it.")
+            self._check_open()
             if self._environment is None:
                 try:
                     self._environment = self._open_current(is_locked)
                 except (lmdb.Error, OSError) as error:
-                    self._min_map_bytes = 0
+                    self._outgrown_bytes = 0
                     raise translate(error, self.location) from error
+
+        if self._gate.has_this_thread():
+            raise reentry_error()
+        self._gate.alone(reopen)
 
     def _open_current(self, is_locked: bool) -> Environment | None:
         """``None`` if another process changed the store meanwhile."""
@@ -203,15 +233,18 @@ class LmdbBackend(Backend):
             raise self._folder.not_found()
         try:
             if self._writable and is_locked:
-                sync(self._folder.path)  # a compaction may have been killed before its own sync
+                self._secure(generation)
             # Opening for writing takes LMDB's lock, so it waits for the first write and our lock.
             return Environment(
                 generation,
                 writable=self._writable and is_locked,
                 is_locked=is_locked,
-                min_map_bytes=self._min_map_bytes,
+                outgrown_bytes=self._outgrown_bytes,
             )
         except lmdb.MapResizedError:
+            return None
+        except lmdb.ReadersFullError:
+            _await_a_slot(None)
             return None
         except (lmdb.Error, OSError) as error:
             if self._folder.generation() != generation:
@@ -221,7 +254,10 @@ class LmdbBackend(Backend):
             raise
 
     def _unsettled(self) -> StorageError:
-        return StorageError(f"The store at {self.location} kept changing as it was opened. Retry.")
+        return StorageError(
+            f"The store at {self.location} kept changing as it was opened, or has too many "
+            "readers at once. Retry."
+        )
 
     def now(self) -> datetime:
         return datetime.now(UTC)
@@ -233,8 +269,28 @@ class LmdbBackend(Backend):
         while not self.read(lambda txn: txn.scan(LOG, low, b"\xff", 1, False)):
             if (left := until - time.monotonic()) <= 0:
                 return
-            with self._committed:
-                self._committed.wait(min(left, _POLL_SECONDS))
+            alarm = threading.Lock()
+            alarm.acquire()
+            try:
+                self._sleepers.add(alarm)
+                alarm.acquire(timeout=min(left, _POLL_SECONDS))
+            finally:
+                self._sleepers.discard(alarm)
+
+    def check_structure(self) -> None:
+        def check(txn: Any) -> None:
+            txn.check_trees()
+
+        self.read(check)
+
+    def check_pages(self) -> None:
+        def state(txn: Any) -> tuple[str, int]:
+            return txn.environment.data_path, txn.environment.lmdb.info()["last_txnid"]
+
+        path, _ = before = self.read(state)
+        with contextlib.suppress(FileNotFoundError):  # it was compacted meanwhile
+            if not has_sound_pages(path) and self.read(state) == before:
+                raise CorruptionError(f"a page of {path} is unsound")
 
     def size_bytes(self) -> int:
         try:
@@ -282,7 +338,9 @@ class LmdbBackend(Backend):
         def adopt() -> None:
             if folder.generation() is not None:
                 raise StorageError(f"Another process has just made a store at {folder.path}.")
-            folder.point_to(folder.take_in(successor._finished()))
+            generation = folder.take_in(successor._finished())
+            folder.point_to(generation)
+            folder.secure(generation)
             folder.throw_out()
 
         with _successor(folder) as successor, contextlib.closing(WriteLock(folder.path)) as lock:
@@ -297,10 +355,16 @@ class LmdbBackend(Backend):
     def close(self) -> None:
         with _backends_lock:
             self._users -= 1
-        if not self._users:
-            with self._gate:
-                self._discard(self._environment)
+        # From within a call, as from a signal handler, the files stay open until this is dropped.
+        if not self._users and not self.is_interrupted():
+            self._discard(self._environment)
             self._lock.close()
+
+
+def _await_a_slot(environment: Environment | None) -> None:
+    """Reads are short, so if no reader is dead, one is about to finish."""
+    if environment is None or not environment.clear_dead_readers():
+        time.sleep(_POLL_SECONDS)
 
 
 @contextlib.contextmanager
@@ -322,33 +386,37 @@ class _ForkGuard:
         self._backends: list[LmdbBackend] = []
 
     def before(self) -> None:
-        _backends_lock.acquire()
-        backends = list(_backends.values())
-        shut_all([backend._gate for backend in backends])
-        self._backends = backends
+        while True:  # the register's lock comes last: a thread within a gate may open a store
+            with _backends_lock:
+                backends = list(_backends.values())
+            shut_all([backend._gate for backend in backends])
+            _backends_lock.acquire()
+            self._backends = backends
+            if set(_backends.values()) <= set(backends):
+                break
+            self.in_parent()
         for backend in backends:
-            if not backend.in_transaction:
+            if not backend._gate.has_this_thread():
                 backend._discard(backend._environment)
 
     def in_parent(self) -> None:
         while self._backends:
-            self._backends.pop()._gate.__exit__()
-        _backends_lock.release()
+            self._backends.pop()._gate.open()
+        with contextlib.suppress(RuntimeError):  # Ctrl-C ends ``before``, but not the fork
+            _backends_lock.release()
 
     def in_child(self) -> None:
-        for backend in self._backends:
+        global _backends_lock
+        _backends_lock, self._backends = threading.RLock(), []
+        for key, backend in list(_backends.items()):
             backend._lock.forget()
-            backend._committed = threading.Condition()
-            backend._gate = Gate()
-            if backend.in_transaction:
-                # That transaction is the parent's: here the store counts as closed.
+            backend._gate, backend._sleepers = Gate(), set()
+            if backend._environment is not None:
+                # It is in a transaction of the parent's: here the store counts as closed.
                 Backend.__init__(backend)
                 _inherited.append(backend._environment)
                 backend._environment, backend._users = None, 0
-                for key in [key for key, other in _backends.items() if other is backend]:
-                    del _backends[key]
-        self._backends = []
-        _backends_lock.release()
+                del _backends[key]
 
 
 _inherited: list[Environment | None] = []

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import faulthandler
+import io
 import multiprocessing
 import signal
+import sys
+import tempfile
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from eventstore import EventStoreError
 from eventstore_tools._output import FailedError, progress
@@ -24,26 +27,10 @@ class CrashError(Exception):
         """The last progress that the child reported."""
 
 
-def in_child(description: str, work: Callable[[Progress], T]) -> T:
-    """Return what ``work`` returns, and show the progress that it reports."""
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_serve, args=(work, receiver, sender))
-    child.start()
-    sender.close()
-    done = 0
-    try:
-        with receiver, progress(description) as show:
-            while (message := receiver.recv())[0] == "progress":
-                done, total = message[1]
-                show(done, total)
-    except EOFError:
-        child.join()
-        raise CrashError(child.exitcode or 0, done) from None
-    finally:
-        child.kill()
-        child.join()
-    kind, outcome = message
+def in_child(description: str, work: Callable[[Progress, IO[bytes]], T]) -> T:
+    """Return what ``work`` returns. Show the progress that it reports, and print what it writes."""
+    with tempfile.TemporaryDirectory(prefix="eventstore-") as scratch:  # a crash tidies nothing
+        kind, outcome = _run(description, work, scratch)
     if kind == "raised":
         raise outcome
     if kind == "failed":
@@ -52,12 +39,56 @@ def in_child(description: str, work: Callable[[Progress], T]) -> T:
     return result
 
 
-def _serve(work: Callable[[Progress], Any], receiver: Connection, sender: Connection) -> None:
+def _run(description: str, work: Callable[..., object], scratch: str) -> tuple[str, Any]:
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=_serve, args=(work, receiver, sender, scratch))
+    child.start()
+    sender.close()
+    done, output = 0, sys.stdout.buffer
+    try:
+        with receiver, progress(description) as show:
+            while True:
+                kind, content = receiver.recv()
+                if kind == "progress":
+                    done, total = content
+                    show(done, total)
+                elif kind == "output":
+                    output.write(content)
+                    output.flush()
+                else:
+                    return kind, content
+    except EOFError:
+        child.join()
+        raise CrashError(child.exitcode or 0, done) from None
+    finally:
+        child.kill()
+        child.join()
+
+
+class _Output(io.RawIOBase):
+    def __init__(self, sender: Connection) -> None:
+        self._sender = sender
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._sender.send(("output", bytes(data)))
+        return len(data)
+
+
+def _serve(
+    work: Callable[..., object], receiver: Connection, sender: Connection, scratch: str
+) -> None:
     receiver.close()  # so that a child whose parent was killed ends at its next message
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears it too, and ends both
     faulthandler.disable()
+    tempfile.tempdir = scratch
     try:
-        sender.send(("returned", work(lambda *how_far: sender.send(("progress", how_far)))))
+        with io.BufferedWriter(_Output(sender), 1 << 16) as output:
+            result = work(lambda *how_far: sender.send(("progress", how_far)), output)
+        sender.send(("returned", result))
     except EventStoreError as error:
         sender.send(("raised", error))
     except FailedError as error:

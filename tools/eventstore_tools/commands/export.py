@@ -1,10 +1,13 @@
 import sys
+from typing import IO
 
 import click
 
-from eventstore import Point
+import eventstore
+from eventstore import Export, Point
 from eventstore_tools import _options as options
-from eventstore_tools._output import FailedError, count, progress, safe
+from eventstore_tools._isolation import CrashError, Progress, in_child
+from eventstore_tools._output import FailedError, count, safe
 
 
 @click.command("export")
@@ -15,12 +18,21 @@ def command(until: Point | None, as_json: bool) -> None:
 
     Of a damaged store it writes what can be read, lists the rest on stderr, and exits with 1.
     """
-    store = options.open_store()
-    output = sys.stdout.buffer
-    if output.isatty():
+    location = options.location()
+
+    def export(progress: Progress, output: IO[bytes]) -> Export:
+        with eventstore.open(location, readonly=True) as store:
+            return store.export(output, until=until, progress=progress)
+
+    if sys.stdout.isatty():
         raise FailedError("An export is for a file or a pipe: eventstore export > log.jsonl", 2)
-    with progress("Exporting") as show:
-        report = store.export(output, until=until, progress=show)
+    try:
+        report = in_child("Exporting", export)
+    except CrashError as crash:
+        raise FailedError(
+            f"The store is damaged: a page ended its reader ({crash}), so the export is "
+            "unfinished and cannot be imported. Go back to a backup."
+        ) from None
     if report.late_holes:
         gone = count(report.late_holes, "event")
         click.echo(f"Removed since that point, and so not in the export: {gone}.", err=True)

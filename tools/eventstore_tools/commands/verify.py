@@ -36,7 +36,7 @@ def command(fingerprint: str | None, specs: tuple[str, ...], as_json: bool) -> N
 
 
 def _verify(
-    location: str, fingerprint: str | None, specs: tuple[str, ...], progress: Progress
+    location: str, fingerprint: str | None, specs: tuple[str, ...], progress: Progress, _: object
 ) -> Verification:
     named = projections.load(specs)
     try:
