@@ -42,6 +42,11 @@ Location = str | os.PathLike[str]
 
 # As ``pathlib`` leaves a URL. Taken for a path, it would make a folder named after the password.
 _MANGLED_URL = re.compile(r"(postgres(ql)?|mongodb(\+srv)?):/", re.IGNORECASE)
+# So would libpq's other form, "host=… user=… password=…".
+_KEYWORDS = re.compile(
+    r"^\s*(host|hostaddr|dbname|service)\s*=|(^|[\s;/])password\s*=|\s(host|dbname|user)\s*=",
+    re.IGNORECASE,
+)
 
 
 def open_backend(location: Location, *, readonly: bool) -> Backend:
@@ -50,6 +55,11 @@ def open_backend(location: Location, *, readonly: bool) -> Backend:
     if not isinstance(path, str):
         raise InvalidInputError(
             f"A store's location must be a path or a URL, not {type(path).__name__}."
+        )
+    if _KEYWORDS.search(path.partition("://")[0]):
+        raise InvalidInputError(
+            "A store's location cannot be a list of keyword=value settings. "
+            "Write postgresql://user:password@host:port/database."
         )
     if "://" in path or _MANGLED_URL.match(path):
         return _open_url(path, readonly)

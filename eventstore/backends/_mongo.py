@@ -18,6 +18,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pymongo import MongoClient, ReadPreference, ReplaceOne, ReturnDocument, WriteConcern, errors
+from pymongo.common import URI_OPTIONS_VALIDATOR_MAP
 from pymongo.read_concern import ReadConcern
 from pymongo.uri_parser import split_options
 
@@ -62,12 +63,19 @@ _TRANSIENT = {24, 43, 50, 64, 91, 175, 189, 237, 239, 246, 251, 262, 290, 11600,
 _TRANSIENT_LABELS = ("TransientTransactionError", "UnknownTransactionCommitResult")
 
 
+def _check_names(query: str) -> None:
+    """The client would not name an unknown option, and it may be a misspelt ``log``."""
+    for option in filter(None, re.split("[&;]", query)):
+        if (name := option.partition("=")[0]).lower() not in URI_OPTIONS_VALIDATOR_MAP:
+            raise InvalidInputError(f"The store's URL is wrong: it has no option {name!r:.60}.")
+
+
 class Mongo:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         query = endpoint.url.partition("?")[2]
         try:
-            # The client would only warn of an unknown option, and it may be a misspelt ``log``.
+            _check_names(query)
             given = split_options(query, warn=False) if query else {}
             options: dict[str, Any] = {k: v for k, v in _DEFAULTS.items() if k not in given}
             options.update(endpoint.secrets)

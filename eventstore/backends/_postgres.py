@@ -75,8 +75,16 @@ class _NoTables(StorageError):
     pass
 
 
+class _Held(threading.local):
+    connections = 0
+
+
 class Postgres:
-    """Its own small pool: ``psycopg_pool`` hides why a connection failed, and cannot be forked."""
+    """Its own small pool: ``psycopg_pool`` hides why a connection failed, and cannot be forked.
+
+    It admits ``pool_size`` threads. One that has a connection gets the next without waiting: if all
+    waited for a second, as backups between two logs would, none would give back its first.
+    """
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
@@ -85,6 +93,7 @@ class Postgres:
         except (psycopg.Error, UnicodeError) as error:
             raise InvalidInputError(f"The store's URL is wrong: {one_line(error)}.") from None
         self._free = threading.Semaphore(endpoint.pool_size)
+        self._held = _Held()
         self._idle: list[Connection] = []
         self._is_closed = False
 
@@ -98,14 +107,17 @@ class Postgres:
             raise Unreachable(str(error)) from None
 
     def take(self) -> Connection:
-        if not self._free.acquire(timeout=self.endpoint.lock_wait_seconds):
+        if not (
+            self._held.connections or self._free.acquire(True, self.endpoint.lock_wait_seconds)
+        ):
             raise StorageError(f"Every connection to {self.endpoint.url} is busy. Raise pool_size.")
+        self._held.connections += 1
         try:
             with contextlib.suppress(IndexError):
                 return self._idle.pop()
             return self._connect()
         except BaseException:
-            self._free.release()
+            self._release()
             raise
 
     def give_back(self, connection: Connection) -> None:
@@ -114,14 +126,19 @@ class Postgres:
                 self._idle.append(connection)
             else:
                 connection.close()
-            if connection.closed or self._is_closed:  # where one is lost, the others may be too
-                self._close_idle()
+            # Where one is lost, the others may be too.
+            self._close_idle(0 if connection.closed or self._is_closed else self.endpoint.pool_size)
         finally:
+            self._release()
+
+    def _release(self) -> None:
+        self._held.connections -= 1
+        if not self._held.connections:
             self._free.release()
 
-    def _close_idle(self) -> None:
+    def _close_idle(self, keep: int = 0) -> None:
         with contextlib.suppress(IndexError):
-            while True:
+            while len(self._idle) > keep:
                 self._idle.pop().close()
 
     def close(self) -> None:

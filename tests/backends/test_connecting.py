@@ -98,6 +98,31 @@ def test_a_url_that_went_through_pathlib_makes_no_folder(tmp_path, monkeypatch, 
 
 
 @pytest.mark.parametrize(
+    "settings",
+    [
+        "host=127.0.0.1 port={port} user=u password={password}",
+        " password = '{password}://' host=127.0.0.1 port={port}",
+        "Server=127.0.0.1;Port={port};Password={password}",
+        "port={port} dbname=d",
+    ],
+)
+def test_keyword_settings_make_no_folder(tmp_path, monkeypatch, dead_port, settings):
+    monkeypatch.chdir(tmp_path)
+    location = settings.format(port=dead_port, password=PASSWORD)
+    assert "postgresql://" in refusal(location, InvalidInputError)
+    with eventstore.open(None) as store, pytest.raises(InvalidInputError, match="keyword"):
+        store.backup(location)
+    assert not list(tmp_path.iterdir())
+    eventstore.open("tenants/user=ana").close()
+
+
+@pytest.mark.parametrize("scheme", SERVERS)
+def test_an_unknown_option_is_named(scheme, dead_port):
+    url = f"{scheme}://u@127.0.0.1:{dead_port}/db?pasword={PASSWORD}"
+    assert "pasword" in refusal(url, InvalidInputError)
+
+
+@pytest.mark.parametrize(
     ("url", "for_the_driver", "log"),
     [
         ("postgres://u:p@a:1,[::1]:2/d?sslpassword=p&x=y", "postgres://u@a:1,[::1]:2/d?x=y", None),

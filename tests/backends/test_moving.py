@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import threading
 
 import pytest
 
@@ -57,3 +58,24 @@ def test_compaction_frees_the_pieces_of_an_erased_event(location):
         assert store.compact().freed_bytes > 250_000
         assert list(store.read("s")) == [kept]
         assert store.verify().ok
+
+
+@pytest.mark.parametrize("pool_size", [1, 3])
+def test_backups_within_a_database_do_not_wait_for_each_others_connections(server, pool_size):
+    pairs = [[f"{server.location()}&pool_size={pool_size}" for _ in range(2)] for _ in range(6)]
+    heads = []
+
+    def back_up(origin, destination):
+        with eventstore.open(origin) as store:
+            for _ in range(2):
+                store.append("s", "T")
+                store.backup(destination)
+            with eventstore.open(destination) as copy:
+                heads.append(copy.head)
+
+    threads = [threading.Thread(target=back_up, args=pair, daemon=True) for pair in pairs]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(15)
+    assert heads == [2] * len(pairs)
