@@ -17,6 +17,7 @@ from langgraph.types import Command, interrupt
 from eventstore import FormatError, InvalidInputError
 from eventstore_projections.langgraph import EventLogSaver
 from eventstore_tools.importers.sqlite import import_sqlite
+from support.cli import run
 from support.graphs import Notes, chain, chat, config, conversation, delta_state, say, texts
 
 
@@ -138,12 +139,76 @@ def test_a_damaged_row_is_reported_and_the_rest_imported(saver, file, damage):
     assert texts(chat(saver)) == conversation("one")
 
 
-def test_another_thread_of_the_same_id_is_left_alone(saver, file):
-    say(graph := chat(saver), "ours")
+@pytest.mark.parametrize("keep_last", [None, 1])
+@pytest.mark.parametrize("order", [("ours", "theirs"), ("theirs", "ours")])
+def test_another_thread_of_the_same_id_is_left_alone(store, file, order, keep_last):
+    graph = chat(EventLogSaver(store, keep_last=keep_last))
     with SqliteSaver.from_conn_string(str(file)) as source:
-        say(chat(source), "theirs")
-    (problem,) = import_sqlite(saver.store, file).problems
+        for whose in order:
+            say(graph if whose == "ours" else chat(source), whose)
+    report = import_sqlite(store, file)
+    (problem,) = report.problems
     assert "another thread" in str(problem) and texts(graph) == conversation("ours")
+    assert report.already_there == 0
+
+
+@pytest.mark.parametrize("keep_last", [None, 1])
+@pytest.mark.parametrize("order", [("ours", "theirs"), ("theirs", "ours")])
+@pytest.mark.parametrize("state", [MessagesState, delta_state(100)])
+def test_a_second_import_displaces_no_turn_made_in_the_store(store, file, state, order, keep_last):
+    graph = chat(EventLogSaver(store, keep_last=keep_last), state)
+    with SqliteSaver.from_conn_string(str(file)) as source:
+        say(chat(source, state), "both")
+        import_sqlite(store, file)
+        for whose in order:
+            say(graph if whose == "ours" else chat(source, state), whose)
+        theirs = {found.checkpoint["id"] for found in source.list(None, limit=3)}
+    head, report = store.head, import_sqlite(store, file)
+    assert {problem.checkpoint_id for problem in report.problems} == theirs
+    assert (report.already_there, store.head) == (3, head)
+    assert texts(graph) == conversation("both", "ours")
+
+
+def test_a_question_answered_on_both_sides_keeps_the_stores_answer(saver, file):
+    def asking(saver):
+        return chain(saver, Notes, ask=lambda _: {"notes": [interrupt("?")]})
+
+    with SqliteSaver.from_conn_string(str(file)) as source:
+        asking(source).invoke({"notes": []}, config())
+        import_sqlite(saver.store, file)
+        asking(saver).update_state(config(), {"notes": ["ours"]}, as_node="ask")
+        asking(source).invoke(Command(resume="theirs"), config())
+    head = saver.store.head
+    assert "new writes" in str(import_sqlite(saver.store, file).problems[0])
+    assert saver.store.head == head
+
+
+def test_a_thread_that_only_the_file_has_changed_follows_it(saver, file):
+    with SqliteSaver.from_conn_string(str(file)) as source:
+        say(old := chat(source), "one")
+        first = old.get_state(config()).config
+        for text, to in (("two", "t"), ("fork", first), ("three", "t")):
+            say(old, text, to)
+            assert import_sqlite(saver.store, file).problems == []
+            assert texts(chat(saver)) == texts(old)
+            saver.prune(["t"])
+    assert saver.threads.usage("t").checkpoints == 1
+
+
+@pytest.mark.parametrize("damage", ["table", "header", "page"])
+def test_a_refused_file_leaves_no_new_store(file, tmp_path, damage):
+    with SqliteSaver.from_conn_string(str(file)) as source:
+        say(chat(source), "x" * 20_000)
+        query = "SELECT rootpage, page_size FROM sqlite_master, pragma_page_size WHERE name = ?"
+        page, size = source.conn.execute(query, ["writes"]).fetchone()
+    if damage == "table":
+        sql(file, "DROP TABLE checkpoints")
+    else:
+        with file.open("r+b") as opened:
+            opened.seek(16 if damage == "header" else (page - 1) * size)
+            opened.write(b"\xff" * 64)
+    assert "sqlite" in run(tmp_path / "new", "import", file, status=2).output.lower()
+    assert not (tmp_path / "new").exists()
 
 
 def test_other_files_are_refused(store, file):

@@ -1,17 +1,21 @@
 """Whatever retention keeps resumes with its full state."""
 
 import operator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Annotated, TypedDict
+from uuid import uuid4
 
 import pytest
 from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.base.id import uuid6
 from langgraph.graph import MessagesState
 from langgraph.types import Command, interrupt
 
-from eventstore import ConflictError, HistoryPrunedError
+from eventstore import HistoryPrunedError, VersionConflictError
 from eventstore_projections.langgraph import EventLogSaver
-from eventstore_projections.threads import ThreadNotFoundError, idle_threads, old_checkpoints
+from eventstore_projections.threads import ThreadNotFoundError
+from eventstore_projections.threads._outline import Outline
 from support.graphs import (
     Notes,
     TranscriptState,
@@ -50,7 +54,7 @@ def test_a_pruned_delta_thread_of_420_messages_still_has_420(saver):
     graph = chat(saver, delta_state(100))
     for turn in range(210):
         say(graph, turn)
-    assert saver.store.prune(old_checkpoints(10)).events > 900
+    assert saver.threads.prune(keep_last=10).events > 900
     assert texts(graph) == conversation(*range(210))
     saver.prune(["t"])
     saver.copy_thread("t", "copy")
@@ -122,7 +126,7 @@ def test_a_subgraph_with_its_own_memory_keeps_it(store):
     assert [graph.invoke({"seen": 0}, config())["seen"] for _ in range(3)] == [0, 1, 2]
 
 
-@pytest.mark.parametrize("way", ["request", "policy", "option"])
+@pytest.mark.parametrize("way", ["request", "list", "copy", "option"])
 def test_of_threads_idle_for_31_and_29_days_only_the_first_goes(saver, wait, way):
     graph, limit = chat(saver), timedelta(days=30)
     say(graph, "hello", "older")
@@ -131,8 +135,10 @@ def test_of_threads_idle_for_31_and_29_days_only_the_first_goes(saver, wait, way
     wait(29)
     if way == "request":
         assert saver.threads.prune(idle=limit, dry_run=True) == saver.threads.prune(idle=limit)
-    elif way == "policy":
-        saver.store.prune(idle_threads(limit))
+    elif way == "list":
+        assert [*EventLogSaver(saver.store, ttl=limit).list(config("older"))] == []
+    elif way == "copy":
+        EventLogSaver(saver.store, ttl=limit).copy_thread("older", "copy")
     else:
         assert texts(chat(EventLogSaver(saver.store, ttl=limit)), "older") == []
     assert [thread.id for thread in saver.threads.list()] == ["newer"]
@@ -169,7 +175,7 @@ def test_a_run_from_a_pruned_checkpoint_is_refused_not_begun_empty(saver):
     say(graph := chat(saver), "one")
     pruned = graph.get_state(config()).parent_config
     saver.prune(["t"])
-    with pytest.raises(ConflictError, match="pruned"):
+    with pytest.raises(HistoryPrunedError):
         say(graph, "two", pruned)
     graph.update_state(graph.get_state(config()).config, None, as_node="__copy__")
     assert texts(graph) == conversation("one")
@@ -195,3 +201,60 @@ def test_a_thread_written_after_until_is_left_alone(saver):
     say(graph, "hello", "b")
     saver.threads.prune(keep_last=1, until=until)
     assert [thread.checkpoints for thread in saver.threads.list()] == [3, 1]
+
+
+def test_a_pruned_checkpoint_is_told_from_an_unknown_one(saver, wait):
+    graph = chat(saver)
+    for turn in range(2):
+        say(graph, turn, config(run_id=f"run-{turn}"))
+        say(graph, turn, config("erased", run_id=f"erased-{turn}"))
+    latest, *older = states(graph)
+    erased = [*saver.list(config("erased"))][-1].config
+    saver.delete_for_runs(["erased-0"])
+    saver.prune(["t"])
+    for id in older:
+        with pytest.raises(HistoryPrunedError):
+            graph.get_state(config(checkpoint_id=id))
+        with pytest.raises(HistoryPrunedError):
+            saver.threads.state("t", id)
+    for id in ("0", uuid4(), uuid6()):
+        assert saver.get_tuple(config(checkpoint_id=str(id))) is None
+    assert saver.get_tuple(erased) is None
+    wait(2)
+    saver.threads.prune(idle=timedelta(days=1))
+    with pytest.raises(HistoryPrunedError):
+        saver.get_tuple(config(checkpoint_id=latest))
+    assert saver.get_tuple(config()) is None
+
+
+def test_a_read_of_delta_history_that_pruning_overtakes_starts_again(saver, monkeypatch):
+    say(graph := chat(saver, delta_state(3)), "one")
+    replay = Outline.replay
+
+    def overtaken(*args):
+        monkeypatch.undo()
+        for turn in range(4):
+            say(graph, turn)
+        saver.prune(["t"])
+        return replay(*args)
+
+    monkeypatch.setattr(Outline, "replay", overtaken)
+    asked = {"config": config(), "channels": ["messages"]}
+    assert saver.get_delta_channel_history(**asked) == saver.get_delta_channel_history(**asked)
+    assert texts(graph) == conversation("one", *range(4))
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("detect", [False, True])
+def test_a_run_that_is_overtaken_and_pruned_is_worth_a_retry(store, detect, nested):
+    saver = EventLogSaver(store, keep_last=2, detect_conflicts=detect)
+    inner = chain(None, MessagesState, reply=lambda state: {})
+
+    def slow(state):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(say, chat(saver), "quick").result()
+        return inner.invoke(state) if nested else {}
+
+    with pytest.raises(VersionConflictError):
+        say(chain(saver, MessagesState, slow=slow), "slow")
+    assert texts(chat(saver)) == ["slow", *conversation("quick")]

@@ -19,7 +19,7 @@ from langgraph.checkpoint.serde.types import _TranscriptEntry, _TranscriptRef, _
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 from eventstore import ConflictError, InvalidInputError, LimitError, VersionConflictError
-from eventstore_projections.langgraph import EventLogSaver
+from eventstore_projections.langgraph import EventLogMemoryStore, EventLogSaver
 from support.graphs import chain, chat, config, conversation, delta_state, reply, say, texts
 
 
@@ -275,3 +275,11 @@ def test_a_transcript_takes_a_replay_but_no_second_entry_at_one_seq(saver):
 def test_bad_options_are_refused(store, options):
     with pytest.raises(InvalidInputError, match=next(iter(options))):
         EventLogSaver(store, **options)
+
+
+@pytest.mark.parametrize("kind", [EventLogSaver, EventLogMemoryStore])
+def test_memory_is_a_store_that_leaves_no_folder(kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with kind.from_conn_string(":memory:") as opened:
+        assert type(opened) is kind and opened.store.head == 0
+    assert not list(tmp_path.iterdir())

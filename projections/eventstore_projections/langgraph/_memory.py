@@ -11,12 +11,11 @@ metadata: ``first``, of the stream's first put, and ``created``, of the put that
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import islice, takewhile
-from os import PathLike
-from typing import Any, Self
+from typing import Any
 
 from langgraph.store.base import (
     BaseStore,
@@ -47,6 +46,7 @@ from eventstore import (
 from eventstore_projections._attribution import attributed
 from eventstore_projections._deadlines import EXPIRES_AT, deadline_of, has_expired
 from eventstore_projections._expiry import MEMORY_EXPIRY, SWEEP_SECONDS, Sweeper
+from eventstore_projections.langgraph._opening import Opens
 
 PUT, REFRESHED, DELETED = "$MemoryPut", "$MemoryRefreshed", "$MemoryDeleted"
 
@@ -55,7 +55,7 @@ _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte
 _EQUALITIES = {"$eq": operator.eq, "$ne": operator.ne}
 
 
-class EventLogMemoryStore(BaseStore):
+class EventLogMemoryStore(Opens, BaseStore):
     """A ``BaseStore`` in the log, for sync and async graphs. TTLs are in minutes."""
 
     supports_ttl = True
@@ -68,15 +68,6 @@ class EventLogMemoryStore(BaseStore):
         _seconds((ttl or {}).get("default_ttl"), "default_ttl")
         interval = _seconds((ttl or {}).get("sweep_interval_minutes"), "sweep_interval_minutes")
         self._sweeper = Sweeper(store, MEMORY_EXPIRY, interval or SWEEP_SECONDS)
-
-    @classmethod
-    @contextmanager
-    def from_conn_string(
-        cls, location: str | PathLike[str], *, ttl: TTLConfig | None = None
-    ) -> Iterator[Self]:
-        """Open the store at a path or URL for the length of a ``with`` block."""
-        with eventstore.open(location) as store:
-            yield cls(store, ttl=ttl)
 
     @property
     def aio(self) -> Aio:

@@ -14,10 +14,10 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial, wraps
 from itertools import islice
-from typing import Any, Self
+from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -42,18 +42,21 @@ from eventstore import (
     InvalidInputError,
     NewEvent,
     Store,
-    VersionConflictError,
 )
 from eventstore_projections.langgraph import _listing as listing
 from eventstore_projections.langgraph import _transcripts as transcripts
 from eventstore_projections.langgraph import _tuples as tuples
 from eventstore_projections.langgraph._codec import Codec
+from eventstore_projections.langgraph._lineage import Lineage, check_is_next
+from eventstore_projections.langgraph._opening import Opens
 from eventstore_projections.langgraph._pairing import Pairing
 from eventstore_projections.threads import ThreadNotFoundError, Threads
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads import _retention as retention
-from eventstore_projections.threads._events import Saved, Write
-from eventstore_projections.threads._outline import Outline, Outlines
+from eventstore_projections.threads._events import Write
+from eventstore_projections.threads._outline import Key, Outline, Outlines
+
+T = TypeVar("T")
 
 _MAX_SWEEP_INTERVAL_SECONDS = 3600
 _SWEEPS_PER_TTL = 100
@@ -74,7 +77,7 @@ def _in_a_thread(method: Callable[..., Any]) -> Any:
     return twin
 
 
-class EventLogSaver(BaseCheckpointSaver[Any]):
+class EventLogSaver(Opens, BaseCheckpointSaver[Any]):
     """Keeps LangGraph's checkpoints in a store, for sync and async graphs alike.
 
     ``keep_last`` prunes all but a thread's last checkpoints as it runs, and ``ttl`` drops threads
@@ -103,15 +106,9 @@ class EventLogSaver(BaseCheckpointSaver[Any]):
         self._detect_conflicts = detect_conflicts
         self._outlines = Outlines(store)
         self._pairing = Pairing(store)
+        self._lineage = Lineage()
         self._last_codec = Codec(self.serde)
         self._next_sweep = -math.inf
-
-    @classmethod
-    @contextmanager
-    def from_conn_string(cls, location: Any, **options: Any) -> Iterator[Self]:
-        """A saver on the store at a path or URL, which is closed when the block ends."""
-        with eventstore.open(None if location == ":memory:" else location) as store:
-            yield cls(store, **options)
 
     @property
     def _codec(self) -> Codec:
@@ -133,14 +130,16 @@ class EventLogSaver(BaseCheckpointSaver[Any]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         self._sweep_if_due()
-        for _ in range(_READ_ATTEMPTS - 1):
-            with suppress(HistoryPrunedError):  # another writer's retention may overtake a read
-                return self._get_tuple(*tuples.address(config))
-        return self._get_tuple(*tuples.address(config))
+        return _retried(partial(self._get_tuple, *tuples.address(config)))
 
     def _get_tuple(self, thread_id: Any, namespace: str, id: str | None) -> CheckpointTuple | None:
         outline = self._outline(thread_id)
-        if (entry := outline.find(namespace, id)) is None:
+        entry = outline.find(namespace, id)
+        if not namespace and (entry or not outline.find("")):
+            self._lineage.meet(outline.stream, entry.id if entry else None)
+        if entry is None:
+            if id:
+                outline.check_was_not_pruned((namespace, str(id)))
             return None
         outline.check_is_whole(entry)
         found = tuples.to_tuple(self._codec, thread_id, *outline.load(entry))
@@ -156,20 +155,25 @@ class EventLogSaver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
+        self._sweep_if_due()
         found = listing.search(self.store, self._outlines, self._codec, config, filter, before)
         return islice(found, None if limit is None else max(limit, 0))
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        thread_id, namespace, id = tuples.address(config)
+        return _retried(partial(self._delta_history, channels, *tuples.address(config)))
+
+    def _delta_history(
+        self, channels: Sequence[str], thread_id: Any, namespace: str, id: str | None
+    ) -> Mapping[str, DeltaChannelHistory]:
         outline, codec = self._outline(thread_id), self._codec
         if (entry := outline.find(namespace, id)) is None:
             outline.check_nothing_is_pruned()
             return {channel: {"writes": []} for channel in channels}
         outline.check_is_whole(entry)
         if outline.has_opaque:  # only the serializer can tell which channels those hold
-            return super().get_delta_channel_history(config=config, channels=channels)
+            return tuples.histories(codec, map(outline.load, outline.ancestors(entry)), channels)
         histories: dict[str, DeltaChannelHistory] = {}
         for channel, (seed, writes) in outline.replay(entry, channels).items():
             histories[channel] = {"writes": tuples.pending(codec, writes)}
@@ -205,9 +209,9 @@ class EventLogSaver(BaseCheckpointSaver[Any]):
         def append(writes: Callable[[], builtins.list[NewEvent]]) -> None:
             outline = self._outlines.get(stream)
             if (known := outline.find(saved.namespace, saved.id)) is None:
-                _check_parent(outline, saved, thread_id)
+                self._lineage.check(outline, saved, is_fork)
                 if self._detect_conflicts and not is_fork:
-                    _check_is_next(outline, saved, thread_id)
+                    check_is_next(outline, saved)
                 transcripts.add(outline, saved, transcript_writes, new_versions)
             elif transcript_writes:
                 transcripts.check_replay(outline, known, transcript_writes)
@@ -216,8 +220,14 @@ class EventLogSaver(BaseCheckpointSaver[Any]):
             if self._keep_last is not None:
                 self._keep(stream, self._keep_last)
 
-        with self._pairing.checkpoint(stream) as writes:
-            self.store.atomically(partial(append, writes))
+        try:
+            with self._pairing.checkpoint(stream) as writes:
+                self.store.atomically(partial(append, writes))
+        except ConflictError:
+            self._take_back_if_lost(stream, (saved.namespace, saved.id), config)
+            raise
+        if not saved.namespace:
+            self._lineage.meet(stream, saved.id)
         self._sweep_if_due()
         return tuples.config_of(thread_id, saved.namespace, saved.id)
 
@@ -238,8 +248,22 @@ class EventLogSaver(BaseCheckpointSaver[Any]):
         ]:
             stream = events.stream_of(thread_id)
             self._pairing.append(events.writes_event(stream, namespace, id, stored))
+            self._take_back_if_lost(stream, (namespace, id), config)
+
+    def _take_back_if_lost(self, stream: str, key: Key, config: RunnableConfig) -> None:
+        def erase() -> None:
+            outline = self._outlines.get(stream)
+            if offsets := self._lineage.remains(outline, key):
+                if len(offsets) == len(outline.offsets):  # so that its name goes too
+                    self.store.erase(stream, reason="late write")
+                else:
+                    self.store.erase(offsets=offsets, reason="late write")
+
+        if self._lineage.is_lost(stream, key[1], config["configurable"].get("checkpoint_map")):
+            self.store.atomically(erase)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        self._sweep_if_due()
         with suppress(ThreadNotFoundError):
             self.threads.copy(source_thread_id, target_thread_id)
 
@@ -300,22 +324,8 @@ def _names(names: Iterable[Any]) -> set[str]:
     return {names} if isinstance(names, str) else {str(name) for name in names}
 
 
-def _check_parent(outline: Outline, saved: Saved, thread_id: Any) -> None:
-    """A run that outlives its thread must not bring it back."""
-    key = saved.namespace, saved.parent or ""
-    # A copy of the oldest checkpoint that is kept names that one's parent, which is gone.
-    is_copy = saved.metadata.get("source") == "fork" and key in outline.children
-    if saved.parent and key not in outline.entries and not is_copy:
-        raise ConflictError(
-            f"Thread {thread_id!r:.200} has no checkpoint {saved.parent!r:.100} to go on from; it "
-            "may have been deleted or pruned. Start a new run, without a checkpoint_id."
-        )
-
-
-def _check_is_next(outline: Outline, saved: Saved, thread_id: Any) -> None:
-    latest = outline.find("")
-    if not saved.namespace and latest is not None and latest.id != saved.parent:
-        raise VersionConflictError(
-            f"Another run has written to thread {thread_id!r:.200} since this one read it. "
-            "Run it again, on the new state."
-        )
+def _retried(read: Callable[[], T]) -> T:
+    for _ in range(_READ_ATTEMPTS - 1):
+        with suppress(HistoryPrunedError):  # another writer's retention may overtake a read
+            return read()
+    return read()

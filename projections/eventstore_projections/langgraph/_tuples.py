@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, PendingWrite
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory, PendingWrite
 from langgraph.checkpoint.serde.types import _TranscriptWrite
 
 from eventstore import InvalidInputError
@@ -91,6 +91,23 @@ def checkpoint_of(codec: Codec, saved: Saved) -> Any:
         **({} if saved.updated is False else {"updated_channels": saved.updated}),
         **(codec.load(saved.extra["fields"]) if "fields" in saved.extra else {}),
     }
+
+
+def histories(
+    codec: Codec, ancestors: Iterable[tuple[Saved, list[Write]]], channels: Iterable[str]
+) -> dict[str, DeltaChannelHistory]:
+    """DeltaChannels' seeds and writes, by decoding each ancestor in full, the nearest first."""
+    found: dict[str, DeltaChannelHistory] = {channel: {"writes": []} for channel in channels}
+    for saved, writes in ancestors:
+        values = checkpoint_of(codec, saved)["channel_values"]
+        for channel, history in found.items():
+            if "seed" not in history:
+                history["writes"][:0] = pending(codec, [w for w in writes if w.channel == channel])
+                if channel in values:
+                    history["seed"] = values[channel]
+        if all("seed" in history for history in found.values()):
+            break
+    return found
 
 
 def to_tuple(codec: Codec, thread_id: Any, saved: Saved, writes: list[Write]) -> CheckpointTuple:

@@ -1,7 +1,6 @@
 """LangGraph threads as the log holds them. None of this needs LangGraph or the graph's classes."""
 
 from eventstore_projections.threads._history import ChannelChange, Step, ThreadState
-from eventstore_projections.threads._retention import idle_threads, old_checkpoints
 from eventstore_projections.threads._threads import (
     Thread,
     ThreadNotFoundError,
@@ -17,6 +16,4 @@ __all__ = [
     "ThreadState",
     "ThreadUsage",
     "Threads",
-    "idle_threads",
-    "old_checkpoints",
 ]

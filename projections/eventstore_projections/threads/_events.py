@@ -26,6 +26,7 @@ from eventstore_projections._attribution import attributed
 
 PREFIX = stream_name("thread", "")
 CHECKPOINT, WRITES, EXPIRED = "$ThreadStep", "$ThreadWrites", "$ThreadExpired"
+IMPORTED = "$ThreadImported"
 LIST, SNAPSHOT, TRANSCRIPT, PLAIN = range(4)
 DELTA_COUNTERS = "counters_since_delta_snapshot"
 VERSION_DIGITS = 32

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import threading
 import weakref
 from collections.abc import Collection, Iterable, Iterator
@@ -24,6 +25,7 @@ from eventstore_projections.threads._events import Saved, Value, Write
 _REMOVALS_STREAM = "$log/removals"
 _MAX_CACHED_EVENTS = 100_000
 _OUTLINE_WEIGHT = 4  # an empty outline takes about the memory of so many events
+_TIMED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-6[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")  # UUID 6
 
 Key = tuple[str, str]  # a namespace and a checkpoint id
 
@@ -65,6 +67,8 @@ class Outline:
         self.namespaces: dict[str, list[Entry]] = {}
         self.writes: dict[Key, list[int]] = {}
         self.children: dict[Key, int] = {}
+        self.imported: list[Key] = []
+        """The last checkpoint that each import brought. Pruning leaves this note of it."""
         self.delta_channels: set[str] = set()
         self.has_opaque = False
         self.transcripts: dict[Key, tuple[Entry, str, list[Any]]] = {}
@@ -86,6 +90,8 @@ class Outline:
         elif event.type == events.WRITES:
             key = event.meta.get("ns", ""), event.meta["id"]
             self.writes.setdefault(key, []).append(event.offset)
+        elif event.type == events.IMPORTED:
+            self.imported.append((event.meta.get("ns", ""), event.meta["id"]))
         elif event.type == events.EXPIRED:
             self._begin()
         self.last = event
@@ -146,6 +152,24 @@ class Outline:
         for offset in self.gaps:
             if after < offset <= until:
                 self.store.last(self.stream, offset - 1, data=False)
+
+    def was_pruned(self) -> bool:
+        """Whether retention has taken some of the thread, or all."""
+        try:
+            self.check_nothing_is_pruned()
+        except HistoryPrunedError:
+            return True
+        return self.began > 0 or (self.last is None and self.store.version(self.stream) > 0)
+
+    def check_was_not_pruned(self, key: Key) -> None:
+        """For a missing checkpoint. Pruning keeps no ids, but LangGraph's tell their age."""
+        latest = self.find("")
+        is_older = _TIMED_ID.fullmatch(key[1]) and (latest is None or key[1] < latest.id)
+        if (is_older or key in self.children) and self.was_pruned():
+            raise HistoryPrunedError(
+                f"Checkpoint {key[1]!r:.100} is not among those that the thread has kept since it "
+                "was pruned. Read a later checkpoint."
+            )
 
     def newest_first(self, namespace: str | None = None) -> list[Entry]:
         own = self.entries.values() if namespace is None else self.namespaces.get(namespace, ())

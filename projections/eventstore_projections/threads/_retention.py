@@ -7,39 +7,12 @@ writes. The state at each of the store's own checkpoints stays too.
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 
 from eventstore import Duration, InvalidInputError, NewEvent, Removal, Store, to_seconds
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._outline import Entry, Key, Outline
-
-Policy = Callable[[Store], Iterator[int]]
-
-
-def old_checkpoints(keep_last: int, prefix: str = "") -> Policy:
-    """For ``store.prune``: all but each thread's last checkpoints, and what those need."""
-    check_keep_last(keep_last)
-
-    def policy(store: Store) -> Iterator[int]:
-        for stream in store.streams(events.stream_of(prefix)):
-            yield from surplus(Outline.read(store, stream), keep_last)
-
-    return policy
-
-
-def idle_threads(idle: Duration, prefix: str = "") -> Policy:
-    """For ``store.prune``: threads not written for this long.
-
-    One that a store's checkpoint shields keeps its last state; ``Threads.prune`` ends that too.
-    """
-    to_seconds(idle, "idle")
-
-    def policy(store: Store) -> Iterator[int]:
-        for stream in idle_streams(store, cutoff(store, idle), prefix):
-            yield from _all_unshielded(Outline.read(store, stream))
-
-    return policy
 
 
 def check_keep_last(keep_last: int) -> int:

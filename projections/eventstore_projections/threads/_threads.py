@@ -155,12 +155,17 @@ class Threads:
         if checkpoint_id and at is not None:
             raise InvalidInputError("Give a checkpoint id or a point, not both.")
         outline = self._outline(thread_id, None if isinstance(at, datetime) else at)
+        return self._state(outline, checkpoint_id, namespace, at)
+
+    def _state(
+        self, outline: Outline, checkpoint_id: str | None, namespace: str, at: Point | None = None
+    ) -> ThreadState:
         if checkpoint_id:
             return history.state(outline, _named(outline, checkpoint_id, namespace))
         entry = outline.find(namespace) if at is None else self._latest_at(outline, namespace, at)
         if entry is None:
             raise ThreadNotFoundError(
-                f"Thread {thread_id!r:.200} has no checkpoint"
+                f"Thread {stream_parts(outline.stream)[0]!r:.200} has no checkpoint"
                 f"{'' if at is None else ' at that point'} in the namespace {namespace!r:.200}."
             )
         return history.state(outline, entry)
@@ -185,7 +190,8 @@ class Threads:
         self, thread_id: str, before: str, after: str | None = None, *, namespace: str = ""
     ) -> builtins.list[FieldChange]:
         """What differs between two checkpoints; ``after`` is the latest unless given."""
-        old, new = (self.state(thread_id, id, namespace=namespace) for id in (before, after))
+        outline = self._outline(thread_id)
+        old, new = (self._state(outline, id, namespace) for id in (before, after))
         return [*diff_values(old.values, new.values)]
 
     def changes(
@@ -203,6 +209,8 @@ class Threads:
         previous: dict[str, set[bytes]] = {}
         unshared_bytes = 0
         for event in self.store.events_at(outline.offsets[outline.began :]):
+            if event.type == events.IMPORTED:
+                continue
             unshared_bytes += event.size_bytes
             if event.type == events.WRITES:
                 values = [(write.channel, write.value) for write in events.writes_in(event)]
@@ -295,6 +303,7 @@ def _named(outline: Outline, checkpoint_id: str, namespace: str) -> Entry:
             f"{len(found)} checkpoint ids begin with {checkpoint_id!r:.100}. Give more of it."
         )
     if not found:
+        outline.check_was_not_pruned((namespace, checkpoint_id))
         raise ThreadNotFoundError(f"The thread has no checkpoint {checkpoint_id!r:.100}.")
     return found[0]
 

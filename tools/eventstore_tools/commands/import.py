@@ -57,22 +57,28 @@ def command(path: Path, namespace: str | None, accept_loss: bool) -> None:
         click.echo(f"Imported {count(log.events, 'event')}, up to offset {log.head}.")
 
 
-def _tried_first(work: Callable[[eventstore.Store], T]) -> T:
+def _store_after(check: Callable[[], object]) -> eventstore.Store:
     """A file that is refused must not leave a new store behind."""
     try:
-        store = options.open_store(write=True)
+        return options.open_store(write=True)
     except eventstore.StoreNotFoundError:
+        check()
+        return options.open_store(create=True)
+
+
+def _tried_first(work: Callable[[eventstore.Store], T]) -> T:
+    def rehearse() -> None:
         with eventstore.open(None) as rehearsal:
             work(rehearsal)
-        store = options.open_store(create=True)
-    return work(store)
+
+    return work(_store_after(rehearse))
 
 
 def _import_threads(path: Path) -> None:
-    from eventstore_tools.importers.sqlite import import_sqlite
+    from eventstore_tools.importers.sqlite import check_sqlite, import_sqlite
 
     with progress("Importing") as report:
-        found = import_sqlite(options.open_store(create=True), path, report)
+        found = import_sqlite(_store_after(lambda: check_sqlite(path)), path, report)
     click.echo(
         f"Imported {count(found.checkpoints, 'checkpoint')} and {count(found.writes, 'write')} "
         f"of {count(found.threads, 'thread')}; {found.already_there:,} were there already."
@@ -80,4 +86,4 @@ def _import_threads(path: Path) -> None:
     for problem in found.problems:
         click.echo(safe(str(problem)), err=True)
     if found.problems:
-        raise FailedError(f"{count(len(found.problems), 'row')} could not be read.")
+        raise FailedError(f"{count(len(found.problems), 'row')} could not be imported.")

@@ -12,13 +12,14 @@ import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from eventstore import FormatError, InvalidInputError, NewEvent, Store
+from eventstore_projections._attribution import attributed
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._batches import append_in_batches
 from eventstore_projections.threads._events import Write
@@ -27,6 +28,7 @@ from eventstore_projections.threads._plain import DECODING_FAILURES
 from eventstore_tools.importers._sqlite_rows import to_saved, to_value
 
 _COPY_ATTEMPTS = 3
+_GONE_ON = "the store's thread has gone on without it"
 _JOURNALS = ("-wal", "-journal")
 _OLDER_NAMES = {"checkpoint_id": "thread_ts", "parent_checkpoint_id": "parent_ts"}
 _DEFAULTS = {"checkpoint_ns": "''", "task_path": "''", "type": "NULL", "metadata": "NULL"}
@@ -64,18 +66,31 @@ def import_sqlite(
 ) -> SqliteImport:
     """Add the file's checkpoints and writes that the store lacks. The file is only read."""
     report = SqliteImport()
+    with _source(path) as source:
+        thread_ids = source.thread_ids()
+        for done, thread_id in enumerate(thread_ids, 1):
+            _Thread(store, source, thread_id, report).add()
+            progress(done, len(thread_ids))
+    return report
+
+
+def check_sqlite(path: str | os.PathLike[str]) -> None:
+    """Raise if ``import_sqlite`` would refuse the file. It reads every row, and decodes none."""
+    with _source(path) as source:
+        for thread_id in source.thread_ids():
+            for key, table in product(source.keys(thread_id), _COLUMNS):
+                source.rows(table, thread_id, key)
+
+
+@contextmanager
+def _source(path: str | os.PathLike[str]) -> Iterator[_Source]:
     try:
         with _opened(Path(path)) as database:
-            source = _Source(database, path)
-            thread_ids = source.thread_ids()
-            for done, thread_id in enumerate(thread_ids, 1):
-                _Thread(store, source, thread_id, report).add()
-                progress(done, len(thread_ids))
-    except sqlite3.Error as error:
+            yield _Source(database, path)
+    except (sqlite3.Error, UnicodeError) as error:
         raise FormatError(
             f"{path} cannot be read as a SQLite file ({error}). Import an undamaged copy."
         ) from error
-    return report
 
 
 @contextmanager
@@ -122,7 +137,8 @@ class _Source:
 
     def _select(self, table: str, path: object) -> str | None:
         present = {row[1] for row in self._database.execute(f"PRAGMA table_info({table})")}
-        if not present:
+        views = "SELECT 1 FROM sqlite_master WHERE lower(type) = 'view' AND lower(name) = ?"
+        if not present or self._database.execute(views, (table,)).fetchone():  # it may never end
             return None
         columns = []
         for name in _COLUMNS[table]:
@@ -160,6 +176,8 @@ class _Thread:
         self._source = source
         self._id = thread_id
         self._report = report
+        self._has_diverged = False
+        self._last_added: Key | None = None
 
     def _leave_out(self, checkpoint_id: object, cause: str) -> None:
         self._report.problems.append(RowProblem(str(self._id), str(checkpoint_id), cause))
@@ -172,13 +190,22 @@ class _Thread:
             return self._leave_out(keys[0][1], str(error))
         version = self._store.version(stream)
         outline = Outline.read(self._store, stream)
-        if outline.entries and not outline.gaps and outline.entries.keys().isdisjoint(keys):
-            return self._leave_out(keys[0][1], "the store has another thread with this id")
+        if outline.entries:
+            if {*outline.entries, *outline.imported}.isdisjoint(keys):
+                return self._leave_out(keys[0][1], "the store has another thread with this id")
+            self._has_diverged = next(reversed(outline.entries)) not in {*keys, *outline.imported}
         counts = self._report.checkpoints, self._report.writes
-        added = (event for key in keys for event in self._events(outline, key))
-        append_in_batches(self._store, added, version)
+        append_in_batches(self._store, self._all_events(outline, keys), version)
         self._report.threads += counts != (self._report.checkpoints, self._report.writes)
         return None
+
+    def _all_events(self, outline: Outline, keys: list[Key]) -> Iterator[NewEvent]:
+        for key in keys:
+            yield from self._events(outline, key)
+        if self._last_added:  # by which a later import knows the thread, however it is pruned
+            namespace, id = self._last_added
+            meta = attributed(ns=namespace or None, id=id)
+            yield NewEvent(outline.stream, events.IMPORTED, meta=meta)
 
     def _events(self, outline: Outline, key: Key) -> Iterator[NewEvent]:
         namespace, id = key
@@ -187,12 +214,12 @@ class _Thread:
         latest = outline.find(namespace) or outline.find("")
         if key in outline.entries:
             self._report.already_there += 1
-        elif latest is not None and id < latest.id:  # added now, it would be the thread's latest
-            if outline.gaps:  # retention has dropped it
-                self._report.already_there += 1
-                return None
-            if self._source.rows("checkpoints", self._id, key):
-                return self._leave_out(id, "the store's thread has gone on past it")
+        elif outline.gaps and outline.imported and id <= outline.imported[-1][1]:
+            self._report.already_there += 1  # and retention has dropped it
+            return None
+        elif self._has_diverged or (latest is not None and id < latest.id):
+            if self._source.rows("checkpoints", self._id, key):  # it would become the latest
+                return self._leave_out(id, _GONE_ON)
         else:
             yield from self._checkpoint(outline.stream, key)
         yield from self._writes(outline, key)
@@ -206,6 +233,7 @@ class _Thread:
                 self._leave_out(key[1], f"it cannot be read ({error!s:.200})")
             else:
                 self._report.checkpoints += 1
+                self._last_added = key
                 yield event
 
     def _writes(self, outline: Outline, key: Key) -> Iterator[NewEvent]:
@@ -224,6 +252,9 @@ class _Thread:
                 continue
             if (task, idx) not in known:
                 writes.append(write)
+        if writes and self._has_diverged:  # a DeltaChannel of the store's turns would take them in
+            return self._leave_out(key[1], f"it has new writes, but {_GONE_ON}")
         for _, own in groupby(sorted(writes), lambda write: write[:2]):
             yield events.writes_event(outline.stream, *key, [*own])
         self._report.writes += len(writes)
+        return None

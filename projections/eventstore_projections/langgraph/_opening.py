@@ -1,0 +1,22 @@
+"""LangGraph's way to open a saver or a memory store."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from os import PathLike
+from typing import Any, Self
+
+import eventstore
+
+
+class Opens:
+    """For a class whose first argument is an open store."""
+
+    @classmethod
+    @contextmanager
+    def from_conn_string(cls, location: str | PathLike[str], **options: Any) -> Iterator[Self]:
+        """Open a path or URL for a ``with`` block. ``":memory:"`` is a temporary store."""
+        make: Callable[..., Self] = cls
+        with eventstore.open(None if location == ":memory:" else location) as store:
+            yield make(store, **options)
