@@ -10,6 +10,7 @@ from msgspec import Raw
 from msgspec.msgpack import decode, encode
 
 from eventstore_projections.threads._events import (
+    DELTA_COUNTERS,
     LIST,
     PLAIN,
     SNAPSHOT,
@@ -76,6 +77,7 @@ def to_saved(namespace: str, id: str, parent: Any, type: Any, content: Any, meta
     type, content = _typed(type, content)
     parsed = {} if metadata is None else json.loads(metadata)
     small, bulky = split_metadata(msgspec.convert(parsed, dict[str, Any]))
+    msgspec.convert(small.get(DELTA_COUNTERS), dict[str, Any] | None)  # readers rely on its shape
     parent = msgspec.convert(parent, str | None) or None
     saved = Saved(namespace=namespace, id=id, parent=parent, ts=None, metadata=small)
     if bulky:
