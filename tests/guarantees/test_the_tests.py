@@ -1,6 +1,7 @@
 """With a safeguard taken out of a copy of the source, the test that holds it must fail."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -74,3 +75,12 @@ def test_a_test_fails_without(safeguard, tmp_path):
         pytest.skip("that test cannot run here")
     assert done.returncode == pytest.ExitCode.TESTS_FAILED, done.stdout
     assert complaint in done.stdout
+
+
+def test_the_page_of_guarantees_names_tests_that_exist():
+    page = (HERE.parents[1] / "docs" / "guarantees.md").read_text(encoding="utf-8")
+    files = list(HERE.glob("test_*.py"))
+    functions = {name for f in files for name in re.findall(r"^def (\w+)", f.read_text(), re.M)}
+    named = set(re.findall(r"`(test_[\w.]+)`", page))
+    assert named
+    assert named - functions - {file.name for file in files} == set()

@@ -251,39 +251,32 @@ def test_200_readers_at_once(store):
     assert read_at_once(store, 200, lambda: store.append("user", "T")) == [1] * 200
 
 
-def kill_a_reader(store, threads=1):
-    with pytest.raises(DiedError, match="SIGKILL"):
-        forked(read_at_once, store, threads, lambda: os.kill(os.getpid(), signal.SIGKILL))
+def kill_readers(store, threads):
+    """This process has the files open meanwhile, so that nothing resets the table of readers."""
+
+    def read():
+        has_reopened.wait()
+        read_at_once(store, threads, lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+    has_reopened = multiprocessing.Event()
+    with Child(read) as child, pytest.raises(DiedError, match="SIGKILL"):
+        store.append("user", "T")
+        has_reopened.set()
+        child.result()
 
 
-@contextlib.contextmanager
-def kept_open(path):
-    """By another process, so that no opener is alone, and resets the table of readers."""
-    is_open = multiprocessing.Event()
-
-    def keep():
-        with eventstore.open(path, readonly=True):
-            is_open.set()
-            signal.pause()
-
-    with Child(keep):
-        assert is_open.wait(60)
-        yield
-
-
-def test_a_killed_reader_does_not_make_the_file_grow(store, path):
-    with kept_open(path):
-        kill_a_reader(store)
-        for n in range(600):
-            store.append("user", "T", n)
-    assert store.size_bytes < MIB
+def test_a_killed_reader_does_not_make_the_file_grow(store):
+    kill_readers(store, threads=1)
+    for n in range(600):
+        store.append("user", "T", n)
+    assert store.size_bytes < 6 * MIB  # they are looked for every 128 commits
 
 
 def test_killed_readers_that_have_every_slot_are_cleared(path, monkeypatch):
     monkeypatch.setattr(_environment, "_MAX_READERS", 8)
-    with eventstore.open(path) as store, kept_open(path):
-        kill_a_reader(store, threads=7)
-        assert store.head == 0
+    with eventstore.open(path) as store:
+        kill_readers(store, threads=8)
+        assert store.head == 1
 
 
 def test_readers_wait_for_a_slot(path, monkeypatch):
