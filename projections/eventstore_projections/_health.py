@@ -9,7 +9,7 @@ from contextlib import nullcontext
 import msgspec
 
 import eventstore
-from eventstore import Duration, EventStoreError, Store, to_seconds
+from eventstore import Duration, EventStoreError, InvalidInputError, Store, to_seconds
 from eventstore_projections._checkpoints import first_change_after
 from eventstore_projections._statistics import checkpoint_age_seconds, consumer_lag
 
@@ -47,6 +47,13 @@ def check_health(
     The checkpoint check fails if a change has gone without one for ``max_checkpoint_age``, so an
     idle store stays healthy.
     """
+    if not isinstance(store, Store | str | os.PathLike):
+        raise InvalidInputError(
+            f"Give a location or an open store, such as state.store, not {type(store).__name__}."
+        )
+    for name, limit in {"min_free_bytes": min_free_bytes, "max_lag": max_lag}.items():
+        if not isinstance(limit, int | float) or not limit >= 0:
+            raise InvalidInputError(f"{name} must be a number from 0 up, not {limit!r:.50}.")
     max_age = None if max_checkpoint_age is None else to_seconds(max_checkpoint_age, "An age")
     checks: list[Check] = []
     try:
@@ -64,7 +71,7 @@ def check_health(
 def _surroundings(store: Store, min_free_bytes: int) -> Iterator[Check]:
     metrics = store.metrics()
     if (free := metrics.free_bytes) is not None:
-        detail = f"{free / 1e6:,.0f} MB free, of at least {min_free_bytes / 1e6:,.0f} MB"
+        detail = f"{free / 1e6:,.0f} MB free; the least allowed is {min_free_bytes / 1e6:,.0f}"
         yield Check("disk", free >= min_free_bytes, detail)
     if stale := metrics.stale_readers:
         yield Check("readers", False, f"{stale} stale: resume or end the paused process")
@@ -77,7 +84,7 @@ def _consumers(store: Store, max_lag: int) -> Check:
     if not lags:
         return Check("consumers", True, "there are none")
     name = max(lags, key=lambda name: lags[name])
-    detail = f"{name!r:.80} is {lags[name]:,} events behind, of at most {max_lag:,}"
+    detail = f"{name!r:.80} is {lags[name]:,} events behind; the most allowed is {max_lag:,}"
     return Check("consumers", lags[name] <= max_lag, detail)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from eventstore import MissingExtraError
+from eventstore import InvalidInputError, MissingExtraError
 from eventstore_projections._manager import StateManager
 
 try:
@@ -35,8 +35,14 @@ class StateCollector(Collector):
     """Give it to a registry: ``REGISTRY.register(StateCollector(state))``."""
 
     def __init__(self, state: StateManager, prefix: str = "eventstore") -> None:
+        if not isinstance(state, StateManager):
+            raise InvalidInputError("Give a StateManager. For an open store: StateManager(store).")
         self._state = state
         self._prefix = prefix
+
+    def describe(self) -> Iterator[Metric]:
+        """So that any registry refuses a second collector with the same prefix."""
+        return self.collect()
 
     def collect(self) -> Iterator[Metric]:
         """Called by the registry at each scrape."""

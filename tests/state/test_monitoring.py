@@ -6,7 +6,7 @@ import pytest
 import structlog
 from prometheus_client import CollectorRegistry, generate_latest
 
-from eventstore import VersionConflictError
+from eventstore import InvalidInputError, VersionConflictError
 from eventstore_projections import Retention, check_health
 from eventstore_projections.prometheus import StateCollector
 from support.cli import run, run_json
@@ -85,3 +85,24 @@ def test_diagnostics_cover_upkeep_and_hold_nothing_stored(state, monkeypatch):
     expected = {"slow_commit", "pruned", "checkpoint_taken", "erased", "compacted"}
     assert expected <= {entry["event"] for entry in logs}
     assert "secret" not in repr(logs)
+
+
+def test_a_mistaken_call_is_an_error_and_not_a_verdict(state):
+    for wrong in (state, None):
+        with pytest.raises(InvalidInputError, match="open store"):
+            check_health(wrong)
+    for name in ("max_lag", "min_free_bytes"):
+        for limit in (None, "1", -1, float("nan")):
+            with pytest.raises(InvalidInputError, match=name):
+                check_health(state.store, **{name: limit})
+    with pytest.raises(InvalidInputError, match="StateManager"):
+        StateCollector(state.store)
+
+
+def test_two_collectors_in_one_registry_need_two_prefixes(state):
+    registry = CollectorRegistry()
+    registry.register(StateCollector(state))
+    with pytest.raises(ValueError, match="Duplicated"):
+        registry.register(StateCollector(state))
+    registry.register(StateCollector(state, prefix="other"))
+    assert registry.get_sample_value("other_keys") == 0
