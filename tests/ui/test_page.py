@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from eventstore_projections import Episodes, Keys, Sessions, WorkQueue
 from eventstore_projections.langgraph import EventLogSaver
 from eventstore_projections.threads import Threads
+from support.cli import run
 
 MARKUP = "<img src=x onerror=alert(1)><b id=injected>&amp;\"'#?/%"
 TABS = ["State", "Compare", "Events", "Sessions", "Threads", "Episodes", "Jobs", "Storage"]
@@ -52,7 +53,20 @@ def test_a_newcomer_gets_to_the_bad_step_in_two_clicks(demo, visit):
     expect(page.locator("#point")).to_have_value(str(demo.bad_step))
     changed = page.locator(".changed > .line")
     expect(changed).to_have_text(["timeout_seconds30→0", "attempts3→0"])
-    expect(page.locator(".command code")).to_contain_text(f"restore {demo.bad_step}")
+    undo = page.locator(".command code").first
+    expect(undo).to_be_in_viewport()
+    expect(undo).to_contain_text(f"restore {demo.bad_step - 1}")
+    expect(page.locator(".command code").last).to_contain_text(f"restore {demo.bad_step}")
+
+
+def test_the_keyboard_reaches_any_row_of_a_list(demo, visit):
+    page = visit("sessions")
+    for key in ("j", "j", "j", "k", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".task")).to_have_text("Make the tests faster")
+    for key in ("j", "j", "j", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#point")).to_have_value(str(demo.bad_step))
 
 
 def test_the_timeline_marks_sessions_checkpoints_and_restores(demo, visit):
@@ -170,6 +184,38 @@ def test_a_forked_thread_with_a_pending_interrupt(store, visit):
     expect(page.locator(".halt")).to_have_count(0)
 
 
+def test_going_into_each_run_of_a_subgraph_and_back(store, visit):
+    def look(state):
+        return {"messages": [AIMessage(f"Found {state['messages'][-1].content}")]}
+
+    def ask(state):
+        return {"messages": [AIMessage(interrupt("Go on?"))]}
+
+    inner = StateGraph(MessagesState).add_sequence([look, ask]).add_edge(START, "look").compile()
+    outer = StateGraph(MessagesState).add_node("research", inner).add_edge(START, "research")
+    agent, config = outer.compile(checkpointer=EventLogSaver(store)), Threads.config("trip")
+    for given in ({"messages": ["Paris"]}, Command(resume="Yes"), {"messages": ["Rome"]}):
+        agent.invoke(given, config, durability="sync")
+
+    page = visit("thread?id=trip")
+    graphs, last_said = page.locator(".graphs a"), page.locator(".said").last
+    expect(graphs).to_have_text(["Main graph", *[re.compile(r"^#\d+ research$")] * 2])
+    page.locator(".turn").first.click()  # a point before any subgraph began
+    expect(page.locator(".message")).to_have_count(0)
+    graphs.nth(1).click()
+    expect(last_said).to_have_text("Yes")
+    page.keyboard.press("k")
+    expect(last_said).to_have_text("Found Paris")
+    graphs.nth(2).click()
+    expect(last_said).to_have_text("Found Rome")
+    page.reload()
+    expect(page.locator(".halt.warn")).to_contain_text("Go on?")
+    expect(graphs.nth(2)).to_have_attribute("aria-current", "true")
+    graphs.first.click()
+    expect(last_said).to_have_text("Rome")
+    expect(visit("thread?id=trip&namespace=other").locator(".failed")).to_contain_text("subgraph")
+
+
 def test_markup_stays_text(store, visit):
     with Sessions(store).run(
         MARKUP, MARKUP, directory=store.location + "-ledger", quiet=True
@@ -207,8 +253,12 @@ def test_markup_stays_text(store, visit):
 
 @pytest.mark.parametrize(
     ("name", "shown"),
-    [("a\ud800\x00\u202eb", r"a\ud800\u0000\u202eb"), ("語" * 4096, "語" * 4096)],
-    ids=["unprintable", "longest"],
+    [
+        ("a\ud800\x00\u202eb", r"a\ud800\u0000\u202eb"),
+        ("a\r\u200b\u200f\U000e0041b", r"a\u000d\u200b\u200f\u{e0041}b"),
+        ("語" * 4096, "語" * 4096),
+    ],
+    ids=["unprintable", "invisible", "longest"],
 )
 def test_any_name_has_an_address(store, visit, name, shown):
     Keys(store).save(name, "found", name)
@@ -235,6 +285,14 @@ def test_a_pruned_past_is_said_to_be_so(store, visit):
     open_tab(page, "Compare")
     expect(page.locator(".notice.warn")).to_have_text(re.compile("1 key left out.*default/busy"))
     expect(page.locator(".difference .name")).to_have_text(["default / kept"])
+
+
+def test_what_is_erased_leaves_a_page_that_shows_the_past(store, visit):
+    Keys(store).save("address", "1 Private Road")
+    page = visit("state?at=1")
+    expect(page.locator("main")).to_contain_text("Private Road")
+    run(store.location, "erase", "--key", "address", "--yes")
+    expect(page.locator("main")).not_to_contain_text("Private Road")
 
 
 def test_a_large_value_is_read_when_opened(store, visit):
@@ -284,6 +342,7 @@ def test_a_pruned_thread_shows_what_remains(store, visit):
 
 def test_every_view_of_an_empty_store_gives_advice(visit):
     page = visit()
+    expect(page.locator(".empty code")).to_have_text(re.compile(r"--store \S+/store set"))
     for title in TABS[:-1]:
         open_tab(page, title)
         expect(page.locator(".empty:not(.failed) p")).not_to_be_empty()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -11,9 +12,11 @@ from urllib.parse import urlencode, urlsplit
 
 import pytest
 
+import eventstore
 import eventstore_tools.ui
 from eventstore_projections import Keys, Sessions
 from eventstore_tools.ui._app import _ANSWERS
+from eventstore_tools.ui._commands import restore_command
 from support.cli import run, spawn
 
 
@@ -207,3 +210,36 @@ def test_a_missing_extra_is_one_line(store, path):
 def test_it_needs_no_langgraph():
     done = without(["langgraph", "langchain_core"], "import eventstore_tools.ui._server")
     assert done.returncode == 0, done.stderr
+
+
+def test_the_undo_command_undoes_the_change(server, store):
+    keys = Keys(store)
+    keys.save("timeout", 30)
+    keys.save("timeout", 0)
+    undo = shlex.split(ask(server, "state")["undo"])
+    run(store.location, *undo[3:])
+    assert keys.get("timeout").value == 30
+    assert ask(server, "state", at=keys.get("timeout").offset)["undo"] is None
+    store.append("other", "Noise")
+    assert ask(server, "state")["undo"] is None
+
+
+@pytest.mark.parametrize("home", ["home", "elsewhere"])
+def test_a_shell_reads_the_location_in_a_command(tmp_path, monkeypatch, home):
+    monkeypatch.setenv("HOME", str(tmp_path / home))
+    with eventstore.open(tmp_path / "home" / "it's $HOME; a store") as store:
+        command = restore_command(store, 0)
+        words = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {command}"], text=True)
+        assert words.splitlines() == ["eventstore", "--store", store.location, "restore", "0"]
+    assert ("--store ~/" in command) == (home == "home")
+
+
+def test_a_restore_stays_one_when_a_key_of_it_is_erased(server, store):
+    keys = Keys(store)
+    for value in (1, 2):
+        keys.write(keys.to_save(name, value) for name in "abc")
+    run(store.location, "restore", "3")
+    run(store.location, "erase", "--key", "b", "--yes")
+    assert ask(server, "restores", until=store.head) == [
+        {"source": 3, "offset": keys.get("c").offset}
+    ]

@@ -20,8 +20,8 @@ from eventstore_projections._jobs import JobState
 from eventstore_projections._key_streams import PREFIX
 from eventstore_tools.ui import _values as values
 from eventstore_tools.ui._changes import describe, session_of, step_of
+from eventstore_tools.ui._commands import restore_command
 from eventstore_tools.ui._query import NotFoundError, Query
-from eventstore_tools.ui._state import restore_command
 from eventstore_tools.ui._values import Json
 
 _ROWS, _LEDGER_LINES = 50, 500

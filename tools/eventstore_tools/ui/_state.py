@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import takewhile
@@ -12,6 +11,7 @@ from eventstore_projections import Change, FieldChange, Keys, diff_changes
 from eventstore_projections._key_streams import PREFIX
 from eventstore_tools.ui import _values as values
 from eventstore_tools.ui._changes import MOST_FIELDS, Step, describe, rows, step_of
+from eventstore_tools.ui._commands import restore_command
 from eventstore_tools.ui._query import NotFoundError, Query
 from eventstore_tools.ui._values import Json
 
@@ -37,6 +37,8 @@ def state(store: Store, query: Query) -> Json:
     for name, step in fresh.items():
         if name not in keys and wanted in _searched(name):
             keys[name] = _off_the_page(store, name, point, step)
+    # The offset before one of a restore's changes would undo only a part of it.
+    can_undo = any(s.header.offset == at and "restored_from" not in s.header.meta for s in earlier)
     return {
         "at": at,
         "keys": [keys[name] for name in sorted(keys)],
@@ -44,11 +46,8 @@ def state(store: Store, query: Query) -> Json:
         "steps": [describe(step, _FIELDS_IN_BRIEF) for step in [*later[::-1], *earlier]],
         "fresh": [step.header.offset for step in fresh.values()],
         "restore": restore_command(store, at),
+        "undo": restore_command(store, at - 1) if can_undo else None,
     }
-
-
-def restore_command(store: Store, offset: int) -> str:
-    return shlex.join(["eventstore", "--store", store.location, "restore", str(offset)])
 
 
 def _nearby(store: Store, after: int, until: int, limit: int, reverse: bool) -> list[Step]:

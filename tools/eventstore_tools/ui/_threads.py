@@ -7,7 +7,7 @@ from typing import Any
 
 from eventstore import HistoryPrunedError, Store
 from eventstore_projections import FieldChange
-from eventstore_projections.threads import Thread, ThreadNotFoundError, Threads, ThreadState
+from eventstore_projections.threads import Step, Thread, ThreadNotFoundError, Threads, ThreadState
 from eventstore_tools.ui import _messages as messages
 from eventstore_tools.ui import _values as values
 from eventstore_tools.ui._changes import rows
@@ -15,7 +15,7 @@ from eventstore_tools.ui._messages import gist
 from eventstore_tools.ui._query import NotFoundError, Query
 from eventstore_tools.ui._values import Json
 
-_THREADS, _STEPS, _MESSAGES, _CHANNELS = 50, 500, 100, 200
+_THREADS, _STEPS, _SUBGRAPHS, _MESSAGES, _CHANNELS = 50, 500, 50, 100, 200
 _HALTS = {"__interrupt__": "interrupt", "__error__": "error"}
 
 
@@ -43,6 +43,8 @@ def thread(store: Store, query: Query) -> Json:
     reader, id, namespace = Threads(store), query.text("id"), query.text("namespace")
     everything = reader.history(id, namespace=None)
     steps = [step for step in everything if step.namespace == namespace]
+    if namespace and not steps:
+        raise NotFoundError(f"The thread has no subgraph {namespace!r:.200}.")
     at, named = query.offset(), query.text("step")
     chosen = named or next((step.checkpoint_id for step in steps if step.offset <= at), None)
     position = next((n for n, step in enumerate(steps) if step.checkpoint_id == chosen), 0)
@@ -50,7 +52,7 @@ def thread(store: Store, query: Query) -> Json:
     shown: Json = {
         "steps": steps[first : first + _STEPS][::-1],
         "total_steps": len(steps),
-        "namespaces": sorted({step.namespace for step in everything})[:_THREADS],
+        "subgraphs": _subgraphs(everything, at),
     }
     if chosen is None:
         return shown
@@ -59,6 +61,13 @@ def thread(store: Store, query: Query) -> Json:
     except HistoryPrunedError as error:
         return shown | {"problem": str(error)}
     return shown | _state(state, _differences(reader, id, state), query.number("start"))
+
+
+def _subgraphs(newest_first: list[Step], at: int) -> list[Step]:
+    """The last step of each run of a subgraph: those nearest the point, in the log's order."""
+    last = {step.namespace: step for step in reversed(newest_first) if step.namespace}
+    nearest = sorted(last.values(), key=lambda step: abs(step.offset - at))[:_SUBGRAPHS]
+    return sorted(nearest, key=lambda step: step.offset)
 
 
 def _differences(reader: Threads, id: str, state: ThreadState) -> list[FieldChange] | None:

@@ -9,6 +9,7 @@ from itertools import chain, islice, pairwise
 from eventstore import Store, stream_parts
 from eventstore_projections import _roster as roster
 from eventstore_projections._key_streams import PREFIX
+from eventstore_tools.ui._commands import location_of
 from eventstore_tools.ui._events import header_of, kind_of
 from eventstore_tools.ui._query import Query
 from eventstore_tools.ui._values import Json
@@ -20,7 +21,8 @@ _TURNS = (roster.STARTED, roster.CONTINUED, roster.DELETED)
 
 def about(store: Store, query: Query) -> Json:
     """What the page polls."""
-    return {"location": store.location, "head": store.head}
+    removal = next(store.offsets("$log/removals", reverse=True), 0)
+    return {"location": location_of(store), "head": store.head, "removal": removal}
 
 
 def point(store: Store, query: Query) -> Json:
@@ -85,10 +87,12 @@ def restores(store: Store, query: Query) -> list[dict[str, int]]:
     """No index lists restores, so the page has the log searched for them a stretch at a time."""
     after, until = query.number("after"), query.number("until")
     found: list[dict[str, int]] = []
+    previous = after  # not always the offset before: one of a restore's keys may have been erased
     for event in store.read(after=after, until=until, data=False):
         source = event.meta.get("restored_from")
         if type(source) is int and event.stream.startswith(PREFIX):
-            if found and found[-1] == {"source": source, "offset": event.offset - 1}:
+            if found and found[-1] == {"source": source, "offset": previous}:
                 found.pop()
             found.append({"source": source, "offset": event.offset})
+        previous = event.offset
     return found[-_MARKS:]

@@ -23,5 +23,8 @@ export async function ask(name, params = {}) {
   throw new ApiError(error, message);
 }
 
-/** What is known of the store. `marks` is the timeline as last fetched. */
-export const log = { location: "", head: 0, marks: null };
+/**
+ * What is known of the store. `removal` is the offset of its last pruning or erasure, and `marks`
+ * is the timeline as last fetched.
+ */
+export const log = { location: "", head: 0, removal: 0, marks: null };

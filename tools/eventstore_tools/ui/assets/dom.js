@@ -1,10 +1,16 @@
 // Making elements. Text enters the page only here, and only ever as text.
 
-// Controls, marks that reorder text, and lone surrogates: they are spelled out.
-const UNSEEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]/gu;
+// Spelled out: controls, marks that reorder text, lone surrogates, and what takes no room and so
+// can hide words from a reader but not from a model. Joiners stay, since scripts and emoji need them.
+const UNSEEN =
+  /(?![\t\n]|\r\n)[\p{Cc}\p{Cs}\p{Bidi_Control}\u200b\u2060-\u2064\ufeff\u{e0000}-\u{e007f}]/gu;
 
-const spelled = (text) =>
-  String(text).replace(UNSEEN, (it) => `\\u${it.charCodeAt(0).toString(16).padStart(4, "0")}`);
+function escaped(character) {
+  const digits = character.codePointAt(0).toString(16);
+  return digits.length > 4 ? `\\u{${digits}}` : `\\u${digits.padStart(4, "0")}`;
+}
+
+const spelled = (text) => String(text).replace(UNSEEN, escaped);
 
 const isGiven = (value) => value !== null && value !== undefined && value !== false;
 
@@ -23,7 +29,7 @@ function make(create, selector, rest) {
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name.slice(2), value);
-    else if (isGiven(value)) element.setAttribute(name, value);
+    else if (isGiven(value)) element.setAttribute(name, name === "title" ? spelled(value) : value);
   }
   if (classes.length) element.classList.add(...classes);
   return fill(element, rest);

@@ -1,13 +1,17 @@
 // The keys that work anywhere on the page. The help in index.html lists them.
 
-import { go, href } from "./address.js";
+import { go, href, route } from "./address.js";
 import { byId } from "./dom.js";
 import { moveTo, moveToChange, offset, zoomBy } from "./point.js";
 
-function openRow(by) {
+/** A row that leads to another view is only focused, or the second could never be reached. */
+function moveToRow(by) {
   const rows = [...document.querySelectorAll("a[data-row]")];
-  const current = rows.findIndex((row) => row.ariaCurrent);
-  rows[current < 0 ? 0 : current + by]?.click();
+  const staysHere = rows[0]?.hash.startsWith(`#/${route.view}?`);
+  const current = rows.findIndex((it) => (staysHere ? it.ariaCurrent : it.matches(":focus")));
+  const row = rows[current < 0 ? 0 : current + by];
+  if (staysHere) row?.click();
+  else row?.focus();
 }
 
 const ACTIONS = new Map([
@@ -18,8 +22,8 @@ const ACTIONS = new Map([
   ["+", () => zoomBy(4)],
   ["=", () => zoomBy(4)],
   ["-", () => zoomBy(1 / 4)],
-  ["j", () => openRow(1)],
-  ["k", () => openRow(-1)],
+  ["j", () => moveToRow(1)],
+  ["k", () => moveToRow(-1)],
   ["c", () => go(href("compare", { from: offset(), at: null }))],
   ["g", () => byId("point").focus()],
   ["/", () => document.querySelector("#toolbar input")?.focus()],

@@ -74,8 +74,9 @@ async function refresh() {
   fill(byId("location"), h("bdi", log.location)).title = log.location;
   if (!isFirst && log.head === before) return;
   timelineProblem = await loadTimeline().catch((error) => error.message);
-  const isFollowing = !route.params.at && !viewOf(route.view).isCostly;
-  if (isFirst || (isFollowing && getSelection().isCollapsed)) await draw();
+  const isFollowing = !route.params.at && getSelection().isCollapsed;
+  const isOutdated = isFollowing || log.removal > before; // a removal changes the past too
+  if (isFirst || (isOutdated && !viewOf(route.view).isCostly)) await draw();
   else await showPoint();
 }
 

@@ -46,7 +46,8 @@ export function keepingPlace(root, isSame, redraw) {
 
 function reveal(pane, target) {
   const [outer, inner] = [pane.getBoundingClientRect(), target.getBoundingClientRect()];
-  if (inner.top < outer.top || inner.bottom > outer.bottom) {
-    pane.scrollTop += inner.top - outer.top - Math.max((outer.height - inner.height) / 2, 40);
+  const height = outer.height - (pane.querySelector(".ways-back")?.offsetHeight ?? 0);
+  if (inner.top < outer.top || inner.bottom > outer.top + height) {
+    pane.scrollTop += inner.top - outer.top - Math.max((height - inner.height) / 2, 40);
   }
 }

@@ -44,7 +44,7 @@ function nothing({ at, find }) {
     return empty(
       "The store is empty",
       "Events will appear here as they come. Try ",
-      code(`eventstore set greeting '"hello"'`),
+      code(`eventstore --store ${log.location} set greeting '"hello"'`),
     );
   const [threads, events] = ["threads", "events"].map((view) => h("a", { href: href(view) }, view));
   const title = at ? "No keys at this point" : "This store has no keys";
@@ -104,7 +104,7 @@ function row({ namespace, key, offset, node, expires_at }) {
   return element;
 }
 
-function side({ at, steps, fresh, restore }) {
+function side({ at, steps, fresh, restore, undo }) {
   const row = (it) =>
     step(it, here({ at: it.offset }), {
       isCurrent: fresh.includes(it.offset),
@@ -114,6 +114,10 @@ function side({ at, steps, fresh, restore }) {
   return pane(
     h("h2", "Changes around this point", at < log.head && comparison),
     steps.length ? h("div.brief", steps.map(row)) : h("p.dim", "No key changed near here."),
-    at < log.head && command("To bring the keys back to this point:", restore),
+    h(
+      "div.ways-back",
+      undo && command("To undo this change, and all after it:", undo),
+      at < log.head && command("To bring the keys back to this point:", restore),
+    ),
   );
 }

@@ -95,7 +95,10 @@ const SOURCES = new Map([
 
 const nameOf = ({ nodes, source }) => nodes.join(", ") || SOURCES.get(source) || "step";
 
-function steps({ steps, total_steps, namespaces, step: chosen }, namespace = "") {
+/** A namespace is NODE:TASK for each graph on the way down, joined by "|". */
+const nodesOf = (namespace) => namespace.replace(/:[^|]*/g, "").replaceAll("|", " › ");
+
+function steps({ steps, total_steps, subgraphs, step: chosen }, namespace) {
   const { picture, ancestry } = graph(steps, chosen?.checkpoint_id);
   function row(it, n) {
     const isChosen = it.checkpoint_id === chosen?.checkpoint_id;
@@ -114,17 +117,20 @@ function steps({ steps, total_steps, namespaces, step: chosen }, namespace = "")
       it.children > 1 && badge("forks", "busy"),
     );
   }
-  const graphs = namespaces.map((it) => [
-    here({ namespace: it || null, step: null }),
-    it || "Main graph",
-    it === namespace,
-  ]);
+  const graphs = [
+    [here({ namespace: null, step: null, start: null }), "Main graph", !namespace],
+    ...subgraphs.map((it) => [
+      here({ namespace: it.namespace, step: it.checkpoint_id, at: it.offset, start: null }),
+      [h("span.offset", `#${number(it.offset)} `), nodesOf(it.namespace)],
+      it.namespace === namespace,
+    ]),
+  ];
   return pane(
     h(
       "h2",
       steps.length < total_steps ? `${steps.length} of ${number(total_steps)} steps` : "Steps",
     ),
-    namespaces.length > 1 && h("div.graphs", segments(graphs)),
+    subgraphs.length > 0 && h("div.graphs", segments(graphs)),
     h("div.turns", picture, h("div", steps.map(row))),
   );
 }
