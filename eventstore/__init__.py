@@ -2,9 +2,12 @@
 
 from eventstore._aio import Aio
 from eventstore._arguments import Duration, to_seconds
-from eventstore._backup import Backup
+from eventstore._audit.verify import Verification
 from eventstore._checkpoints import Checkpoint
-from eventstore._compact import Compaction
+from eventstore._copying.backup import Backup
+from eventstore._copying.compact import Compaction
+from eventstore._copying.export import Export
+from eventstore._copying.import_log import import_log
 from eventstore._diagnostics import diagnose
 from eventstore._errors import (
     ConflictError,
@@ -27,8 +30,6 @@ from eventstore._errors import (
     VersionConflictError,
 )
 from eventstore._event import Event, NewEvent, Point
-from eventstore._export import Export
-from eventstore._import import import_log
 from eventstore._json import to_jsonable
 from eventstore._metrics import Metrics
 from eventstore._names import check_name, stream_name, stream_parts
@@ -39,7 +40,6 @@ from eventstore._store import Store, open
 from eventstore._types import EventType
 from eventstore._usage import StreamUsage
 from eventstore._values import is_identical
-from eventstore._verify import Verification
 
 __all__ = [
     "Aio",

@@ -13,12 +13,12 @@ from typing import Any, Self, TypeVar
 from eventstore import _checkpoints as checkpoints
 from eventstore import _folds as folds
 from eventstore import _indexes as indexes
-from eventstore import _rebuild as rebuilding
 from eventstore import _streams as streams
 from eventstore import _subscribe as subscriptions
 from eventstore._aio import Aio
 from eventstore._append import Batch
 from eventstore._arguments import Duration, check_count, check_offset, to_seconds
+from eventstore._audit import rebuild as rebuilding
 from eventstore._checkpoints import Checkpoint
 from eventstore._derived import Definition
 from eventstore._diagnostics import diagnose

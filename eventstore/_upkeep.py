@@ -9,13 +9,14 @@ from typing import IO, Any, Self
 
 from eventstore import _checkpoints as checkpoints
 from eventstore import _removal as removal
-from eventstore._backup import Backup, backup
-from eventstore._compact import Compaction, compact, estimate
+from eventstore._audit.fingerprint import Fingerprint, as_copied, erased_since
+from eventstore._audit.verify import Verification, verify
+from eventstore._copying.backup import Backup, backup
+from eventstore._copying.compact import Compaction, compact, estimate
+from eventstore._copying.export import Export, export
 from eventstore._derived import Definition
 from eventstore._errors import EventStoreError, InvalidInputError
 from eventstore._event import Point
-from eventstore._export import Export, export
-from eventstore._fingerprint import Fingerprint, as_copied, erased_since
 from eventstore._log import Log
 from eventstore._metrics import Metrics
 from eventstore._names import check_name, check_writable_stream
@@ -23,7 +24,6 @@ from eventstore._projection import Index, Projection
 from eventstore._removal import Removal
 from eventstore._types import EventType
 from eventstore._usage import StreamUsage, usage
-from eventstore._verify import Verification, verify
 from eventstore._walk import Progress, no_progress
 from eventstore.backends import Location
 

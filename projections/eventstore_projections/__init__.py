@@ -4,29 +4,33 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from eventstore_projections._accumulator import Accumulator
-    from eventstore_projections._archive import Retention, list_archives
-    from eventstore_projections._cache import Cache
-    from eventstore_projections._checkpoints import list_checkpoints
-    from eventstore_projections._diff import FieldChange, diff_changes, diff_values
-    from eventstore_projections._episodes import Episodes, Introspections
+    from eventstore_projections._agent.accumulator import Accumulator
+    from eventstore_projections._agent.cache import Cache
+    from eventstore_projections._agent.jobs import JobRecord
+    from eventstore_projections._agent.queue import Job, JobFailedError, Ticket, WorkQueue
+    from eventstore_projections._agent.settings import Settings
+    from eventstore_projections._common.expiry import expired_cache_entries, expired_memory_items
+    from eventstore_projections._common.waiting import WaitTimeoutError
     from eventstore_projections._errors import ConfigError, FileContentError, StateError
-    from eventstore_projections._expiry import expired_cache_entries, expired_memory_items
-    from eventstore_projections._health import Check, Health, check_health
-    from eventstore_projections._jobs import JobRecord
-    from eventstore_projections._json_import import Imported, import_json, import_json_folder
-    from eventstore_projections._key_streams import Change
-    from eventstore_projections._keys import KeyDifference, Keys
-    from eventstore_projections._ledger import Ledger, LedgerFinding, LedgerImport
-    from eventstore_projections._manager import StateManager
-    from eventstore_projections._queue import Job, JobFailedError, Ticket, WorkQueue
-    from eventstore_projections._replay import replay_fold, replay_keys
-    from eventstore_projections._retention import expired_keys, old_episodes, superseded_versions
-    from eventstore_projections._search import find_events
-    from eventstore_projections._sessions import Session, Sessions, UnknownSessionError
-    from eventstore_projections._settings import Settings
-    from eventstore_projections._usage import Usage, measure_usage
-    from eventstore_projections._waiting import WaitTimeoutError
+    from eventstore_projections._operations.archive import Retention, list_archives
+    from eventstore_projections._operations.health import Check, Health, check_health
+    from eventstore_projections._operations.replay import replay_fold, replay_keys
+    from eventstore_projections._operations.search import find_events
+    from eventstore_projections._operations.usage import Usage, measure_usage
+    from eventstore_projections._sessions.ledger import Ledger, LedgerFinding, LedgerImport
+    from eventstore_projections._sessions.sessions import Session, Sessions, UnknownSessionError
+    from eventstore_projections._state.checkpoints import list_checkpoints
+    from eventstore_projections._state.diff import FieldChange, diff_changes, diff_values
+    from eventstore_projections._state.episodes import Episodes, Introspections
+    from eventstore_projections._state.json_import import Imported, import_json, import_json_folder
+    from eventstore_projections._state.key_streams import Change
+    from eventstore_projections._state.keys import KeyDifference, Keys
+    from eventstore_projections._state.manager import StateManager
+    from eventstore_projections._state.retention import (
+        expired_keys,
+        old_episodes,
+        superseded_versions,
+    )
 
 __all__ = [
     "Accumulator",
@@ -79,29 +83,29 @@ __all__ = [
 
 # Each is imported when first used, so that a command pays only for what it needs.
 _MODULES = {
-    "_accumulator": ["Accumulator"],
-    "_archive": ["Retention", "list_archives"],
-    "_cache": ["Cache"],
-    "_checkpoints": ["list_checkpoints"],
-    "_diff": ["FieldChange", "diff_changes", "diff_values"],
-    "_episodes": ["Episodes", "Introspections"],
+    "_agent.accumulator": ["Accumulator"],
+    "_operations.archive": ["Retention", "list_archives"],
+    "_agent.cache": ["Cache"],
+    "_state.checkpoints": ["list_checkpoints"],
+    "_state.diff": ["FieldChange", "diff_changes", "diff_values"],
+    "_state.episodes": ["Episodes", "Introspections"],
     "_errors": ["ConfigError", "FileContentError", "StateError"],
-    "_expiry": ["expired_cache_entries", "expired_memory_items"],
-    "_health": ["Check", "Health", "check_health"],
-    "_jobs": ["JobRecord"],
-    "_json_import": ["Imported", "import_json", "import_json_folder"],
-    "_key_streams": ["Change"],
-    "_keys": ["KeyDifference", "Keys"],
-    "_ledger": ["Ledger", "LedgerFinding", "LedgerImport"],
-    "_manager": ["StateManager"],
-    "_queue": ["Job", "JobFailedError", "Ticket", "WorkQueue"],
-    "_replay": ["replay_fold", "replay_keys"],
-    "_retention": ["expired_keys", "old_episodes", "superseded_versions"],
-    "_search": ["find_events"],
-    "_sessions": ["Session", "Sessions", "UnknownSessionError"],
-    "_settings": ["Settings"],
-    "_usage": ["Usage", "measure_usage"],
-    "_waiting": ["WaitTimeoutError"],
+    "_common.expiry": ["expired_cache_entries", "expired_memory_items"],
+    "_operations.health": ["Check", "Health", "check_health"],
+    "_agent.jobs": ["JobRecord"],
+    "_state.json_import": ["Imported", "import_json", "import_json_folder"],
+    "_state.key_streams": ["Change"],
+    "_state.keys": ["KeyDifference", "Keys"],
+    "_sessions.ledger": ["Ledger", "LedgerFinding", "LedgerImport"],
+    "_state.manager": ["StateManager"],
+    "_agent.queue": ["Job", "JobFailedError", "Ticket", "WorkQueue"],
+    "_operations.replay": ["replay_fold", "replay_keys"],
+    "_state.retention": ["expired_keys", "old_episodes", "superseded_versions"],
+    "_operations.search": ["find_events"],
+    "_sessions.sessions": ["Session", "Sessions", "UnknownSessionError"],
+    "_agent.settings": ["Settings"],
+    "_operations.usage": ["Usage", "measure_usage"],
+    "_common.waiting": ["WaitTimeoutError"],
 }
 
 

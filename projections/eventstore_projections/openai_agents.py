@@ -20,8 +20,8 @@ from eventstore import (
     check_name,
     stream_name,
 )
-from eventstore_projections._attribution import attributed
-from eventstore_projections._plain import check_store
+from eventstore_projections._common.attribution import attributed
+from eventstore_projections._common.plain import check_store
 
 try:
     from agents.memory import (

@@ -77,7 +77,7 @@ def test_a_writer_that_lives_on_sweeps_again(store, cache, clock, monkeypatch):
     cache.set("search", "q", "new")
     assert len(list(store.read(prefix="$cache/"))) == 2
     later = time.monotonic() + 61
-    monkeypatch.setattr("eventstore_projections._expiry.monotonic", lambda: later)
+    monkeypatch.setattr("eventstore_projections._common.expiry.monotonic", lambda: later)
     cache.set("git", "q", "more")
     assert [event.data for event in store.read(prefix="$cache/")] == ["new", "more"]
 

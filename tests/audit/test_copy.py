@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import eventstore
 from eventstore import CorruptionError, InvalidInputError, NewEvent, _sweep, _walk
 from eventstore._compression import decompress
-from eventstore._copy import Copy
+from eventstore._copying.copy import Copy
 from eventstore.backends import LOG, PIECES, ROWS
 from support.audit import ByType, Count, change, files, furnish, large, observed, stored, table
 from support.cli import run, run_json
@@ -261,7 +261,9 @@ def test_an_unfinished_copy_on_a_server_is_known_and_started_again(store, locati
     with eventstore.open(location) as copy:
         assert stored(copy) == ({}, {}, {})
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr("eventstore._destination._InPlace._abandon", lambda *_: None)  # a kill
+            patch.setattr(
+                "eventstore._copying.destination._InPlace._abandon", lambda *_: None
+            )  # a kill
             store.backup(location, progress=fail)
         assert "never finished" in copy.verify().problem
         store.backup(location)

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 import eventstore
 from eventstore import _rows as rows
 from eventstore._compression import compress, decompress
+from eventstore._copying.tagged import tag
 from eventstore._pieces import PieceCache, gather
 from eventstore._records import make_record, offset_key
 from eventstore._split import LEAF, LITERAL, NODE, reference
-from eventstore._tagged import tag
 from eventstore._values import decode, encode, pack
 from eventstore.backends import LOG, PIECES, ROWS
 from guarantees.inputs import (

@@ -49,9 +49,9 @@ def _load(spec: str) -> Derived:
 
 def built_in(store: Store | None = None) -> list[Derived]:
     """Ours. With a store, also those of which each of its queues has its own."""
-    from eventstore_projections._expiry import CACHE_EXPIRY, MEMORY_EXPIRY
-    from eventstore_projections._jobs import Claims, Submissions
-    from eventstore_projections._retention import KEY_EXPIRY
+    from eventstore_projections._agent.jobs import Claims, Submissions
+    from eventstore_projections._common.expiry import CACHE_EXPIRY, MEMORY_EXPIRY
+    from eventstore_projections._state.retention import KEY_EXPIRY
 
     jobs: list[str] = []
     if store is not None:

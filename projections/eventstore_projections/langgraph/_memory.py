@@ -43,9 +43,9 @@ from eventstore import (
     stream_name,
     stream_parts,
 )
-from eventstore_projections._attribution import attributed
-from eventstore_projections._deadlines import EXPIRES_AT, deadline_of, has_expired
-from eventstore_projections._expiry import MEMORY_EXPIRY, SWEEP_SECONDS, Sweeper
+from eventstore_projections._common.attribution import attributed
+from eventstore_projections._common.deadlines import EXPIRES_AT, deadline_of, has_expired
+from eventstore_projections._common.expiry import MEMORY_EXPIRY, SWEEP_SECONDS, Sweeper
 from eventstore_projections.langgraph._opening import Opens
 
 PUT, REFRESHED, DELETED = "$MemoryPut", "$MemoryRefreshed", "$MemoryDeleted"

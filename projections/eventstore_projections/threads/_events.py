@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from eventstore import Event, NewEvent, check_name, stream_name
-from eventstore_projections._attribution import attributed
+from eventstore_projections._common.attribution import attributed
 
 PREFIX = stream_name("thread", "")
 CHECKPOINT, WRITES, EXPIRED = "$ThreadStep", "$ThreadWrites", "$ThreadExpired"

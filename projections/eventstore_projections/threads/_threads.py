@@ -26,8 +26,8 @@ from eventstore import (
     check_name,
     stream_parts,
 )
-from eventstore_projections._criteria import check_criteria, matches
-from eventstore_projections._diff import FieldChange, diff_values
+from eventstore_projections._common.criteria import check_criteria, matches
+from eventstore_projections._state.diff import FieldChange, diff_values
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads import _history as history
 from eventstore_projections.threads import _retention as retention

@@ -7,7 +7,7 @@ import click
 
 from eventstore import Removal, Store
 from eventstore_projections import Episodes, Introspections, Keys, list_archives
-from eventstore_projections._roster import session_stream
+from eventstore_projections._sessions.roster import session_stream
 from eventstore_projections.threads._events import stream_of
 from eventstore_tools import _options as options
 from eventstore_tools._output import FailedError, brief, count, safe

@@ -4,7 +4,7 @@ import sys
 import click
 
 from eventstore_projections import Ledger, Sessions
-from eventstore_projections._ledger import LedgerFinding
+from eventstore_projections._sessions.ledger import LedgerFinding
 from eventstore_tools import _options as options
 from eventstore_tools import _session_options as session_options
 from eventstore_tools._output import FailedError, count, print_json, safe

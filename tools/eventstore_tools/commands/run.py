@@ -7,8 +7,8 @@ import click
 
 from eventstore import EventStoreError
 from eventstore_projections import Session, Sessions
-from eventstore_projections._attribution import SESSION_VARIABLE
-from eventstore_projections._sessions import start_of
+from eventstore_projections._common.attribution import SESSION_VARIABLE
+from eventstore_projections._sessions.sessions import start_of
 from eventstore_tools import _options as options
 from eventstore_tools import _session_options as session_options
 from eventstore_tools._child import holding_signals, run_child, shell_status

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from eventstore_projections import Ledger, Session, Sessions
-from eventstore_projections._attribution import SESSION_VARIABLE
-from eventstore_projections._sessions import start_of, unknown_session
-from eventstore_projections._summary import format_summary
+from eventstore_projections._common.attribution import SESSION_VARIABLE
+from eventstore_projections._sessions.sessions import start_of, unknown_session
+from eventstore_projections._sessions.summary import format_summary
 from eventstore_tools import _options as options
 from eventstore_tools import _session_options as session_options
 from eventstore_tools._output import FailedError, print_json, print_table, safe, to_json, when

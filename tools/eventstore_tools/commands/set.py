@@ -5,8 +5,8 @@ import click
 
 from eventstore import NewEvent
 from eventstore_projections import FileContentError, Keys
-from eventstore_projections._key_streams import key_stream
-from eventstore_projections._text import decode_text, parse_json
+from eventstore_projections._common.text import decode_text, parse_json
+from eventstore_projections._state.key_streams import key_stream
 from eventstore_tools import _options as options
 from eventstore_tools._output import FailedError
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from eventstore import Event, HistoryPrunedError, Store
 from eventstore_projections import FieldChange, diff_changes
-from eventstore_projections._key_streams import is_live, to_change
+from eventstore_projections._state.key_streams import is_live, to_change
 from eventstore_tools.ui._values import LARGE_BYTES, Json, event_at, label, preview
 
 MOST_FIELDS = 100

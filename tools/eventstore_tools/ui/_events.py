@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import islice
 
 from eventstore import Event, Store, stream_parts
-from eventstore_projections._key_streams import PREFIX
+from eventstore_projections._state.key_streams import PREFIX
 from eventstore_tools.ui import _values as values
 from eventstore_tools.ui._changes import describe, session_of, step_of
 from eventstore_tools.ui._query import Query

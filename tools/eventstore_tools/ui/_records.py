@@ -15,9 +15,9 @@ from eventstore_projections import (
     Sessions,
     WorkQueue,
 )
-from eventstore_projections import _roster as roster
-from eventstore_projections._jobs import JobState
-from eventstore_projections._key_streams import PREFIX
+from eventstore_projections._agent.jobs import JobState
+from eventstore_projections._sessions import roster
+from eventstore_projections._state.key_streams import PREFIX
 from eventstore_tools.ui import _values as values
 from eventstore_tools.ui._changes import describe, session_of, step_of
 from eventstore_tools.ui._commands import restore_command

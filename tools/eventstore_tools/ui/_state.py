@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from eventstore import Event, HistoryPrunedError, Point, Store, stream_parts
 from eventstore_projections import Change, FieldChange, Keys, diff_changes
-from eventstore_projections._key_streams import PREFIX
+from eventstore_projections._state.key_streams import PREFIX
 from eventstore_tools.ui import _values as values
 from eventstore_tools.ui._changes import MOST_FIELDS, Step, describe, rows, step_of
 from eventstore_tools.ui._commands import restore_command

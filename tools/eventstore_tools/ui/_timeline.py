@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import chain, islice, pairwise
 
 from eventstore import Store, stream_parts
-from eventstore_projections import _roster as roster
-from eventstore_projections._key_streams import PREFIX
+from eventstore_projections._sessions import roster
+from eventstore_projections._state.key_streams import PREFIX
 from eventstore_tools.ui._commands import location_of
 from eventstore_tools.ui._events import header_of, kind_of
 from eventstore_tools.ui._query import Query

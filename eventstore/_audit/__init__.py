@@ -1,0 +1,1 @@
+"""Checking a log, and mending what can be derived."""

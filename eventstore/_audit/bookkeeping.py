@@ -1,0 +1,224 @@
+"""Faults in the rows that the log keeps for itself. ``verify`` names them, ``rebuild`` mends them.
+
+Each check takes one page and the transaction that it was read in, so that it is right however the
+log changes between pages.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import accumulate, groupby
+from typing import NamedTuple
+
+from eventstore import _rows as rows
+from eventstore import _streams as streams
+from eventstore import _walk as walk
+from eventstore._audit.explanations import erased
+from eventstore._derived import ID_BYTES
+from eventstore._errors import CorruptionError
+from eventstore._log import Log, batches, records_at
+from eventstore._names import from_bytes
+from eventstore._records import Body, is_hole
+from eventstore._streams import Entry
+from eventstore.backends import ROWS, Item, Reader
+
+DERIVED_SPACES = (rows.DERIVED, rows.PROGRESS, rows.SNAPSHOT, rows.INDEX_ROW, rows.BACK_REFERENCE)
+_WHAT = {
+    rows.STREAM_ENTRY: "the stream index",
+    rows.STREAM_NAME: "the list of streams",
+    rows.EVENT_ID: "the index of event ids",
+}
+_ENTRY_KEY_BYTES = 1 + walk.STREAM_ID_BYTES + 8
+
+
+class Fault(NamedTuple):
+    offset: int | None
+    problem: str
+    key: bytes
+    """The row to mend; empty if the fault lies in the events themselves."""
+    cure: bytes | None = None
+    """The sealed value that the row should have; ``None`` if it should not be there."""
+
+
+def missing_rows(txn: Reader, bodies: Sequence[Body]) -> Iterator[Fault]:
+    """The rows that these events should have, and lack."""
+    expected = walk.own_rows(bodies)
+    found = txn.get_many(ROWS, list(expected))
+    if found == [sealed for sealed, _ in expected.values()]:
+        return
+    for (key, (sealed, offset)), stored in zip(expected.items(), found, strict=True):
+        if stored != sealed:
+            verb = "lacks" if stored is None else "is wrong about"
+            yield Fault(offset, f"{_WHAT[key[:1]]} {verb} offset {offset}", key, sealed)
+
+
+class Inspection:
+    """A walk through all rows in order of key. It finds those that should not be there."""
+
+    def __init__(self, log: Log, head: int, *, is_thorough: bool) -> None:
+        self._log = log
+        self._head = head
+        self._is_thorough = is_thorough
+        """Whether to look up each entry's event, rather than only count the entries."""
+        self._last: tuple[bytes, Entry] = b"", Entry(0, 0)
+        self._checks: dict[bytes, Callable[[Reader, list[Item]], Iterator[Fault]]] = {
+            **dict.fromkeys(DERIVED_SPACES, self._derived),
+            rows.CONSUMER: self._consumers,
+            rows.EVENT_ID: self._ids,
+            rows.STREAM_NAME: self._names,
+            rows.STREAM_ENTRY: self._entries,
+            walk.REBUILT: lambda txn, page: iter(()),
+        }
+        self.entries = self.names = self.streams = 0
+
+    def pages(self) -> Iterator[list[Fault]]:
+        low = walk.FIRST_KEY
+        while low < walk.UNFINISHED:
+            state = self._last, self.entries, self.names, self.streams
+            faults, low = self._log.read(partial(self._page, low, state))
+            yield faults
+
+    def _page(
+        self, low: bytes, state: tuple[tuple[bytes, Entry], int, int, int], txn: Reader
+    ) -> tuple[list[Fault], bytes]:
+        self._last, self.entries, self.names, self.streams = state  # this may be a second attempt
+        page, end = walk.page_at(txn, ROWS, low, walk.UNFINISHED)
+        faults, sound = [], []
+        for key, sealed in page:
+            try:
+                sound.append((key, rows.unseal(key, sealed)))
+            except CorruptionError as error:
+                faults.append(Fault(None, error.problem, key))
+        for space, alike in groupby(sound, lambda item: item[0][:1]):
+            faults += self._checks.get(space, _unknown)(txn, list(alike))
+        return faults, end
+
+    def _derived(self, txn: Reader, page: list[Item]) -> Iterator[Fault]:
+        ids = list({key[1 : 1 + ID_BYTES] for key, _ in page})
+        found = txn.get_many(ROWS, [rows.DERIVED + id for id in ids])
+        registered = {id for id, row in zip(ids, found, strict=True) if row is not None}
+        head = self._log.head()
+        for key, value in page:
+            reflects = {rows.DERIVED: b"", rows.PROGRESS: value}.get(key[:1], key[-8:])
+            if key[1 : 1 + ID_BYTES] not in registered:
+                yield Fault(None, "a derived row belongs to no projection", key)
+            elif int.from_bytes(reflects) > head:
+                yield Fault(None, "derived state lies past the head", key)
+
+    def _consumers(self, txn: Reader, page: list[Item]) -> Iterator[Fault]:
+        head = self._log.head()
+        for key, value in page:
+            if int.from_bytes(value[:8]) > head:
+                yield Fault(None, "a consumer's position lies past the head", key)
+
+    def _ids(self, txn: Reader, page: list[Item]) -> Iterator[Fault]:
+        return self._unclaimed(txn, [(key, int.from_bytes(value)) for key, value in page])
+
+    def _unclaimed(self, txn: Reader, claims: list[tuple[bytes, int]]) -> Iterator[Fault]:
+        """Of rows that each name an offset, those that the event there does not have."""
+        head = self._log.head()
+        offsets = sorted({offset for _, offset in claims if 1 <= offset <= head})
+        expected = walk.own_rows(walk.bodies_at(txn, offsets))
+        for key, offset in claims:
+            if key not in expected:
+                yield Fault(offset, f"{_WHAT[key[:1]]} has a stray row for offset {offset}", key)
+
+    def _names(self, txn: Reader, page: list[Item]) -> Iterator[Fault]:
+        ids = [_stream_id_of(*item) for item in page]
+        now, then = streams.END, self._head
+        ranges = [
+            (streams.entries_prefix(id), streams.entry_key(id, until + 1))
+            for id in ids
+            for until in (now, then)
+        ]
+        found = txn.last_of(ROWS, ranges)
+        self.names += sum(item is not None for item in found[1::2])
+        for (key, _), id, item in zip(page, ids, found[::2], strict=True):
+            if item is None or not id:
+                yield Fault(None, "the list of streams has one that the log does not", key)
+
+    def _entries(self, txn: Reader, page: list[Item]) -> Iterator[Fault]:
+        claims, gaps = [], []
+        for key, value in page:
+            try:
+                entry = streams.read_entry(key, value)
+            except CorruptionError as error:
+                yield Fault(None, error.problem, key)
+                continue
+            if entry.is_gap:
+                gaps.append((key, entry))
+            elif self._is_thorough or entry.offset > self._head:
+                claims.append((key, entry.offset))
+            if entry.offset <= self._head:
+                self.entries += not entry.is_gap
+                if fault := self._follow(txn, key, entry):
+                    yield fault
+        yield from self._unclaimed(txn, claims)
+        yield from self._false_gaps(txn, gaps)
+
+    def _false_gaps(self, txn: Reader, gaps: list[tuple[bytes, Entry]]) -> Iterator[Fault]:
+        head = self._log.head()
+        records = records_at(txn, [min(max(gap.offset, 1), head + 1) for _, gap in gaps])
+        for (key, gap), record in zip(gaps, records, strict=True):
+            ends_well = not gap.absent_from or gap.offset < gap.absent_from <= head
+            if not (is_hole(record) and ends_well and len(key) == _ENTRY_KEY_BYTES):
+                yield Fault(gap.offset, f"the stream index has a false gap at {gap.offset}", key)
+
+    def _follow(self, txn: Reader, key: bytes, entry: Entry) -> Fault | None:
+        """Versions rise by one, but for those that a gap stands for or that were erased."""
+        last_key, last = self._last
+        if last_key[:-8] != key[:-8]:
+            last = Entry(0, 0)
+            self.streams += 1
+        self._last = key, entry
+        if entry.version == last.version + 1:
+            return None
+        problem = f"offset {entry.offset} has version {entry.version}, after {last.version}"
+        if entry.version <= last.version:
+            gap_key = last_key if last.is_gap else key if entry.is_gap else b""
+            return Fault(entry.offset, problem, gap_key)
+        between = range(last.offset + 1, entry.offset)
+        if entry.is_gap or self._has_erasure(between):
+            return None
+        for page in batches(between):
+            for offset, record in zip(page, records_at(txn, page), strict=True):
+                if is_hole(record):  # the earliest that the lost gap can have been
+                    gap = streams.entry_row(key[1:-8], Entry(offset, entry.version - 1, True))
+                    return Fault(entry.offset, problem + ", with no gap", *rows.seal(*gap))
+        return Fault(entry.offset, problem, b"")
+
+    def _has_erasure(self, offsets: range) -> bool:
+        starts, stops = self._erasures
+        count = bisect_right(starts, offsets.stop - 1)
+        return bool(offsets) and count > 0 and stops[count - 1] > offsets.start
+
+    @cached_property
+    def _erasures(self) -> tuple[list[int], list[int]]:
+        runs = sorted(erased(self._log, 0, self._log.head()), key=lambda run: run.start)
+        return [run.start for run in runs], list(accumulate((run.stop for run in runs), max))
+
+
+def _unknown(txn: Reader, page: list[Item]) -> Iterator[Fault]:
+    return (Fault(None, "a row is of no known kind", key) for key, _ in page)
+
+
+def _stream_id_of(key: bytes, value: bytes) -> bytes:
+    """The stream that a row of the list of streams names; empty if it is no such row."""
+    for name in (key[1:], key[1 : -walk.STREAM_ID_BYTES] + value):
+        try:
+            stream = from_bytes(name)
+        except CorruptionError:
+            continue
+        if streams.name_row(stream) == (key, value):
+            return rows.name_id(stream)
+    return b""
+
+
+def nameless(log: Log) -> set[bytes]:
+    """The streams that have entries and no name. Only a wholly pruned one can lose it for good."""
+    found = walk.items(log, ROWS, rows.STREAM_ENTRY, rows.past(rows.STREAM_ENTRY))
+    ids = {key[1:-8] for key, _ in found}
+    names = rows.scan_prefix(log, rows.STREAM_NAME)
+    return ids.difference(_stream_id_of(*item) for item in names)

@@ -1,0 +1,182 @@
+"""Writing a log as JSON Lines.
+
+A line cannot be taken back when its event is removed a moment later, so the lines are written from
+a private copy. A damaged log cannot be copied, and is read where it is.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, pairwise
+from typing import IO, TypeVar
+
+import msgspec
+from blake3 import blake3
+
+from eventstore import _rows as rows
+from eventstore import _streams as streams
+from eventstore import _walk as walk
+from eventstore._audit.explanations import AS_PRUNED, UNLISTED, Explanations
+from eventstore._copying import lines
+from eventstore._copying.copy import Copy
+from eventstore._copying.destination import as_log
+from eventstore._copying.tagged import tag
+from eventstore._errors import CorruptionError, StorageError
+from eventstore._log import WHOLE_LOG, Log, records_at
+from eventstore._records import is_hole, open_hole, open_record
+from eventstore._subscribe import consumers
+from eventstore._walk import Progress
+from eventstore.backends import LOG, Reader, open_backend
+
+T = TypeVar("T")
+
+_MAX_LISTED_LOSSES = 1000
+
+
+class Export(msgspec.Struct):
+    """What an export holds."""
+
+    head: int
+    events: int = 0
+    holes: int = 0
+    late_holes: int = 0
+    """Of the holes, those that were made after ``head``: events of that time that are gone."""
+    lost_count: int = 0
+    lost: list[tuple[int | None, str]] = []
+    """The first thousand things that could not be read: the offset, if it has one, and why."""
+
+    def _lose(self, offset: int | None, problem: str) -> None:
+        self.lost_count += 1
+        if len(self.lost) < _MAX_LISTED_LOSSES:
+            self.lost.append((offset, problem))
+
+
+def export(log: Log, file: IO[bytes], until: int | None, progress: Progress) -> Export:
+    import tempfile
+
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix="eventstore-") as folder,
+            contextlib.closing(open_backend(folder, readonly=False)) as backend,
+        ):
+            source, damage = as_log(backend), None
+            try:
+                log.backend.check_pages()
+                Copy(log, source).run(walk.stage(progress, 0, 2))
+            except CorruptionError as error:
+                damage = error.problem
+                source = as_log(log.backend)  # which knows no event types, and so lifts nothing
+            exporter = _Exporter(source, until)
+            _write(file, exporter.run(walk.stage(progress, 1, 2)))
+            if damage is not None and not exporter.report.lost:
+                exporter.report._lose(None, damage)  # it may hide what nothing else would miss
+            return exporter.report
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise StorageError(f"Cannot write the export: {error}. Check the free space.") from error
+
+
+def _write(file: IO[bytes], found: Iterator[msgspec.Struct]) -> None:
+    checksum, encode = blake3(), msgspec.json.Encoder().encode
+    for line in found:
+        encoded = encode(line) + b"\n"
+        checksum.update(encoded)
+        file.write(encoded)
+    file.write(encode(lines.End(checksum.hexdigest())) + b"\n")
+    file.flush()
+
+
+def _head_of(log: Log) -> int:
+    """If the last record is damaged, the offset after that of the one before it."""
+    try:
+        return log.head()
+    except CorruptionError:
+        last_two = log.read(lambda txn: txn.scan(LOG, *WHOLE_LOG, 2, True))
+        if len(last_two) < 2:
+            return 1
+        key, record = last_two[1]
+        offset = int.from_bytes(key)
+        (open_hole if is_hole(record) else open_record)(offset, record)
+        return offset + 1
+
+
+class _Exporter:
+    def __init__(self, log: Log, until: int | None) -> None:
+        self._log = log
+        self._head = _head_of(log)
+        self.report = Export(self._head if until is None else until)
+
+    def run(self, progress: Progress) -> Iterator[msgspec.Struct]:
+        log, until = self._log, self.report.head
+        yield lines.Header(lines.FORMAT, lines.VERSION, until)
+        ever, so_far = Explanations(log), Explanations(log)
+        for span in walk.spans(0, until, progress):
+            hows = zip(ever.of(span, self._head), so_far.of(span, until), strict=True)
+            for offset, record, (how, by_then) in zip(span, self._records(span), hows, strict=True):
+                try:
+                    if is_hole(record):
+                        yield self._hole(offset, record, how, by_then != UNLISTED)
+                    else:
+                        yield log.read(partial(self._event, offset, record))
+                        self.report.events += 1
+                except CorruptionError as error:
+                    self.report._lose(offset, error.problem)
+                    yield lines.Lost(offset, error.problem)
+        for name in self._readable("the list of streams", partial(streams.names, log)):
+            yield from self._readable("a stream's index", partial(self._gaps, name))
+        for name, offset in self._readable("consumers", lambda: iter(consumers(log).items())):
+            yield lines.Consumer(tag(name), min(offset, until))
+
+    def _gaps(self, stream: str) -> Iterator[lines.Gap]:
+        until = self.report.head
+        entries = streams.entries(self._log, rows.name_id(stream))
+        for entry, following in pairwise(chain(entries, [None])):
+            if entry is None or entry.offset > until:
+                return
+            if entry.is_gap:
+                is_cut = following is not None and following.offset > until
+                absent_from = entry.absent_from or (until + 1 if is_cut else 0)
+                yield lines.Gap(tag(stream), entry.offset, entry.version, absent_from)
+
+    def _records(self, span: range) -> list[bytes]:
+        try:
+            return self._log.read(partial(records_at, offsets=span))
+        except CorruptionError:
+            if len(span) == 1:
+                return [b""]
+            return self._records(span[: len(span) // 2]) + self._records(span[len(span) // 2 :])
+
+    def _readable(self, what: str, found: Callable[[], Iterator[T]]) -> Iterator[T]:
+        try:
+            yield from found()
+        except CorruptionError as error:
+            self.report._lose(None, f"in {what}, {error.problem}")
+
+    def _hole(self, offset: int, record: bytes, how: int, is_explained: bool) -> lines.Hole:
+        hole = open_hole(offset, record)
+        self.report.holes += 1
+        self.report.late_holes += not is_explained
+        removal: lines.Removal = "pruned" if how == AS_PRUNED else "erased"
+        return lines.Hole(offset, hole.time, hole.digest.hex(), removal, is_explained)
+
+    def _event(self, offset: int, record: bytes, txn: Reader) -> lines.Event:
+        if not record:
+            raise CorruptionError(f"the event at offset {offset} is missing")
+        body, own_hash = open_record(offset, record)
+        event = self._log.to_event(txn, body, own_hash, with_data=True)
+        return lines.Event(
+            offset,
+            body.time,
+            tag(body.stream),
+            body.version,
+            tag(body.type),
+            body.schema_version,
+            tag(body.id),
+            tag(body.meta),
+            tag(event.data),
+            body.salt.hex(),
+            event.hash,
+        )

@@ -1,0 +1,276 @@
+"""Reading an export into a new store.
+
+Each event is encoded afresh from its line, and must come out with the hash that the line states.
+"""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import io
+import os
+from array import array
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import IO
+
+import msgspec
+from blake3 import blake3
+
+from eventstore import _rows as rows
+from eventstore import _streams as streams
+from eventstore import _walk as walk
+from eventstore._audit.rebuild import mend
+from eventstore._audit.verify import verify
+from eventstore._copying import destination, lines
+from eventstore._copying.export import Export
+from eventstore._copying.tagged import tag, untag
+from eventstore._errors import CorruptionError, FormatError, InvalidInputError
+from eventstore._event import _encode_meta
+from eventstore._log import Log, batches
+from eventstore._names import REMOVALS_STREAM, check_name, check_stream, to_bytes
+from eventstore._pieces import find_new
+from eventstore._records import (
+    FIRST_HASH,
+    SALT_BYTES,
+    Body,
+    Hole,
+    chain,
+    make_hole,
+    make_record,
+    offset_key,
+    open_record,
+)
+from eventstore._removal import ERASED, PRUNED, explanation
+from eventstore._split import INLINE_MAX_BYTES, Tree
+from eventstore._values import DECODING_FAILURES, encode, pack
+from eventstore._walk import Progress
+from eventstore.backends import PIECES, ROWS, Item, Location, Writer
+
+_COMMIT_BYTES = 16 * 1024 * 1024
+_CHUNK_BYTES = 1024 * 1024
+_MALFORMED = (*DECODING_FAILURES, AttributeError, CorruptionError)
+
+
+def import_log(
+    file: str | os.PathLike[str] | IO[bytes],
+    location: Location,
+    *,
+    accept_loss: bool = False,
+    progress: Progress | None = None,
+) -> Export:
+    """Make a store of what ``store.export()`` wrote, at a location that is new or empty.
+
+    The export of a damaged store is taken only with ``accept_loss``: its lost events become holes,
+    and the hashes after the first of them change.
+    """
+    report = Export(0)
+    with contextlib.ExitStack() as stack:
+        if isinstance(file, str | os.PathLike):
+            try:
+                file = stack.enter_context(open(file, "rb"))
+            except (OSError, ValueError) as error:
+                raise InvalidInputError(f"Cannot read the export: {error}.") from error
+        found = _read(file)
+        report.head = _head_of(next(found, (1, b""))[1])
+        destination.create(
+            location, lambda log: _Importer(log, report, accept_loss).run(found, progress)
+        )
+    return report
+
+
+def _read(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    """Numbered lines in UTF-8, whatever a shell or an editor did to their ends and encoding."""
+    start = file.read(2)
+    if not isinstance(start, bytes):
+        raise InvalidInputError("Give an export's path, or a file that is open in binary mode.")
+    is_wide = start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    decoder = codecs.getincrementaldecoder("utf-16" if is_wide else "utf-8-sig")("replace")
+    decode = io.IncrementalNewlineDecoder(decoder, translate=True).decode
+    number, chunk, is_first = 0, start, True
+    begun: list[str] = []
+    while True:
+        *ended, rest = (decode(chunk) if chunk else decode(b"", True) + "\n").split("\n")
+        for end in ended:
+            number, line, begun = number + 1, "".join([*begun, end]).strip(), []
+            if line:
+                is_first = False
+                yield number, line.encode()
+        begun.append(rest)
+        if not chunk or (is_first and sum(map(len, begun)) > _CHUNK_BYTES):  # no header is so long
+            return
+        chunk = file.read(_CHUNK_BYTES)
+
+
+def _head_of(first_line: bytes) -> int:
+    try:
+        header = msgspec.json.decode(first_line, type=lines.Header)
+    except (msgspec.MsgspecError, RecursionError):
+        header = None
+    if header is None or header.format != lines.FORMAT:
+        raise FormatError("This is not an export. Give a file that `eventstore export` wrote.")
+    if header.version != lines.VERSION:
+        raise FormatError(
+            f"The export has format {header.version}, and this release reads format "
+            f"{lines.VERSION}. Upgrade agent-eventstore."
+        )
+    return header.head
+
+
+def _refusal(problem: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"The export was cut off or edited: {problem}. Nothing was imported; export it again."
+    )
+
+
+class _Importer:
+    def __init__(self, log: Log, report: Export, accept_loss: bool) -> None:
+        self._log = log
+        self._report = report
+        self._accept_loss = accept_loss
+        self._offset, self._hash, self._time = 0, FIRST_HASH, datetime.fromtimestamp(0, UTC)
+        self._unexplained = {PRUNED: array("q"), ERASED: array("q")}
+        self._records: list[Item] = []
+        self._bodies: list[Body] = []
+        self._rows: list[Item] = []
+        self._trees: list[tuple[bytes, Tree]] = []
+        self._pending_bytes = 0
+
+    def run(self, found: Iterator[tuple[int, bytes]], progress: Progress | None) -> None:
+        report, decode = self._report, msgspec.json.Decoder(lines.Line).decode
+        header = lines.Header(lines.FORMAT, lines.VERSION, report.head)
+        checksum = blake3(msgspec.json.encode(header) + b"\n")
+        for number, text in found:
+            try:
+                if isinstance(line := decode(text), lines.End):
+                    break
+                self._take(line)
+            except _MALFORMED as error:
+                raise _refusal(f"line {number}: {error!s:.200}") from error
+            if report.lost and not self._accept_loss:
+                raise InvalidInputError(
+                    f"The export is of a damaged store, and lacks offset {self._offset}. To take "
+                    "the rest, with new hashes from there on, accept the loss (--accept-loss)."
+                )
+            checksum.update(text + b"\n")
+            if max(len(self._records), len(self._rows)) >= walk.PAGE or self._is_heavy():
+                self._flush()
+                (progress or walk.no_progress)(self._offset, report.head)
+        else:
+            raise _refusal(
+                f"it ends after offset {self._offset} of {report.head}, with no end line"
+            )
+        if line.checksum != checksum.hexdigest() or self._offset != report.head:
+            raise _refusal("its lines do not match the checksum at its end")
+        if (extra := next(found, None)) is not None:
+            raise _refusal(f"line {extra[0]} comes after its end")
+        self._conclude()
+
+    def _is_heavy(self) -> bool:
+        return self._pending_bytes > _COMMIT_BYTES
+
+    def _take(self, line: lines.Line) -> None:
+        report = self._report
+        match line:
+            case lines.Event():
+                self._add_event(line)
+                if self._hash.hex() != line.hash and not report.lost:
+                    raise ValueError(f"the event at offset {line.offset} does not match its hash")
+                report.events += 1
+            case lines.Hole():
+                self._add_hole(line.offset, Hole(bytes.fromhex(line.digest), line.time))
+                if not line.is_explained:
+                    type = PRUNED if line.removal == "pruned" else ERASED
+                    self._unexplained[type].append(line.offset)
+                report.holes += 1
+                report.late_holes += not line.is_explained
+            case lines.Lost():
+                self._add_hole(line.offset, Hole(bytes(32), self._time))
+                self._unexplained[ERASED].append(line.offset)
+                report._lose(line.offset, line.problem)
+            case lines.Gap():
+                stream = check_stream(untag(line.stream))
+                # If the stream's last event went after the cut, the copy's own removal says so.
+                gap = streams.Entry(line.offset, line.version, True, line.absent_from)
+                gap.absent_from = min(gap.absent_from, report.head + bool(report.late_holes))
+                self._rows += [
+                    streams.name_row(stream),
+                    streams.entry_row(rows.name_id(stream), gap),
+                ]
+            case lines.Consumer():
+                name = check_name(untag(line.name), "A consumer's name")
+                position = offset_key(line.offset) + to_bytes(name)
+                self._rows.append((rows.CONSUMER + rows.name_id(name), position))
+
+    def _add(self, offset: int, record: bytes, own_hash: bytes, time: datetime) -> None:
+        if offset != self._offset + 1:
+            raise ValueError(f"offset {offset} follows offset {self._offset}")
+        self._records.append((offset_key(offset), record))
+        self._offset, self._hash, self._time = offset, own_hash, time
+
+    def _add_hole(self, offset: int, hole: Hole) -> None:
+        self._add(offset, make_hole(offset, hole), chain(self._hash, hole.digest), hole.time)
+
+    def _add_event(self, line: lines.Event) -> None:
+        stream, data = check_stream(untag(line.stream)), encode(untag(line.data))
+        id = None if line.id is None else check_name(untag(line.id), "An event id")
+        tree = Tree(data) if len(data) > INLINE_MAX_BYTES else None
+        body = (  # the fields of _records.Body
+            bytes.fromhex(line.salt),
+            line.offset,
+            line.time,
+            msgspec.Raw(encode(stream)),
+            line.version,
+            msgspec.Raw(encode(check_name(untag(line.type), "An event type"))),
+            line.schema_version,
+            msgspec.Raw(encode(id)),
+            msgspec.Raw(_encode_meta(untag(line.meta))),
+            len(data),
+            msgspec.Raw(data) if tree is None else tree.root,
+        )
+        record, own_hash = make_record(self._hash, pack(body))
+        self._add(line.offset, record, own_hash, line.time)
+        self._bodies.append(open_record(line.offset, record)[0])
+        if tree is not None:
+            self._trees.append((rows.name_id(stream), tree))
+        self._pending_bytes += len(data) + len(record)
+
+    def _flush(self) -> None:
+        own = walk.own_rows(self._bodies)
+
+        def commit(txn: Writer) -> None:
+            pieces: dict[bytes, bytes] = {}
+            for stream_id, tree in self._trees:
+                find_new(txn, stream_id, tree, pieces)
+            txn.put(PIECES, sorted(pieces.items()))
+            txn.put(ROWS, sorted((key, sealed) for key, (sealed, _) in own.items()))
+            rows.put(txn, self._rows)
+            if self._records:
+                txn.append(self._records)
+
+        self._log.write(commit)
+        self._records, self._bodies, self._rows, self._trees = [], [], [], []
+        self._pending_bytes = 0
+
+    def _conclude(self) -> None:
+        """Explain the holes whose removal is not in the export, and check the whole."""
+        self._flush()
+        last = self._log.last_entry(REMOVALS_STREAM)
+        version = 0 if last is None else last.version
+        reason = "damage" if self._report.lost else "removed after the point of this copy"
+        for type, offsets in self._unexplained.items():
+            for page in batches(offsets, walk.PAGE):
+                version += 1
+                data, salt = tag(explanation(type, page, reason).data), os.urandom(SALT_BYTES).hex()
+                place = self._offset + 1, self._time, REMOVALS_STREAM, version
+                self._add_event(lines.Event(*place, type, 1, None, {}, data, salt, ""))
+                self._flush()
+        report = verify(self._log, None, [], walk.no_progress, is_being_filled=True)
+        if report.is_mendable and self._accept_loss:
+            mend(self._log)
+            report = verify(self._log, None, [], walk.no_progress, is_being_filled=True)
+        if not report.ok:
+            advice = "If its store was damaged, try --accept-loss." * report.is_mendable
+            raise InvalidInputError(
+                f"The export is no whole log: {report.problem}. {advice}".strip()
+            )

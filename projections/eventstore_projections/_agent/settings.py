@@ -1,0 +1,212 @@
+"""Typed current selections. Each field is a key, so settings have a key's history and tools."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic
+
+from eventstore import (
+    Aio,
+    Duration,
+    Event,
+    HistoryPrunedError,
+    InvalidInputError,
+    InvalidValueError,
+    Point,
+    Store,
+    check_name,
+    is_identical,
+)
+from eventstore_projections._agent.schema import Model, schema_of
+from eventstore_projections._common.plain import as_stored, check_store
+from eventstore_projections._state.key_streams import namespace_prefixes
+from eventstore_projections._state.keys import Keys
+
+Values = dict[str, Any]
+
+
+class Settings(Generic[Model]):
+    """A model whose every field has a default, saved on each change.
+
+    A ``transient`` field is saved too, but this object ignores what was saved before it was made.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        model: type[Model],
+        namespace: str = "settings",
+        *,
+        transient: Iterable[str] = (),
+    ) -> None:
+        self.store = check_store(store)
+        self.namespace = check_name(namespace, "A namespace")
+        self._keys = Keys(store)
+        self._schema = schema_of(model)
+        self._transient = [transient] if isinstance(transient, str) else list(transient)
+        self._schema.check_names(self._transient)
+        if lacking := [name for name, field in self._schema.fields.items() if not field.default]:
+            raise InvalidInputError(f"Settings need a default for every field; give {lacking} one.")
+        defaults = self._schema.build({})
+        self._expected = [
+            name
+            for name in self._schema.fields
+            if name not in self._transient and _can_store(getattr(defaults, name))
+        ]
+        self._started = store.head
+        self._warned: dict[str, str] = {}
+
+    @property
+    def aio(self) -> Aio:
+        """The same methods for asyncio."""
+        return Aio(self)
+
+    def get(self, at: Point | None = None) -> Model:
+        """The settings, now or at a point."""
+        return self._schema.build(self._read(at)[0])
+
+    def update(self, /, **fields: Any) -> Model:
+        """Change some fields in one commit, or none if any is invalid. Returns the settings."""
+        self._schema.check_names(fields)
+        changes = as_stored(fields)
+        return self._change(lambda _: changes)
+
+    def add(self, field: str, item: Any) -> Model:
+        """Append an item to a list, unless it is there."""
+        item = as_stored(item)
+
+        def added(items: list[Any]) -> list[Any]:
+            return [*items, item] if self._without(field, items, item) is None else items
+
+        return self._change_list(field, added)
+
+    def toggle(self, field: str, item: Any) -> Model:
+        """Take an item out of a list if it is there, and else append it."""
+        item = as_stored(item)
+
+        def toggled(items: list[Any]) -> list[Any]:
+            others = self._without(field, items, item)
+            return [*items, item] if others is None else others
+
+        return self._change_list(field, toggled)
+
+    def clear(self, field: str) -> Model:
+        """Empty a list."""
+        return self._change_list(field, lambda _: [])
+
+    def watch(self, timeout: Duration | None = None, *, initial: bool = False) -> Iterator[Model]:
+        """The settings after each change from now on, by any process; with ``initial``, now too.
+
+        It ends when ``timeout`` passes without a change, or the store closes.
+        """
+        head = self.store.head
+        prefixes = namespace_prefixes(self.namespace, nested=False)
+        events = self.store.subscribe(prefix=prefixes, after=head, timeout=timeout, data=False)
+        return self._follow(events, head, initial)
+
+    def _follow(self, events: Iterator[Event], seen: int, initial: bool) -> Iterator[Model]:
+        shown = self._read_if_kept(seen)
+        if initial:
+            yield self._schema.build(as_stored(shown))
+        for event in events:
+            if event.offset > seen:
+                # A commit's events share a time. To read at its end shows no half of an update.
+                seen = self.store.offset_at(event.time)
+                values = self._read_if_kept(seen)
+                if not is_identical(values, shown):
+                    shown = values
+                    yield self._schema.build(as_stored(values))
+
+    def _read_if_kept(self, offset: int) -> Values:
+        try:
+            return self._read(offset)[0]
+        except HistoryPrunedError:
+            return self._read(None)[0]
+
+    def _without(self, field: str, items: list[Any], item: Any) -> list[Any] | None:
+        """The other items, if ``item`` is among them. They are compared as the model sees them."""
+        unwanted = self._schema.typed(field, [item])
+        others = [other for other in items if self._schema.typed(field, [other]) != unwanted]
+        return others if len(others) < len(items) else None
+
+    def _change_list(self, field: str, change: Callable[[list[Any]], list[Any]]) -> Model:
+        self._schema.check_names([field])
+
+        def changes(values: Values) -> Values:
+            items = values[field] if field in values else as_stored(getattr(self.get(), field))
+            if not isinstance(items, list | tuple | set | frozenset):
+                raise InvalidInputError(f"The field {field!r} is not a list; use update().")
+            return {field: change(list(items))}
+
+        return self._change(changes)
+
+    def _change(self, changes_to: Callable[[Values], Values]) -> Model:
+        def save() -> Model:
+            values, missing = self._read(None)
+            changes = changes_to(values)
+            settings = self._schema.build(as_stored(values | changes))
+            defaults = {name: getattr(settings, name) for name in missing if name not in changes}
+            self._keys.write(
+                self._keys.to_save(name, value, self.namespace)
+                for name, value in (defaults | changes).items()
+                if name not in values or not is_identical(value, values[name])
+            )
+            return settings
+
+        return self.store.atomically(save)
+
+    def _read(self, at: Point | None) -> tuple[Values, list[str]]:
+        """The stored values that fit the model, and the fields that should have one but do not."""
+        fields = self._schema.fields
+        saves = [c for c in self._keys.current(self.namespace, at, nested=False) if c.key in fields]
+        stored = {
+            save.key: save.value
+            for save in saves
+            if save.key not in self._transient or save.offset > self._started
+        }
+        missing = [name for name in self._expected if name not in stored]
+        if saves:
+            for name in missing:
+                self._warn(name, "is missing")
+        return self._fitting(stored), missing
+
+    def _fitting(self, stored: Values) -> Values:
+        """All of the values if they fit together; else as many as can be added to the defaults."""
+        if self._misfit(stored) is None:
+            return stored
+        for name in stored:  # mostly one is at fault, and the others may depend on each other
+            others = {other: value for other, value in stored.items() if other != name}
+            if self._misfit(others) is None:
+                self._warn(name, f"is invalid ({self._misfit(stored)})")
+                return others
+        fitting: Values = {}
+        for name, value in stored.items():
+            if (error := self._misfit(fitting | {name: value})) is None:
+                fitting[name] = value
+            else:
+                self._warn(name, f"is invalid ({error})")
+        return fitting
+
+    def _misfit(self, values: Values) -> InvalidValueError | None:
+        try:
+            self._schema.build(as_stored(values))
+        except InvalidValueError as error:
+            return error
+        return None
+
+    def _warn(self, name: str, problem: str) -> None:
+        if self._warned.get(name) != problem:
+            self._warned[name] = problem
+            warnings.warn(
+                f"The setting {name!r} of {self.namespace!r} {problem}; using its default.",
+                stacklevel=2,
+            )
+
+
+def _can_store(default: Any) -> bool:
+    try:
+        as_stored(default)
+    except InvalidValueError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""What the projections share: attribution, deadlines, the lease, and reading users' files."""

@@ -1,0 +1,1 @@
+"""The operator's views across all projections: search, replay, usage, retention, health."""

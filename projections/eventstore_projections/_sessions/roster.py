@@ -1,0 +1,78 @@
+"""Sessions' events, and the roster that finds them without a search.
+
+    $session/<id>    all that is known of one session, so that erasing it leaves nothing
+    $sessions        the roster: offsets and times, and never a name
+
+The commit that opens or ends a session also appends to the roster. Its last event lists what is
+open, and all of them list the ends in order, however many sessions or other events there are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from eventstore import Event, Store, check_name, stream_name, stream_parts
+from eventstore_projections._sessions.ledger_line import Entry, format_line, stamp_of
+
+PREFIX = "$session/"
+STARTED, UPDATED, CONTINUED = "$SessionStarted", "$SessionUpdated", "$SessionContinued"
+ENDED, IMPORTED, DELETED = "$SessionEnded", "$SessionImported", "$SessionDeleted"
+
+ROSTER, CHANGED = "$sessions", "$RosterChanged"
+
+
+class End(NamedTuple):
+    """Where a session ended, and the time in its line. This much outlives an erasure."""
+
+    offset: int
+    stamp: str
+
+
+def session_stream(id: str) -> str:
+    return stream_name("session", check_name(id, "A session's id"))
+
+
+def entry_of(end: Event) -> Entry:
+    data = end.data
+    stamp = data["time"] if end.type == IMPORTED else stamp_of(end.time)
+    return Entry(stamp, stream_parts(end.stream)[0], data["task"], data["mode"], data["result"])
+
+
+def line_of(end: Event) -> str:
+    return str(end.data["line"]) if end.type == IMPORTED else format_line(entry_of(end))
+
+
+def note(store: Store, events: Sequence[Event]) -> None:
+    """Enter events that open, end or delete sessions. Call it in the commit that appends them."""
+    streams = {event.stream for event in events}
+    still_open = [event.offset for event in openings(store) if event.stream not in streams]
+    opened = [event.offset for event in events if event.type in (STARTED, CONTINUED)]
+    ends = [[e.offset, entry_of(e).stamp] for e in events if e.type in (ENDED, IMPORTED)]
+    store.append(ROSTER, CHANGED, {"open": still_open + opened, "ended": ends})
+
+
+def openings(store: Store) -> list[Event]:
+    """The event that started or continued each session that is open, without its data."""
+    last = store.last(ROSTER)
+    return list(store.events_at(last.data["open"], data=False)) if last else []
+
+
+def ends(store: Store, after: int, until: int) -> list[End]:
+    """The ends that were entered between two offsets, erased ones too."""
+    events = store.read(ROSTER, after=after, until=until)
+    return [End(*end) for event in events for end in event.data["ended"]]
+
+
+def latest_ends(store: Store) -> Iterator[Event]:
+    """The events that ended sessions, newest first."""
+    for event in store.read(ROSTER, reverse=True):
+        yield from store.events_at(offset for offset, _ in reversed(event.data["ended"]))
+
+
+def last_end(store: Store) -> Event | None:
+    """The end of the last session, passing over those that were deleted."""
+    for end in latest_ends(store):
+        if not any(store.read(end.stream, types=DELETED, after=end.offset, data=False)):
+            return end
+    return None

@@ -1,0 +1,1 @@
+"""Keys and episodes, and the ``StateManager`` in front of them."""

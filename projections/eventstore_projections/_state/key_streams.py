@@ -1,0 +1,91 @@
+"""How keys lie in the log: a stream for each, whose last event is its state.
+
+    $key/<namespace>/<key>    $StateSaved (the data is the value), $StateDeleted
+
+Metadata says who (``session``), until when (``expires_at``) and why (``restored_from``).
+
+The older JSON layout joined namespace and key with a colon, which either may hold. Such a key is
+stored once, cut at its first colon and marked ``$joined``, and stands in for the other cuts.
+"""
+
+from __future__ import annotations
+
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from eventstore import Event, NewEvent, check_name, stream_name, stream_parts
+from eventstore_projections._common.deadlines import deadline_of, has_expired
+
+SAVED, DELETED = "$StateSaved", "$StateDeleted"
+PREFIX = "$key/"
+JOINED = "$joined"
+
+
+class Change(msgspec.Struct, frozen=True):
+    """One save or delete of a key."""
+
+    namespace: str
+    key: str
+    value: Any
+    """``None`` for a delete."""
+    deleted: bool
+    offset: int
+    version: int
+    time: datetime
+    session: str | None
+    expires_at: datetime | None
+    restored_from: int | None
+    """If a restore made this change, the offset that it went back to."""
+    meta: dict[str, Any]
+    size_bytes: int
+
+
+def key_stream(key: str, namespace: str) -> str:
+    return _key_stream(check_name(namespace, "A namespace"), check_name(key, "A key"))
+
+
+@lru_cache(maxsize=2048)
+def _key_stream(namespace: str, key: str) -> str:
+    return stream_name("key", namespace, key)
+
+
+def joined_stream(stream: str) -> str | None:
+    """Where an imported key of the same joined name would be, if that is another stream."""
+    if ":" not in stream:
+        return None
+    _, namespace, key = stream.split("/")
+    first, colon, rest = namespace.partition(":")
+    return f"{PREFIX}{first}/{rest}:{key}" if colon else None
+
+
+def namespace_prefixes(namespace: str | None, *, nested: bool = True) -> list[str]:
+    """What the streams of a namespace begin with, and those of the namespaces below it."""
+    if namespace is None:
+        return [PREFIX]
+    name = stream_name("key", check_name(namespace, "A namespace"))
+    return [name + "/", name + ":"] if nested else [name + "/"]
+
+
+def is_live(event: Event | NewEvent, time: datetime) -> bool:
+    return event.type == SAVED and not has_expired(event, time)
+
+
+def to_change(event: Event) -> Change:
+    namespace, key = stream_parts(event.stream)
+    return Change(
+        namespace,
+        key,
+        event.data,
+        event.type == DELETED,
+        event.offset,
+        event.version,
+        event.time,
+        event.meta.get("session"),
+        deadline_of(event),
+        event.meta.get("restored_from"),
+        event.meta,
+        event.size_bytes,
+    )
