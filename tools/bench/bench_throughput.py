@@ -101,7 +101,7 @@ _PEERS = {
 
 
 def run(options: Options) -> None:
-    appends, batches = options.size(4800, 100), options.size(50, 1)
+    appends, batches = options.size(1600, 100), options.size(50, 1)
     for title, work, size in [
         ("Durable appends from 16 threads", _threads, appends),
         ("Durable appends from 100 asyncio tasks", _tasks, appends),

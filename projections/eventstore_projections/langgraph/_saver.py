@@ -38,6 +38,7 @@ from eventstore import (
     Aio,
     ConflictError,
     Duration,
+    Event,
     HistoryPrunedError,
     InvalidInputError,
     NewEvent,
@@ -206,7 +207,9 @@ class EventLogSaver(Opens, BaseCheckpointSaver[Any]):
         ready = None if transcript_writes else saved.to_event(stream)
         is_fork = isinstance(parent, _Chosen) or metadata.get("source") == "fork"
 
-        def append(writes: Callable[[], builtins.list[NewEvent]]) -> None:
+        def append(
+            writes: Callable[[], builtins.list[NewEvent]],
+        ) -> tuple[Outline, builtins.list[Event]]:
             outline = self._outlines.get(stream)
             if (known := outline.find(saved.namespace, saved.id)) is None:
                 self._lineage.check(outline, saved, is_fork)
@@ -215,17 +218,20 @@ class EventLogSaver(Opens, BaseCheckpointSaver[Any]):
                 transcripts.add(outline, saved, transcript_writes, new_versions)
             elif transcript_writes:
                 transcripts.check_replay(outline, known, transcript_writes)
-                return
-            self.store.append_many([*writes(), ready or saved.to_event(stream)])
+                return outline, []
+            appended = self.store.append_many([*writes(), ready or saved.to_event(stream)])
             if self._keep_last is not None:
                 self._keep(stream, self._keep_last)
+            return outline, appended
 
         try:
             with self._pairing.checkpoint(stream) as writes:
-                self.store.atomically(partial(append, writes))
+                outline, appended = self.store.atomically(partial(append, writes))
         except ConflictError:
             self._take_back_if_lost(stream, (saved.namespace, saved.id), config)
             raise
+        if appended and not self.store.in_transaction:
+            self._outlines.committed(outline, appended)
         if not saved.namespace:
             self._lineage.meet(stream, saved.id)
         self._sweep_if_due()

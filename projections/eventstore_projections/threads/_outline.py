@@ -17,6 +17,7 @@ from itertools import islice
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from eventstore import Event, HistoryPrunedError, Point, Store
 from eventstore_projections.threads import _events as events
@@ -240,8 +241,26 @@ class Outlines:
         self._lock = threading.Lock()  # never held while the store is called
         self._cached: dict[str, tuple[Outline, int]] = {}
         self._weight = 0
+        self._newest: tuple[Outline, int] | None = None
+
+    def committed(self, outline: Outline, appended: list[Event]) -> None:
+        """Take in a commit that was made on top of ``outline``, under the write lock.
+
+        While the log's head stays there, nothing else has happened, and nothing need be read.
+        """
+        with self._lock:
+            for event in appended:
+                if not outline.offsets or event.offset > outline.offsets[-1]:
+                    outline.apply(replace(event, data=None))
+            self._newest = outline, appended[-1].offset
 
     def get(self, stream: str) -> Outline:
+        if (
+            (newest := self._newest)
+            and newest[0].stream == stream
+            and newest[1] == self._store.head
+        ):
+            return newest[0]
         removal = self._store.last(_REMOVALS_STREAM, data=False)
         last_removal = removal.hash if removal else None
         outline, _ = self._cached.get(stream, (None, 0))
