@@ -25,7 +25,9 @@ MODULES = [
 
 
 def commands() -> str:
-    sections = _help(click.Context(cli, info_name="eventstore", terminal_width=96))
+    sections = _help(
+        click.Context(cli, info_name="eventstore", terminal_width=96, **cli.context_settings)
+    )
     return "# Commands\n\nMade from `--help` by `tools/reference.py`.\n" + "".join(sections)
 
 

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import eventstore
-from eventstore import CorruptionError, InvalidInputError, NewEvent, _sweep, _walk
+from eventstore import CorruptionError, InvalidInputError, NewEvent, _walk
 from eventstore._compression import decompress
+from eventstore._copying import sweep as _sweep
 from eventstore._copying.copy import Copy
 from eventstore.backends import LOG, PIECES, ROWS
 from support.audit import ByType, Count, change, files, furnish, large, observed, stored, table

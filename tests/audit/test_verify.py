@@ -10,9 +10,10 @@ import pytest
 from click.testing import CliRunner
 
 import eventstore
-from eventstore import InvalidInputError, NewEvent, _explanations, _folds, _records, _walk
+from eventstore import InvalidInputError, NewEvent, _folds, _records, _walk
 from eventstore import _rows as rows
 from eventstore import _streams as streams
+from eventstore._audit import explanations as _explanations
 from eventstore._derived import Definition
 from eventstore._records import offset_key as key
 from eventstore._values import pack

@@ -22,6 +22,7 @@ from uuid import UUID
 import msgspec
 from blake3 import blake3
 from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 import eventstore
@@ -29,6 +30,7 @@ import eventstore_projections as projections
 from eventstore_projections.langgraph import EventLogMemoryStore, EventLogSaver
 from eventstore_projections.openai_agents import EventLogSession
 from eventstore_projections.threads import Threads
+from eventstore_tools.importers.sqlite import import_sqlite
 
 FOLDER = Path(__file__).with_name("format1")
 LONG_NAME = "long-" * 90
@@ -225,6 +227,9 @@ def thread(id):
 
 
 def write_graphs(store):
+    with SqliteSaver.from_conn_string("old.db") as old:
+        chat(store).builder.compile(checkpointer=old).invoke({"messages": ["Hi"]}, thread("old"))
+    import_sqlite(store, "old.db")
     memory = EventLogMemoryStore(store)
     memory.put(("users", "1"), "likes", {"drink": "tea"}, ttl=60)
     memory.put(("users", "1"), "dropped", {})

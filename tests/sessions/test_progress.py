@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import eventstore
-from eventstore_projections import FileContentError, Ledger, Sessions, _shared_file
+from eventstore_projections import FileContentError, Ledger, Sessions
+from eventstore_projections._sessions import shared_file as _shared_file
 
 NOTES = "# Notes é 日本語\n\n- [ ] one\n"
 OLD = (

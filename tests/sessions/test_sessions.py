@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from eventstore import InvalidInputError
-from eventstore_projections import Sessions, StateError, StateManager, _sessions
+from eventstore_projections import Sessions, StateError, StateManager
 from eventstore_projections._common.lease import Lease
+from eventstore_projections._sessions import sessions as _sessions
 from eventstore_projections._sessions.process import is_alive, this_process
 from eventstore_projections._sessions.session_retention import spent_session_events
 
