@@ -16,7 +16,7 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 def pytest_addoption(parser):
-    parser.addoption("--data", type=Path, help="a folder of real files, for the checks on them")
+    parser.addoption("--data", type=lambda text: Path(text).resolve(), help="a folder of real files, for the checks on them")
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def real_data(request):
     folder = request.config.getoption("--data")
     if folder is None:
         pytest.skip("needs real files: pass --data=FOLDER")
-    return folder.resolve()
+    return folder
 
 
 @pytest.fixture(autouse=True)
