@@ -16,7 +16,11 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 def pytest_addoption(parser):
-    parser.addoption("--data", type=lambda text: Path(text).resolve(), help="a folder of real files, for the checks on them")
+    parser.addoption(
+        "--data",
+        type=lambda text: Path(text).resolve(),
+        help="a folder of real files, for the checks on them",
+    )
 
 
 @pytest.fixture

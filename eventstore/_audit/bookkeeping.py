@@ -6,7 +6,7 @@ log changes between pages.
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import accumulate, groupby
@@ -22,6 +22,7 @@ from eventstore._log import Log, batches, records_at
 from eventstore._names import from_bytes
 from eventstore._records import Body, is_hole
 from eventstore._streams import Entry
+from eventstore._values import pack
 from eventstore.backends import ROWS, Item, Reader
 
 DERIVED_SPACES = (rows.DERIVED, rows.PROGRESS, rows.SNAPSHOT, rows.INDEX_ROW, rows.BACK_REFERENCE)
@@ -30,6 +31,7 @@ _WHAT = {
     rows.STREAM_NAME: "the list of streams",
     rows.EVENT_ID: "the index of event ids",
 }
+_LONG_RUN = 8
 _ENTRY_KEY_BYTES = 1 + walk.STREAM_ID_BYTES + 8
 
 
@@ -85,15 +87,48 @@ class Inspection:
     ) -> tuple[list[Fault], bytes]:
         self._last, self.entries, self.names, self.streams = state  # this may be a second attempt
         page, end = walk.page_at(txn, ROWS, low, walk.UNFINISHED)
+        faults: list[Fault] = []
+        for space, alike in groupby(page, lambda item: item[0][:1]):
+            items = list(alike)
+            if space == rows.STREAM_ENTRY:
+                faults += self._entry_runs(txn, items)
+            else:
+                faults += self._checked(txn, space, items)
+        return faults, end
+
+    def _checked(self, txn: Reader, space: bytes, items: list[Item]) -> list[Fault]:
         faults, sound = [], []
-        for key, sealed in page:
+        for key, sealed in items:
             try:
                 sound.append((key, rows.unseal(key, sealed)))
             except CorruptionError as error:
                 faults.append(Fault(None, error.problem, key))
-        for space, alike in groupby(sound, lambda item: item[0][:1]):
-            faults += self._checks.get(space, _unknown)(txn, list(alike))
-        return faults, end
+        return [*faults, *self._checks.get(space, _unknown)(txn, sound)] if sound else faults
+
+    def _entry_runs(self, txn: Reader, items: list[Item]) -> list[Fault]:
+        """A long run whose versions simply go on is only counted: its rows have been compared."""
+        faults: list[Fault] = []
+        start = done = 0
+        while start < len(items) and not self._is_thorough:
+            prefix = items[start][0][:-8]
+            end = max(bisect_left(items, (rows.past(prefix),), start), start + 1)
+            if end - start >= _LONG_RUN:
+                faults += self._checked(txn, rows.STREAM_ENTRY, items[done : start + 1])
+                done = end if self._counts_on(prefix, items[start + 1 : end]) else start + 1
+            start = end
+        return faults + self._checked(txn, rows.STREAM_ENTRY, items[done:])
+
+    def _counts_on(self, prefix: bytes, run: list[Item]) -> bool:
+        last_key, last = self._last
+        versions = range(last.version + 1, last.version + 1 + len(run))
+        key, offset = run[-1][0], int.from_bytes(run[-1][0][-8:])
+        if not last_key[:-8] == prefix == key[:-8] or offset > self._head:
+            return False
+        if [sealed[:-4] for _, sealed in run] != list(map(pack, versions)):
+            return False
+        self.entries += len(run)
+        self._last = key, Entry(offset, versions[-1])
+        return True
 
     def _derived(self, txn: Reader, page: list[Item]) -> Iterator[Fault]:
         ids = list({key[1 : 1 + ID_BYTES] for key, _ in page})
