@@ -1,14 +1,12 @@
 """An append-only, hash-chained log of events, and the projections that turn it into state."""
 
-from eventstore._aio import Aio
-from eventstore._arguments import Duration, to_seconds
+from eventstore._arguments import Duration
 from eventstore._audit.verify import Verification
 from eventstore._checkpoints import Checkpoint
 from eventstore._copying.backup import Backup
 from eventstore._copying.compact import Compaction
 from eventstore._copying.export import Export
 from eventstore._copying.import_log import import_log
-from eventstore._diagnostics import diagnose
 from eventstore._errors import (
     ConflictError,
     CorruptionError,
@@ -30,19 +28,16 @@ from eventstore._errors import (
     VersionConflictError,
 )
 from eventstore._event import Event, NewEvent, Point
-from eventstore._json import to_jsonable
 from eventstore._metrics import Metrics
-from eventstore._names import check_name, stream_name, stream_parts
+from eventstore._names import stream_name, stream_parts
 from eventstore._objects import convert
-from eventstore._projection import Index, Projection, Row
+from eventstore._projection import Index, Key, Projection, Row
 from eventstore._removal import Removal
 from eventstore._store import Store, open
 from eventstore._types import EventType
 from eventstore._usage import StreamUsage
-from eventstore._values import is_identical
 
 __all__ = [
-    "Aio",
     "Backup",
     "Checkpoint",
     "Compaction",
@@ -59,6 +54,7 @@ __all__ = [
     "Index",
     "InvalidInputError",
     "InvalidValueError",
+    "Key",
     "LeaseLostError",
     "LimitError",
     "Metrics",
@@ -78,14 +74,9 @@ __all__ = [
     "UnknownPointError",
     "Verification",
     "VersionConflictError",
-    "check_name",
     "convert",
-    "diagnose",
     "import_log",
-    "is_identical",
     "open",
     "stream_name",
     "stream_parts",
-    "to_jsonable",
-    "to_seconds",
 ]

@@ -16,6 +16,7 @@ from eventstore_tools.cli import cli
 DOCS = Path(__file__).parent.parent / "docs"
 MODULES = [
     "eventstore",
+    "eventstore.toolkit",
     "eventstore_projections",
     "eventstore_projections.threads",
     "eventstore_projections.langgraph",

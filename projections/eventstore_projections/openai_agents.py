@@ -10,16 +10,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from eventstore import (
-    Aio,
-    Event,
-    InvalidInputError,
-    MissingExtraError,
-    NewEvent,
-    Store,
-    check_name,
-    stream_name,
-)
+from eventstore import Event, InvalidInputError, MissingExtraError, NewEvent, Store, stream_name
+from eventstore.toolkit import Aio, check_name
 from eventstore_projections._common.attribution import attributed
 from eventstore_projections._common.plain import check_store
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import eventstore
 from eventstore import FormatError, HistoryPrunedError, InvalidInputError, NewEvent
 from eventstore.backends import LOG, PIECES
+from eventstore.toolkit import is_identical
 from support.audit import change, files, furnish, observed, table
 from support.cli import run
 from support.values import exactly, texts, values
@@ -41,7 +42,7 @@ def test_values_and_hashes_come_back_exactly(data, name):
         eventstore.import_log(io.BytesIO(text), copy.location)
         assert table(copy, LOG) == table(store, LOG)
         for event, value in zip(copy.read(after=1), data, strict=True):
-            assert eventstore.is_identical(event.data, value)
+            assert is_identical(event.data, value)
 
 
 def test_a_whole_log_goes_out_and_in(new_location):

@@ -27,6 +27,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 import eventstore
 import eventstore_projections as projections
+from eventstore.toolkit import to_jsonable
 from eventstore_projections.langgraph import EventLogMemoryStore, EventLogSaver
 from eventstore_projections.openai_agents import EventLogSession
 from eventstore_projections.threads import Threads
@@ -321,7 +322,7 @@ QUESTIONS = {
 def answer(store, question):
     """With the clock stopped at the last event, so that nothing expires as the years pass."""
     with mock.patch.object(store, "now", return_value=store.time_at(store.head)):
-        return eventstore.to_jsonable(QUESTIONS[question](store))
+        return to_jsonable(QUESTIONS[question](store))
 
 
 def main():

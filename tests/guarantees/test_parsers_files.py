@@ -10,9 +10,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from msgspec.msgpack import Ext, encode
 
-import eventstore
 from eventstore.backends import open_backend
 from eventstore.backends._address import parse_address
+from eventstore.toolkit import to_jsonable
 from eventstore_projections import (
     Episodes,
     Keys,
@@ -250,7 +250,7 @@ def import_and_read(store, file):
         lambda: list(map(str, import_sqlite(store, file).problems)),
         threads.list,
         lambda: threads.history("t"),
-        lambda: json.dumps(eventstore.to_jsonable(threads.state("t").values)),
+        lambda: json.dumps(to_jsonable(threads.state("t").values)),
         lambda: threads.changes("t", "messages"),
         lambda: threads.diff("t", "1"),
         lambda: threads.usage("t"),
@@ -301,6 +301,6 @@ def test_serialized_values_shown_as_plain_data(store, tmp_path, typed):
     def show():
         if not import_sqlite(store, file).problems:
             (write,) = Threads(store).state("t").pending_writes
-            json.dumps(eventstore.to_jsonable(write))
+            json.dumps(to_jsonable(write))
 
     try_and_undo(store, show)

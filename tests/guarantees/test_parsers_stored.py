@@ -19,6 +19,7 @@ from eventstore._records import make_record, offset_key
 from eventstore._split import LEAF, LITERAL, NODE, reference
 from eventstore._values import decode, encode, pack
 from eventstore.backends import LOG, PIECES, ROWS
+from eventstore.toolkit import to_jsonable
 from guarantees.inputs import (
     altered,
     json_values,
@@ -85,7 +86,7 @@ def export_with(store, number, key, value):
 def test_values(encoded):
     with result_or_our_error():
         value = decode(encoded)
-        json.dumps([tag(value), eventstore.to_jsonable(value)])
+        json.dumps([tag(value), to_jsonable(value)])
         encode(value)
 
 

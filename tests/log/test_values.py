@@ -13,6 +13,7 @@ from hypothesis import given
 
 import eventstore
 from eventstore import InvalidValueError, LimitError
+from eventstore.toolkit import to_jsonable
 from support.values import exactly, values
 
 
@@ -162,7 +163,7 @@ def test_values_are_shown_as_plain_json():
         "1": (b"\xff", float("nan"), Decimal("1.50")),
         None: [datetime(2026, 1, 2, tzinfo=UTC), date(2026, 1, 2), timedelta(minutes=1)],
     }
-    assert eventstore.to_jsonable(value) == {
+    assert to_jsonable(value) == {
         "1'": [2, 3],
         "1": ["/w==", "NaN", "1.50"],
         "null": ["2026-01-02T00:00:00+00:00", "2026-01-02", 60.0],

@@ -6,6 +6,7 @@ import pytest
 
 import eventstore
 from eventstore import StorageError
+from eventstore.toolkit import is_identical
 from eventstore_projections import FileContentError, Keys, Ledger
 from eventstore_projections._sessions import shared_file as _shared_file
 
@@ -101,7 +102,7 @@ def test_a_value_that_json_shows_inexactly_is_no_edit(store, keys, ledger, file)
     assert store.head == head
     edit(file, lambda fields: fields["k"].update(more=1))
     ledger.update()
-    assert eventstore.is_identical(keys.load("k", namespace="agent"), INEXACT | {"more": 1})
+    assert is_identical(keys.load("k", namespace="agent"), INEXACT | {"more": 1})
 
 
 def test_a_stale_copy_undoes_nothing_after_pruning_or_erasure(store, keys, ledger, file, work):

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from eventstore import to_jsonable
+from eventstore.toolkit import to_jsonable
 
 # Controls, line and paragraph separators, marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile(

@@ -14,7 +14,6 @@ from typing import Any, Generic, get_origin
 from blake3 import blake3
 
 from eventstore import (
-    Aio,
     Event,
     InvalidInputError,
     InvalidValueError,
@@ -22,8 +21,8 @@ from eventstore import (
     Point,
     Projection,
     Store,
-    check_name,
 )
+from eventstore.toolkit import Aio, check_name
 from eventstore_projections._agent.schema import Field, Model, Schema, schema_of
 from eventstore_projections._common.attribution import attributed
 from eventstore_projections._common.plain import check_store

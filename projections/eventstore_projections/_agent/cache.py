@@ -19,7 +19,6 @@ from typing import Any
 from blake3 import blake3
 
 from eventstore import (
-    Aio,
     Duration,
     Event,
     EventStoreError,
@@ -28,10 +27,9 @@ from eventstore import (
     NewEvent,
     Store,
     VersionConflictError,
-    check_name,
     stream_name,
-    to_seconds,
 )
+from eventstore.toolkit import Aio, check_name, to_seconds
 from eventstore_projections._common.attribution import attributed
 from eventstore_projections._common.deadlines import (
     EXPIRES_AT,

@@ -10,16 +10,8 @@ from functools import partial
 from itertools import islice
 from typing import Any, get_args
 
-from eventstore import (
-    Aio,
-    Duration,
-    Event,
-    InvalidInputError,
-    NewEvent,
-    Store,
-    check_name,
-    stream_name,
-)
+from eventstore import Duration, Event, InvalidInputError, NewEvent, Store, stream_name
+from eventstore.toolkit import REMOVALS_STREAM, Aio, check_name
 from eventstore_projections._agent.jobs import (
     CLAIMED,
     COMPLETED,
@@ -42,7 +34,6 @@ from eventstore_projections._common.waiting import Wait, WaitTimeoutError
 from eventstore_projections._errors import StateError
 
 _SUBMISSIONS = Submissions()
-_REMOVALS = "$log/removals"
 
 
 class JobFailedError(StateError):
@@ -191,7 +182,7 @@ class WorkQueue:
                     self.store.atomically(partial(self._viable_job, stream))
                     continue
                 deadline = None
-            if not wait.sleep(head, deadline, streams=[stream, _REMOVALS]):
+            if not wait.sleep(head, deadline, streams=[stream, REMOVALS_STREAM]):
                 raise WaitTimeoutError(f"Job {id} has not ended yet. It goes on; ask again later.")
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic
 
 from eventstore import (
-    Aio,
     Duration,
     Event,
     HistoryPrunedError,
@@ -15,9 +14,8 @@ from eventstore import (
     InvalidValueError,
     Point,
     Store,
-    check_name,
-    is_identical,
 )
+from eventstore.toolkit import Aio, check_name, is_identical
 from eventstore_projections._agent.schema import Model, schema_of
 from eventstore_projections._common.plain import as_stored, check_store
 from eventstore_projections._state.key_streams import namespace_prefixes

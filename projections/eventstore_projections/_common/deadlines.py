@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from datetime import datetime, timedelta
 
-from eventstore import Duration, Event, NewEvent, Store, to_seconds
+from eventstore import Duration, Event, NewEvent, Store
+from eventstore.toolkit import to_seconds
 
 EXPIRES_AT = "expires_at"
 EXPIRED = "$expired"

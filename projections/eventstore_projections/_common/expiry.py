@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from time import monotonic
 
-from eventstore import Event, Index, StorageError, Store, diagnose, stream_name
+from eventstore import Event, Index, StorageError, Store, stream_name
+from eventstore.toolkit import diagnose
 from eventstore_projections._common.deadlines import EXPIRED, deadline_of, has_expired
 
 SWEEP_SECONDS = 60.0

@@ -22,9 +22,8 @@ from eventstore import (
     StorageError,
     Store,
     StoreClosedError,
-    diagnose,
-    to_seconds,
 )
+from eventstore.toolkit import diagnose, to_seconds
 from eventstore_projections._common.attribution import attributed
 from eventstore_projections._common.deadlines import EXPIRES_AT, deadline_after
 

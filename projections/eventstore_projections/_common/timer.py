@@ -6,7 +6,8 @@ import threading
 import weakref
 from collections.abc import Callable
 
-from eventstore import EventStoreError, StoreClosedError, diagnose
+from eventstore import EventStoreError, StoreClosedError
+from eventstore.toolkit import diagnose
 
 
 class Timer:

@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterable
 from datetime import datetime
 
-from eventstore import Duration, EventStoreError, Store, to_seconds
+from eventstore import Duration, EventStoreError, Store
+from eventstore.toolkit import to_seconds
 
 _LONGEST_SLEEP_SECONDS = 60.0  # the store's clock may jump past a deadline meanwhile
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from eventstore import Backup, Duration, Removal, Store, to_seconds
+from eventstore import Backup, Duration, Removal, Store
+from eventstore.toolkit import to_seconds
 from eventstore_projections._common.deadlines import EXPIRED
 from eventstore_projections._common.expiry import expired_cache_entries, expired_memory_items
 from eventstore_projections._sessions.session_retention import spent_session_events

@@ -9,7 +9,8 @@ from contextlib import nullcontext
 import msgspec
 
 import eventstore
-from eventstore import Duration, EventStoreError, InvalidInputError, Store, to_seconds
+from eventstore import Duration, EventStoreError, InvalidInputError, Store
+from eventstore.toolkit import to_seconds
 from eventstore_projections._state.checkpoints import first_change_after
 from eventstore_projections._state.statistics import checkpoint_age_seconds, consumer_lag
 

@@ -14,6 +14,7 @@ from eventstore import (
     ProjectionError,
     Store,
 )
+from eventstore.toolkit import RESERVED_PREFIX
 from eventstore_projections._common.plain import as_stored
 from eventstore_projections._state.diff import FieldChange, diff_changes, diff_values
 from eventstore_projections._state.key_streams import PREFIX, to_change
@@ -50,7 +51,7 @@ def replay_fold(
         until=until,
         data=fold.needs_data,
     ):
-        if is_declared or not event.stream.startswith("$log/"):
+        if is_declared or not event.stream.startswith(RESERVED_PREFIX):
             try:
                 state = fold.apply(state, event)
             except Exception as error:

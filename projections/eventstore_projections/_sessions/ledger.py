@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 from blake3 import blake3
 
-from eventstore import Aio, InvalidInputError, NewEvent, Store
+from eventstore import InvalidInputError, NewEvent, Store
+from eventstore.toolkit import REMOVALS_STREAM, Aio
 from eventstore_projections._common.plain import check_store
 from eventstore_projections._common.text import FilePath, check_is_merged, problem, read_text
 from eventstore_projections._errors import FileContentError
@@ -123,7 +124,7 @@ class Ledger:
         if content is None or written is None or written.data["digest"] != _digest(content):
             return None
         through = written.data["through"]
-        erasures = self.store.read("$log/removals", types="$Erased", after=through, data=False)
+        erasures = self.store.read(REMOVALS_STREAM, types="$Erased", after=through, data=False)
         if any(erasures) or any(self.store.offsets(layouts.STREAM, after=through)):
             return None
         form, text = texts.decode(content, self._path)

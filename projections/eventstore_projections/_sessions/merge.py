@@ -9,7 +9,7 @@ from typing import Any
 
 from blake3 import blake3
 
-from eventstore import to_jsonable
+from eventstore.toolkit import to_jsonable
 
 ABSENT: Any = object()
 

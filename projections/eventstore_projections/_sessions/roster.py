@@ -12,7 +12,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from eventstore import Event, Store, check_name, stream_name, stream_parts
+from eventstore import Event, Store, stream_name, stream_parts
+from eventstore.toolkit import check_name
 from eventstore_projections._sessions.ledger_line import Entry, format_line, stamp_of
 
 PREFIX = "$session/"

@@ -17,7 +17,6 @@ from datetime import datetime
 from typing import Any
 
 from eventstore import (
-    Aio,
     Duration,
     Event,
     EventStoreError,
@@ -25,9 +24,9 @@ from eventstore import (
     LeaseLostError,
     NewEvent,
     Store,
-    check_name,
     stream_parts,
 )
+from eventstore.toolkit import Aio, check_name
 from eventstore_projections._common.attribution import current_session, open_sessions
 from eventstore_projections._common.deadlines import has_expired
 from eventstore_projections._common.lease import RELEASED, Lease, holding

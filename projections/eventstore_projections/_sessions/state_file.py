@@ -13,7 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from eventstore import Event, HistoryPrunedError, NewEvent, Store, to_jsonable
+from eventstore import Event, HistoryPrunedError, NewEvent, Store
+from eventstore.toolkit import to_jsonable
 from eventstore_projections._common.attribution import attributed
 from eventstore_projections._common.text import decode_text, parse_json, problem
 from eventstore_projections._sessions import roster, shared_file

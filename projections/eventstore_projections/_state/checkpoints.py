@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from eventstore import Checkpoint, Event, Store
+from eventstore.toolkit import RESERVED_PREFIX
 from eventstore_projections._common.lease import EXTENDED
 from eventstore_projections._state.episodes import Episodes
 
@@ -30,7 +31,9 @@ def list_checkpoints(store: Store, episodes: Episodes | None = None) -> list[dic
 def first_change_after(store: Store, kept: list[Checkpoint]) -> Event | None:
     """The oldest event that no checkpoint covers. Bookkeeping is no change."""
     since = store.read(after=max((checkpoint.offset for checkpoint in kept), default=0), data=False)
-    return next((e for e in since if not e.stream.startswith("$log/") and e.type != EXTENDED), None)
+    return next(
+        (e for e in since if not e.stream.startswith(RESERVED_PREFIX) and e.type != EXTENDED), None
+    )
 
 
 def checkpoint_if_due(store: Store, interval_seconds: float, keep: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Any, Literal, NamedTuple
 
-from eventstore import is_identical
+from eventstore.toolkit import is_identical
 from eventstore_projections._state.key_streams import Change
 
 _MAX_ALIGNED_ITEMS = 2000  # aligning is quadratic at worst; longer stretches are paired by position

@@ -8,17 +8,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import chain, islice
 from typing import Any, ClassVar, TypeVar
 
-from eventstore import (
-    Aio,
-    Duration,
-    Event,
-    InvalidInputError,
-    NewEvent,
-    Point,
-    Removal,
-    Store,
-    to_seconds,
-)
+from eventstore import Duration, Event, InvalidInputError, NewEvent, Point, Removal, Store
+from eventstore.toolkit import Aio, to_seconds
 from eventstore_projections._common.attribution import attributed
 from eventstore_projections._common.criteria import check_criteria, matches
 from eventstore_projections._common.plain import check_store

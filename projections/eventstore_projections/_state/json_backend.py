@@ -11,7 +11,8 @@ from typing import Any
 
 import msgspec
 
-from eventstore import LimitError, NewEvent, StorageError, Store, stream_parts, to_jsonable
+from eventstore import LimitError, NewEvent, StorageError, Store, stream_parts
+from eventstore.toolkit import to_jsonable
 from eventstore_projections._common.replace import replace_file
 from eventstore_projections._errors import StateError
 from eventstore_projections._state.episodes import Episodes

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from eventstore import Event, InvalidInputError, NewEvent, Store, is_identical, stream_parts
+from eventstore import Event, InvalidInputError, NewEvent, Store, stream_parts
+from eventstore.toolkit import is_identical
 from eventstore_projections._common.deadlines import deadline_of
 from eventstore_projections._common.text import FilePath, problem, read_json
 from eventstore_projections._errors import FileContentError

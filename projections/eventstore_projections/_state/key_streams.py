@@ -16,7 +16,8 @@ from typing import Any
 
 import msgspec
 
-from eventstore import Event, NewEvent, check_name, stream_name, stream_parts
+from eventstore import Event, NewEvent, stream_name, stream_parts
+from eventstore.toolkit import check_name
 from eventstore_projections._common.deadlines import deadline_of, has_expired
 
 SAVED, DELETED = "$StateSaved", "$StateDeleted"

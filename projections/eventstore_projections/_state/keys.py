@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from eventstore import (
-    Aio,
     Duration,
     Event,
     NewEvent,
@@ -18,11 +17,10 @@ from eventstore import (
     Removal,
     Store,
     UnknownPointError,
-    check_name,
     convert,
-    is_identical,
     stream_parts,
 )
+from eventstore.toolkit import Aio, check_name, is_identical
 from eventstore_projections._common.attribution import attributed
 from eventstore_projections._common.deadlines import deadline_after, deadline_of
 from eventstore_projections._common.plain import check_store

@@ -9,7 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import eventstore
-from eventstore import Aio, Duration, Point, Removal, Store, UnknownPointError
+from eventstore import Duration, Point, Removal, Store, UnknownPointError
+from eventstore.toolkit import Aio
 from eventstore_projections._common.attribution import attributed
 from eventstore_projections._common.text import FilePath, read_yaml
 from eventstore_projections._errors import UnknownStatePointError

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from eventstore import Event, HistoryPrunedError, NewEvent, Store, is_identical
+from eventstore import Event, HistoryPrunedError, NewEvent, Store
+from eventstore.toolkit import REMOVALS_STREAM, is_identical
 from eventstore_projections._common.attribution import attributed
 from eventstore_projections._common.deadlines import EXPIRES_AT, deadline_of
 from eventstore_projections._state.key_streams import DELETED, JOINED, SAVED, is_live
@@ -46,7 +47,7 @@ class Restore:
         return {stream for prefix in self._prefixes for stream in self._store.streams(prefix)}
 
     def _only_expired_values_went(self) -> bool:
-        prunings = self._store.read("$log/removals", types="$Pruned", after=self._offset)
+        prunings = self._store.read(REMOVALS_STREAM, types="$Pruned", after=self._offset)
         return all(pruning.data["reason"].startswith("$") for pruning in prunings)
 
     def _wanted(self, stream: str) -> Event | None:
@@ -83,10 +84,10 @@ class RestoreFromCopy(Restore):
         super().__init__(store, offset, prefixes)
         self._copy = copy
         self._erased = store.erased_since(copy)
-        self._erased_as_of = store.version("$log/removals")
+        self._erased_as_of = store.version(REMOVALS_STREAM)
 
     def _unseen(self) -> set[str]:
-        if self._erased_as_of != self._store.version("$log/removals"):
+        if self._erased_as_of != self._store.version(REMOVALS_STREAM):
             self._erased = self._store.erased_since(self._copy)
         return self._all_streams()
 

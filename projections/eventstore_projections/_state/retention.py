@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from itertools import chain, pairwise
 
-from eventstore import Duration, InvalidInputError, NewEvent, Store, to_seconds
+from eventstore import Duration, InvalidInputError, NewEvent, Store
+from eventstore.toolkit import to_seconds
 from eventstore_projections._common.expiry import Expiry
 from eventstore_projections._state.episodes import Episodes, Introspections
 from eventstore_projections._state.key_streams import DELETED, SAVED, namespace_prefixes

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from eventstore import Store
+from eventstore.toolkit import CHECKPOINTS_STREAM
 from eventstore_projections._state.episodes import Episodes, Introspections
 from eventstore_projections._state.keys import Keys
 
@@ -21,7 +22,7 @@ def statistics(store: Store, episodes: Episodes, introspections: Introspections)
         size_bytes += change.size_bytes
     checkpoints, now = store.checkpoints(), store.now()
     hour_ago = store.offset_at(now - timedelta(hours=1))
-    taken = store.read("$log/checkpoints", types="$CheckpointTaken", after=hour_ago, data=False)
+    taken = store.read(CHECKPOINTS_STREAM, types="$CheckpointTaken", after=hour_ago, data=False)
     return {
         "total_keys": total_keys,
         "total_episodes": episodes.count(),

@@ -32,9 +32,7 @@ from langgraph.store.base import (
     validate_op_namespace,
 )
 
-import eventstore
 from eventstore import (
-    Aio,
     Event,
     HistoryPrunedError,
     InvalidInputError,
@@ -43,6 +41,7 @@ from eventstore import (
     stream_name,
     stream_parts,
 )
+from eventstore.toolkit import Aio, to_seconds
 from eventstore_projections._common.attribution import attributed
 from eventstore_projections._common.deadlines import EXPIRES_AT, deadline_of, has_expired
 from eventstore_projections._common.expiry import MEMORY_EXPIRY, SWEEP_SECONDS, Sweeper
@@ -185,10 +184,10 @@ def _seconds(minutes: float | None, what: str) -> float | None:
     if minutes is None:
         return None
     if isinstance(minutes, timedelta):
-        return eventstore.to_seconds(minutes, what)
+        return to_seconds(minutes, what)
     if isinstance(minutes, bool) or not isinstance(minutes, int | float) or not minutes >= 0:
         raise InvalidInputError(f"{what} must be minutes, from 0 up, not {minutes!r}.")
-    return eventstore.to_seconds(minutes * 60, what)
+    return to_seconds(minutes * 60, what)
 
 
 def _stream(namespace: tuple[str, ...], key: str) -> str:

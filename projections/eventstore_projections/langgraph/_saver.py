@@ -33,9 +33,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptEntry, _TranscriptRef
 
-import eventstore
 from eventstore import (
-    Aio,
     ConflictError,
     Duration,
     Event,
@@ -44,6 +42,7 @@ from eventstore import (
     NewEvent,
     Store,
 )
+from eventstore.toolkit import Aio, to_seconds
 from eventstore_projections.langgraph import _listing as listing
 from eventstore_projections.langgraph import _transcripts as transcripts
 from eventstore_projections.langgraph import _tuples as tuples
@@ -100,7 +99,7 @@ class EventLogSaver(Opens, BaseCheckpointSaver[Any]):
         self.threads = Threads(store)
         self.store = store
         self._keep_last = None if keep_last is None else retention.check_keep_last(keep_last)
-        self._ttl_seconds = None if ttl is None else eventstore.to_seconds(ttl, "ttl")
+        self._ttl_seconds = None if ttl is None else to_seconds(ttl, "ttl")
         if self._ttl_seconds == 0:
             raise InvalidInputError("ttl must be more than 0; leave it out to keep every thread.")
         self._redact = frozenset(_names(redact))

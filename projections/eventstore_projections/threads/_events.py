@@ -21,7 +21,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from eventstore import Event, NewEvent, check_name, stream_name
+from eventstore import Event, NewEvent, stream_name
+from eventstore.toolkit import check_name
 from eventstore_projections._common.attribution import attributed
 
 PREFIX = stream_name("thread", "")

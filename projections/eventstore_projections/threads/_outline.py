@@ -20,10 +20,10 @@ import msgspec
 from msgspec.structs import replace
 
 from eventstore import Event, HistoryPrunedError, Point, Store
+from eventstore.toolkit import REMOVALS_STREAM
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._events import Saved, Value, Write
 
-_REMOVALS_STREAM = "$log/removals"
 _MAX_CACHED_EVENTS = 100_000
 _OUTLINE_WEIGHT = 4  # an empty outline takes about the memory of so many events
 _TIMED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-6[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")  # UUID 6
@@ -261,7 +261,7 @@ class Outlines:
             and newest[1] == self._store.head
         ):
             return newest[0]
-        removal = self._store.last(_REMOVALS_STREAM, data=False)
+        removal = self._store.last(REMOVALS_STREAM, data=False)
         last_removal = removal.hash if removal else None
         outline, _ = self._cached.get(stream, (None, 0))
         if outline is None or not self._catch_up(outline, last_removal):

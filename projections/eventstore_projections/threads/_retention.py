@@ -10,7 +10,8 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 
-from eventstore import Duration, InvalidInputError, NewEvent, Removal, Store, to_seconds
+from eventstore import Duration, InvalidInputError, NewEvent, Removal, Store
+from eventstore.toolkit import to_seconds
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._outline import Entry, Key, Outline
 

@@ -14,7 +14,6 @@ import msgspec
 from blake3 import blake3
 
 from eventstore import (
-    Aio,
     ConflictError,
     Duration,
     EventStoreError,
@@ -23,9 +22,9 @@ from eventstore import (
     Point,
     Removal,
     Store,
-    check_name,
     stream_parts,
 )
+from eventstore.toolkit import Aio, check_name
 from eventstore_projections._common.criteria import check_criteria, matches
 from eventstore_projections._state.diff import FieldChange, diff_values
 from eventstore_projections.threads import _events as events

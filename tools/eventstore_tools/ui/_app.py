@@ -11,7 +11,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from eventstore import EventStoreError, InvalidInputError, Store, to_jsonable
+from eventstore import EventStoreError, InvalidInputError, Store
+from eventstore.toolkit import to_jsonable
 from eventstore_tools.ui import _events, _records, _state, _storage, _threads, _timeline, _values
 from eventstore_tools.ui._query import Query
 

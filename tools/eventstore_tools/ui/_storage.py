@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from eventstore import Store, to_jsonable
+from eventstore import Store
+from eventstore.toolkit import to_jsonable
 from eventstore_projections import measure_usage
 from eventstore_tools._projections import built_in
 from eventstore_tools.ui._query import Query

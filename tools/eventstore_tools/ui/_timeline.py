@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import chain, islice, pairwise
 
 from eventstore import Store, stream_parts
+from eventstore.toolkit import REMOVALS_STREAM
 from eventstore_projections._sessions import roster
 from eventstore_projections._state.key_streams import PREFIX
 from eventstore_tools.ui._commands import location_of
@@ -21,7 +22,7 @@ _TURNS = (roster.STARTED, roster.CONTINUED, roster.DELETED)
 
 def about(store: Store, query: Query) -> Json:
     """What the page polls."""
-    removal = next(store.offsets("$log/removals", reverse=True), 0)
+    removal = next(store.offsets(REMOVALS_STREAM, reverse=True), 0)
     return {"location": location_of(store), "head": store.head, "removal": removal}
 
 

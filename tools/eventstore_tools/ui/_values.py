@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from eventstore import Event, Store, to_jsonable
+from eventstore import Event, Store
+from eventstore.toolkit import to_jsonable
 from eventstore_projections import FieldChange
 from eventstore_tools.ui._query import NotFoundError, Query
 
