@@ -99,6 +99,7 @@ def _check_finished(log: Log) -> Fault | None:
 
 def _check_structure(log: Log) -> Fault | None:
     try:
+        log.backend.check_pages()
         log.backend.check_structure()
     except CorruptionError as error:
         return _damage(None, error.problem)

@@ -13,8 +13,11 @@ import lmdb
 from eventstore._diagnostics import diagnose
 from eventstore._errors import CorruptionError, EventStoreError, StorageError
 from eventstore.backends._base import LOG, Item
+from eventstore.backends._census import check_every_page
+from eventstore.backends._data_file import on_file
 from eventstore.backends._lock_file import LockFile
-from eventstore.backends._structure import has_sound_pages, tree_flaw
+from eventstore.backends._meta_pages import check_choice
+from eventstore.backends._structure import tree_flaw
 
 _TABLE_NAMES = (b"log", b"pieces", b"rows")
 _MIN_MAP_BYTES = 64 * 1024 * 1024
@@ -46,8 +49,8 @@ class MapFull(BaseException):
     """The transaction must run again on a larger map. No ``except Exception`` may stop it."""
 
 
-class ShortFileError(Exception):
-    """``data.mdb`` ends early, and only the holder of the write lock can tell if that is harm."""
+class SuspectFileError(Exception):
+    """``data.mdb`` looks damaged, and only the holder of the write lock can tell if it is."""
 
 
 def translate(error: lmdb.Error | OSError, path: str) -> EventStoreError:
@@ -82,6 +85,8 @@ class Environment:
             except lmdb.MemoryError:  # the address space is limited
                 self._map(max(outgrown_bytes * 9 // 8, size) + (1 << 20), can_lock)
             _close_on_exec(self.data_path)
+            if not create:
+                self._check_meta_pages(is_locked)
             self._check_length(is_locked)
             if lock_file:
                 self.clear_dead_readers()  # first: they may have every slot
@@ -128,18 +133,25 @@ class Environment:
     def _used_bytes(self) -> int:
         return (self.lmdb.info()["last_pgno"] + 1) * self.lmdb.stat()["psize"]
 
+    def _check_meta_pages(self, is_locked: bool) -> None:
+        try:
+            on_file(self.data_path, check_choice)
+        except CorruptionError:
+            if is_locked:
+                raise
+            raise SuspectFileError from None
+
     def _check_length(self, is_locked: bool) -> None:
         """Reading past a truncated file's end is a SIGBUS.
 
         A healthy file can be short too: LMDB does not write pages that one transaction both took
-        and freed. ``pad`` makes that rare, and the library's page walk tells the two apart.
+        and freed. ``pad`` makes that rare, and a census of the pages tells the two apart.
         """
         if self._used_bytes() <= os.path.getsize(self.data_path):
             return
         if not is_locked:
-            raise ShortFileError
-        if not has_sound_pages(self.data_path):
-            raise CorruptionError(f"{self.data_path} is cut short")
+            raise SuspectFileError
+        on_file(self.data_path, check_every_page)
         if self.writable:
             self.pad()
             diagnose("warning", "recovered", what="a short data file")

@@ -22,19 +22,21 @@ import lmdb
 from eventstore._diagnostics import diagnose
 from eventstore._errors import CorruptionError, StorageError, StoreClosedError
 from eventstore.backends._base import LOG, Backend, Enter, Item, Reader, Writer, reentry_error
+from eventstore.backends._census import check_every_page
+from eventstore.backends._data_file import DataFile, on_file
 from eventstore.backends._environment import (
     RETIRED,
     Environment,
     MapFull,
     PackingTransaction,
-    ShortFileError,
+    SuspectFileError,
     Transaction,
     packed_bytes,
     translate,
 )
 from eventstore.backends._folder import Folder, WriteLock, sync
 from eventstore.backends._gate import Gate, shut_all
-from eventstore.backends._structure import has_sound_pages
+from eventstore.backends._meta_pages import check_last_commit, settle
 
 T = TypeVar("T")
 
@@ -103,10 +105,12 @@ class LmdbBackend(Backend):
         sync(environment.data_path)
         sync(generation)
         self._folder.point_to(generation)
-        self._secure(generation)
+        self._folder.secure(generation)
+        self._secured = generation
 
     def _secure(self, generation: str) -> None:
         if generation != self._secured:
+            on_file(os.path.join(generation, "data.mdb"), settle, "r+b")
             self._folder.secure(generation)
             self._secured = generation
 
@@ -133,7 +137,7 @@ class LmdbBackend(Backend):
                 gate.visits.pop(visit, None)
             try:
                 self._reopen(environment, is_locked=False)
-            except ShortFileError:
+            except SuspectFileError:
                 self._lock.hold(lambda: self._reopen(None, is_locked=True))
         raise self._unsettled()
 
@@ -168,10 +172,18 @@ class LmdbBackend(Backend):
             finally:
                 gate.visits.pop(visit, None)
             if failure is not None:
-                self._discard(environment)  # after a failed sync, LMDB would carry on regardless
+                self._recover(environment)
                 raise translate(failure, self.location) from failure
             self._reopen(environment, is_locked=True)
         raise self._unsettled()
+
+    def _recover(self, failed: Environment | None) -> None:
+        """After a failed sync, LMDB would carry on regardless."""
+        self._secured = None  # if it cannot be secured now, it must be before our next write
+        self._discard(failed)
+        if failed is not None:
+            with contextlib.suppress(OSError, CorruptionError):
+                self._secure(failed.path)
 
     def _commit(
         self,
@@ -282,19 +294,33 @@ class LmdbBackend(Backend):
             txn.check_trees()
 
         self.read(check)
+        self._check_file(check_last_commit)
 
     def check_pages(self) -> None:
-        def state(txn: Any) -> tuple[str, int]:
-            return txn.environment.data_path, txn.environment.lmdb.info()["last_txnid"]
+        self._check_file(check_every_page)
 
-        path, _ = before = self.read(state)
-        with contextlib.suppress(FileNotFoundError):  # it was compacted meanwhile
-            if not has_sound_pages(path) and self.read(state) == before:
-                raise CorruptionError(f"a page of {path} is unsound")
+    def _check_file(self, check: Callable[[DataFile], None]) -> None:
+        """A commit or a compaction can look like damage, so that is confirmed under the lock."""
+
+        def look(_: object = None) -> None:
+            on_file(self._data_path(), check)
+
+        try:
+            try:
+                self.read(look)
+            except (CorruptionError, FileNotFoundError):
+                if self.is_interrupted():
+                    raise
+                self._lock.hold(look)
+        except OSError as error:
+            raise translate(error, self.location) from error
+
+    def _data_path(self) -> str:
+        return os.path.join(self._folder.generation() or "", "data.mdb")
 
     def size_bytes(self) -> int:
         try:
-            return os.path.getsize(os.path.join(self._folder.generation() or "", "data.mdb"))
+            return os.path.getsize(self._data_path())
         except OSError as error:
             raise translate(error, self.location) from error
 

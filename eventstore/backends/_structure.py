@@ -1,4 +1,4 @@
-"""Checking LMDB's own pages and trees, which have no checksums."""
+"""Checking that LMDB finds its way through a table's tree, which has no checksums."""
 
 from __future__ import annotations
 
@@ -8,16 +8,6 @@ from itertools import islice
 import lmdb
 
 _KEYS_AT_ONCE = 4096
-
-
-def has_sound_pages(data_path: str) -> bool:
-    """Walk every page without LMDB, which trusts them. It is slow, and a commit misleads it."""
-    from lmdb.verify import VerifyError, verify
-
-    try:
-        return not verify(data_path)  # type: ignore[no-untyped-call]
-    except VerifyError:
-        return False
 
 
 def tree_flaw(txn: lmdb.Transaction[bytes], table: lmdb._Database) -> str | None:
