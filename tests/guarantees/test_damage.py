@@ -13,12 +13,13 @@ from support.faults.children import fresh, scratch
 
 def test_damaged_files():
     with scratch() as folder:
-        counts = fresh(damage.damage_files, folder, list(range(96)))
-    assert sum(count for outcome, count in counts.items() if "reported" in outcome) > 30
+        outcomes = fresh(damage.damage_files, folder, list(range(100)))
+    assert sum(verdict == "reported it" for _, verdict, _ in outcomes) > 30
+    assert sum(verdict == "passed" for _, verdict, _ in outcomes) > 10
 
 
 def overwrite(path, old, new):
-    (file,) = path.glob("*/data.mdb")
+    file = damage.data_file(path)
     content = file.read_bytes()
     assert old in content
     file.write_bytes(content.replace(old, new))
@@ -38,7 +39,7 @@ def test_a_row_that_damage_hides_is_reported_and_not_compacted_away(path, tmp_pa
         store.append("user", "T")
         store.subscribe(consumer="mailer")
         store.compact()
-    (file,) = path.glob("*/data.mdb")
+    file = damage.data_file(path)
     content = bytearray(file.read_bytes())
     page = content.rindex(b"mailer") // damage.PAGE * damage.PAGE
     content[page + 16 : page + 20] = content[page + 18 : page + 22]  # the first of three nodes goes
@@ -46,9 +47,9 @@ def test_a_row_that_damage_hides_is_reported_and_not_compacted_away(path, tmp_pa
     file.write_bytes(content)
     with eventstore.open(path) as store:
         assert store.consumers() == {}
-        assert "3 keys shows 2" in store.verify().problem
+        assert f"page {page // damage.PAGE} is unsound" in store.verify().problem
         for copy in (store.compact, lambda: store.backup(tmp_path / "backup")):
-            with pytest.raises(eventstore.CorruptionError):
+            with pytest.raises(eventstore.CorruptionError, match="3 keys shows 2"):
                 copy()
     assert "Lost" in run(path, "export", status=1).stderr
 

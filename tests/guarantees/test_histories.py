@@ -1,6 +1,7 @@
 """Processes that are killed and paused while their clocks jump, and the check of what they saw."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import msgspec
 import pytest
@@ -40,6 +41,11 @@ def forgeries(calls, events):
     write = last(calls, "append", "done")
     early = min((call for call in calls if call.outcome == "done"), key=lambda call: call.offset)
     return {
+        "a gap": (calls, [event for event in events if event is not counted[0]]),
+        "time ran backwards": with_event(events[-1], time=events[-2].time - timedelta.resolution),
+        "without a winner": with_call(
+            last(calls, "compare_and_set", "refused"), detail=len(counted)
+        ),
         "a lost write": with_call(write, detail="another hash"),
         "a lost update": with_event(counted[-1], data=counted[-2].data),
         "two winners": with_event(counted[-1], version=counted[-2].version),

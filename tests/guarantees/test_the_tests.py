@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -13,68 +14,82 @@ import eventstore
 
 HERE = Path(__file__).parent
 
-# The file, its text, what takes its place, the test, and what that must then say.
+NO_WRITE_LOCK = ("_folder.py", "fcntl.flock(self._descriptor, fcntl.LOCK_EX)", "pass")
+DAMAGED_BY_A_CUT = r"(Error: lost: |Error: \S+ Verification|CorruptionError: ).*\nafter a power cut"
+GOES_WRONG = "test_disks.py::test_every_call_to_the_disk_goes_wrong_in_turn"
+
+# The test, a pattern for the error that it must end with, and the edits: file, old text, new text.
 MUTATIONS = {
     "the sync of a commit": (
-        "backends/_environment.py",
-        "lib_version=0,",
-        "lib_version=0, sync=False,",
         "test_disks.py::test_power_cuts",
-        "after a power cut",
+        DAMAGED_BY_A_CUT,
+        ("_environment.py", "lib_version=0,", "lib_version=0, sync=False,"),
     ),
     "the sync of a folder": (
-        "backends/_folder.py",
-        "os.fsync(descriptor)",
-        "os.path.isdir(path) or os.fsync(descriptor)",
         "test_disks.py::test_power_cuts",
-        "after a power cut",
+        r"CorruptionError: .* is missing.*\nafter a power cut",
+        ("_folder.py", "os.fsync(descriptor)", "os.path.isdir(path) or os.fsync(descriptor)"),
+    ),
+    "settling a commit that failed": (
+        f"{GOES_WRONG}[append_many-fails every sync]",
+        f"{DAMAGED_BY_A_CUT} at call . of append_many",
+        ("_meta_pages.py", "file.write_durably(", "slice("),
     ),
     "the write lock": (
-        "backends/_folder.py",
-        "fcntl.flock(self._descriptor, fcntl.LOCK_EX)",
-        "pass",
         "test_traps.py::test_a_write_at_the_last_moment_of_a_compaction_is_kept",
-        "assert None == Event",
+        "^AssertionError: the late write is lost",
+        NO_WRITE_LOCK,
+    ),
+    "the locks that keep writers apart after a copytree": (
+        "test_traps.py::test_writers_still_take_turns_after_a_copytree",
+        "^AssertionError: the other writer did not wait",
+        NO_WRITE_LOCK,
+        ("_lock_file.py", "(0, os.getpid())", "()"),
+    ),
+    "the lock that keeps a reader alive after a copytree": (
+        "test_traps.py::test_a_reader_keeps_its_view_after_a_copytree",
+        "^AssertionError: the reader lost its view",
+        ("_lock_file.py", "(0, os.getpid())", "(0,)"),
     ),
     "the digest check on read": (
-        "_records.py",
-        "record[_CHECK_START:_BODY_START] != own_hash[:8]",
-        "False",
         "test_damage.py::test_a_changed_value_is_never_returned",
-        "DID NOT RAISE",
+        "^Failed: DID NOT RAISE .*CorruptionError",
+        ("_records.py", "record[_CHECK_START:_BODY_START] != own_hash[:8]", "False"),
     ),
     "the explicit commit": (
-        "backends/_lmdb.py",
-        "txn.commit()",
-        "pass",
         "test_traps.py::test_a_transaction_that_lmdb_dropped_is_not_acknowledged",
-        "DID NOT RAISE",
+        "^Failed: DID NOT RAISE .*StorageError",
+        ("_lmdb.py", "txn.commit()", "pass"),
     ),
-    "the lock that outlasts a copytree": (
-        "backends/_lock_file.py",
-        "(0, os.getpid())",
-        "(0,)",
-        "test_traps.py::test_a_reader_keeps_its_view_after_a_copytree",
-        "1 failed",
+    "the census of pages": (
+        "test_damage.py::test_damaged_files",
+        "AssertionError: unreported",
+        ("verify.py", "log.backend.check_pages()", "pass"),
     ),
 }
 
 
 @pytest.mark.parametrize("safeguard", MUTATIONS)
 def test_a_test_fails_without(safeguard, tmp_path):
-    name, text, replacement, test, complaint = MUTATIONS[safeguard]
+    test, reason, *edits = MUTATIONS[safeguard]
     copy = shutil.copytree(Path(eventstore.__file__).parent, tmp_path / "source" / "eventstore")
-    source = (copy / name).read_text()
-    assert source.count(text) == 1
-    (copy / name).write_text(source.replace(text, replacement))
+    for name, text, replacement in edits:
+        (file,) = copy.rglob(name)
+        assert file.read_text().count(text) == 1
+        file.write_text(file.read_text().replace(text, replacement))
     only_ours = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONPATH": str(copy.parent)}
     options = ["-p", "no:cacheprovider", "--tb=short", "--basetemp", tmp_path / "temporary"]
+    options += ["--junit-xml", report := tmp_path / "report.xml"]
     command = [sys.executable, "-P", "-m", "pytest", *options, HERE / test]
     done = subprocess.run(command, env=os.environ | only_ours, capture_output=True, text=True)
-    if "1 skipped" in done.stdout:
+    outcomes = ElementTree.parse(report)
+    if outcomes.find(".//skipped") is not None:
         pytest.skip("that test cannot run here")
-    assert done.returncode == pytest.ExitCode.TESTS_FAILED, done.stdout
-    assert complaint in done.stdout
+    failures = outcomes.findall(".//failure")
+    assert len(failures) == 1, done.stdout
+    # Only the lines of the error count: the others quote the test's source.
+    error = "\n".join(re.findall(r"^E +(.*)", failures[0].text, re.MULTILINE))
+    assert re.search(reason, error, re.MULTILINE), error
 
 
 def test_the_page_of_guarantees_names_tests_that_exist():

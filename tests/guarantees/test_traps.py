@@ -18,7 +18,7 @@ import pytest
 
 import eventstore
 from eventstore import NewEvent
-from eventstore.backends import _environment, _folder
+from eventstore.backends import _environment
 from eventstore_projections import StateManager
 from support.faults.children import Child, DiedError, forked, fresh
 
@@ -53,6 +53,11 @@ def writing(store, threads=1):
             is_over.set()
     for writer in writers:
         writer.result()
+
+
+def in_one_view(store, work):
+    """No public call stays in a read transaction while it runs its caller's code."""
+    return store._log.read(lambda _: work())
 
 
 def append_to(path, count):
@@ -94,13 +99,33 @@ def test_opening_twice_and_through_a_link_while_a_thread_writes(store, path, tmp
 
 # Copying an open store
 
+APPENDING = """
+import sys, eventstore
+store = eventstore.open(sys.argv[1])
+print("about to append", flush=True)
+store.append("other", "T")
+"""
+
 
 def test_writers_still_take_turns_after_a_copytree(store, path, tmp_path):
-    with writing(store, threads=2) as told:
+    """A process that finds none of LMDB's locks held resets them, and so would not wait."""
+
+    def hold():
+        held = store.append("held", "T")
         shutil.copytree(path, tmp_path / "copy")
-        offsets = fresh(append_to, path, 50)
-    assert_holds(store, told)
-    assert [event.offset for event in store.read("other")] == offsets
+        other = subprocess.Popen([sys.executable, "-c", APPENDING, path], stdout=subprocess.PIPE)
+        processes.enter_context(other)
+        assert other.stdout.readline() == b"about to append\n"
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            other.wait(1)
+        assert other.returncode is None, "the other writer did not wait"
+        return held, other
+
+    with contextlib.ExitStack() as processes:
+        held, other = store.atomically(hold)
+        assert other.wait(60) == 0
+    assert_holds(store, [held])
+    assert [event.stream for event in store.read()] == ["held", "other"]
 
 
 def churn(path):
@@ -115,20 +140,25 @@ def test_a_reader_keeps_its_view_after_a_copytree(store, path, tmp_path):
     """The other process looks for dead readers as it opens, and then reuses pages."""
     events = store.append_many(NewEvent("kept", "T", n) for n in range(200))
 
-    def read(_):
+    def read():
         fresh(churn, path)
-        return list(store.read()) == events
+        with contextlib.suppress(eventstore.EventStoreError):
+            return list(store.read()) == events
 
     def copy_and_read():
         assert store.head == 200
         shutil.copytree(path, tmp_path / "copy")
-        return store._log.read(read)
+        return in_one_view(store, read)
 
-    assert forked(copy_and_read)
+    has_kept_it = False
+    with contextlib.suppress(DiedError):
+        has_kept_it = forked(copy_and_read)
+    assert has_kept_it, "the reader lost its view"
 
 
 def test_a_write_at_the_last_moment_of_a_compaction_is_kept(store, monkeypatch):
-    take_in, may_write = _folder.Folder.take_in, multiprocessing.Event()
+    """That is when it has copied all, and moves the new generation into the folder."""
+    rename, may_write = os.rename, multiprocessing.Event()
 
     def write():
         may_write.wait()
@@ -137,14 +167,14 @@ def test_a_write_at_the_last_moment_of_a_compaction_is_kept(store, monkeypatch):
     def slowly(*arguments):
         may_write.set()
         time.sleep(0.5)
-        return take_in(*arguments)
+        return rename(*arguments)
 
     store.append("early", "T")
     with Child(write) as writer:
-        monkeypatch.setattr(_folder.Folder, "take_in", slowly)
+        monkeypatch.setattr(os, "rename", slowly)
         store.compact()
         event = writer.result()
-    assert store.last("late") == event
+    assert store.last("late") == event, "the late write is lost"
 
 
 # Forks
@@ -233,16 +263,18 @@ def test_multiprocessing_while_a_thread_writes(store, path, method):
 def read_at_once(store, readers, meanwhile):
     everyone = threading.Barrier(readers + 1)
 
-    def read(_):
+    def read():
         everyone.wait(60)
         everyone.wait(60)
         return store.head
 
     with ThreadPoolExecutor(readers) as pool:
-        heads = [pool.submit(store._log.read, read) for _ in range(readers)]
+        heads = [pool.submit(in_one_view, store, read) for _ in range(readers)]
         everyone.wait(60)
-        meanwhile()
-        everyone.wait(60)
+        try:
+            meanwhile()
+        finally:
+            everyone.wait(60)
     return [head.result() for head in heads]
 
 
@@ -282,8 +314,22 @@ def test_killed_readers_that_have_every_slot_are_cleared(path, monkeypatch):
 def test_readers_wait_for_a_slot(path, monkeypatch):
     monkeypatch.setattr(_environment, "_MAX_READERS", 4)
     with eventstore.open(path) as store, ThreadPoolExecutor(12) as pool:
-        reads = [pool.submit(store._log.read, lambda _: time.sleep(0.05)) for _ in range(12)]
+        reads = [pool.submit(in_one_view, store, lambda: time.sleep(0.05)) for _ in range(12)]
         assert [read.result() for read in reads] == [None] * 12
+
+
+def test_a_reader_that_gets_no_slot_gives_up(path, monkeypatch):
+    def read_in_vain():
+        started = time.monotonic()
+        with pytest.raises(eventstore.StorageError, match="too many readers"):
+            store.last("user")
+        assert 1 < time.monotonic() - started < 30
+
+    monkeypatch.setattr(_environment, "_MAX_READERS", 4)
+    with eventstore.open(path) as store:
+        event = store.append("user", "T")
+        assert read_at_once(store, 4, read_in_vain) == [1] * 4
+        assert store.last("user") == event
 
 
 def test_a_paused_iterator_pins_no_space(store):
@@ -319,12 +365,10 @@ def test_a_store_grows_as_far_as_an_address_limit_lets_it(store, path):
     assert forked(fill_the_address_space, path) > 80 * MIB  # the first map has 64, and 128 is over
 
 
-def test_growth_from_several_processes(path, monkeypatch):
-    monkeypatch.setattr(_environment, "_MIN_MAP_BYTES", MIB)
-
+def test_growth_from_several_processes(path):
     def grow(name):
         with writing(store) as told:
-            told += [store.append(name, "T", os.urandom(100_000)) for _ in range(50)]
+            told += [store.append(name, "T", os.urandom(3 * MIB)) for _ in range(8)]
         return told
 
     with eventstore.open(path) as store, contextlib.ExitStack() as stack:
@@ -333,7 +377,7 @@ def test_growth_from_several_processes(path, monkeypatch):
         told = [event for child in children for event in child.result()]
         assert_holds(store, told)
         assert (store.head, store.verify().ok) == (len(told), True)
-        assert store.size_bytes > 15_000_000
+        assert store.size_bytes > 72 * MIB  # the first map has 64
 
 
 # Permissions
@@ -364,16 +408,48 @@ def test_a_read_only_folder(path):
 # Cancelling and exiting
 
 
-def test_a_cancelled_append_happens_once_or_not_at_all(store):
-    async def main():
-        for n in range(40):
-            task = asyncio.ensure_future(store.aio.append("user", "T", n, id=str(n)))
-            await asyncio.sleep(n % 4 / 5000)
-            task.cancel()
-            await store.aio.append("user", "T", n, id=str(n))
+def test_a_cancelled_append_happens_once_or_not_at_all(path):
+    """It is cancelled before it starts, as it starts, or while it waits for the write lock."""
 
-    asyncio.run(main())
-    assert [event.data for event in store.read()] == list(range(40))
+    async def cancel(number):
+        task = asyncio.ensure_future(store.aio.append(f"s{number}", "T", number, id=str(number)))
+        if number % 4:
+            await asyncio.sleep([0, 0.0002, 0.02][number % 4 - 1])
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await asyncio.wait_for(task, 30)  # with the lock still held
+
+    def hold():
+        is_held.set()
+        may_go.wait()
+
+    async def cancel_all():
+        holder = asyncio.ensure_future(asyncio.to_thread(store.atomically, hold))
+        try:
+            await asyncio.to_thread(is_held.wait)
+            for number in range(40):
+                await cancel(number)
+            assert store.head == 0
+        finally:
+            may_go.set()
+        await holder
+        await store.aio.append("afterwards", "T")
+
+    async def retry_all():
+        return [await store.aio.append(f"s{n}", "T", n, id=str(n)) for n in range(40)]
+
+    is_held, may_go = threading.Event(), threading.Event()
+    with eventstore.open(path) as store:
+        asyncio.run(cancel_all())
+    with eventstore.open(path) as store:
+        assert store.verify().ok
+        went_on = [event for event in store.read() if event.stream != "afterwards"]
+        assert len(went_on) == store.head - 1
+        assert all((event.stream, event.version) == (f"s{event.data}", 1) for event in went_on)
+        assert all(event.data % 4 for event in went_on), "one that never started was written"
+        retried = asyncio.run(retry_all())
+        assert [retried[event.data] for event in went_on] == went_on
+        assert store.head == 41
 
 
 def test_an_append_that_is_never_awaited_is_not_dropped_in_silence(store):

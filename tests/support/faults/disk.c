@@ -1,7 +1,8 @@
 /* Stands between a process and its disk, by LD_PRELOAD. It does nothing until disk_watch().
  *
  * Of the calls that change or sync something below the watched folder, it can write a journal,
- * fail some, or kill the process after one. disk.py drives it and reads the journal.
+ * fail some, cut a write short, or kill the process after one. disk.py drives it, reads the
+ * journal, and checks that no change to the folder is missing from it.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -24,7 +25,10 @@
 static char root[PATH_MAX];
 static int journal = -1;
 static long calls, first_bad = -1, last_bad = -1;
-static int bad_errno; /* 0 kills */
+enum { KILL = 0, SHORT = -1 };
+static int mishap; /* one of those, or an errno */
+enum { WRITES = 1, SYNCS = 2, OTHERS = 4 };
+static int counted_kinds;
 static pthread_mutex_t order = PTHREAD_MUTEX_INITIALIZER;
 
 void disk_watch(const char *folder, int descriptor) {
@@ -32,9 +36,9 @@ void disk_watch(const char *folder, int descriptor) {
     journal = descriptor;
 }
 
-/* Calls are counted from 0, and from now. */
-void disk_break(long first, long last, int error) {
-    calls = 0, first_bad = first, last_bad = last, bad_errno = error;
+/* Calls of these kinds are counted from 0, and from now. */
+void disk_break(long first, long last, int what, int kinds) {
+    calls = 0, first_bad = first, last_bad = last, mishap = what, counted_kinds = kinds;
 }
 
 long disk_calls(void) { return calls; }
@@ -66,50 +70,89 @@ static char *locate(char *path, int descriptor, const char *name) {
 
 static int is_watched(const char *path) { return *root && !strncmp(path, root, strlen(root)); }
 
-/* Make the call, and if it is watched and succeeds, run `noting`. */
-#define INTERCEPT(descriptor, name, call, noting)                     \
-    char path[PATH_MAX];                                              \
-    if (!is_watched(locate(path, descriptor, name))) return call;     \
-    pthread_mutex_lock(&order);                                       \
-    int is_bad = first_bad <= calls && calls <= last_bad;             \
-    calls++;                                                          \
-    long result = is_bad && bad_errno ? (errno = bad_errno, -1) : call; \
-    int error = errno;                                                \
-    if (result >= 0) { noting; }                                      \
-    if (is_bad && !bad_errno) raise(SIGKILL);                         \
-    pthread_mutex_unlock(&order);                                     \
-    errno = error;                                                    \
+static int is_next_bad(int kinds) {
+    if (!(kinds & counted_kinds)) return 0;
+    long number = calls++;
+    return first_bad <= number && number <= last_bad;
+}
+
+/* If the call is watched, `watched` takes its place. It sets `result`, and minds `is_bad`. */
+#define WATCH(descriptor, name, kinds, call, watched)             \
+    char path[PATH_MAX];                                          \
+    if (!is_watched(locate(path, descriptor, name))) return call; \
+    pthread_mutex_lock(&order);                                   \
+    int is_bad = is_next_bad(kinds);                              \
+    long result;                                                  \
+    watched;                                                      \
+    int error = errno;                                            \
+    if (is_bad && mishap == KILL) raise(SIGKILL);                 \
+    pthread_mutex_unlock(&order);                                 \
+    errno = error;                                                \
     return result
 
-static void wrote(int descriptor, const char *path, off_t offset, const void *data, size_t size) {
-    note(fcntl(descriptor, F_GETFL) & O_DSYNC ? 'D' : 'w', offset, path, data, size);
+static long fail(void) { return errno = mishap, -1; }
+
+/* A call that happens whole or not at all. If it does, run `noting`. */
+#define INTERCEPT(descriptor, name, call, noting) \
+    WATCH(descriptor, name, OTHERS, call,         \
+          if ((result = is_bad && mishap > 0 ? fail() : call) >= 0) noting)
+
+static int syncs_itself(int fd) { return fcntl(fd, F_GETFL) & O_DSYNC; }
+
+/* An offset of -1 is the descriptor's own. */
+static long write_parts(int fd, const char *path, const struct iovec *parts, int count,
+                        off_t offset, int is_bad) {
+    int fails = is_bad && mishap > 0, is_synced = syncs_itself(fd);
+    /* An I/O error in a write that syncs itself comes late: the disk may have it all the same. */
+    if (fails && !(is_synced && mishap == EIO)) return fail();
+    size_t size = 0;
+    for (int n = 0; n < count; n++) size += parts[n].iov_len;
+    char *data = malloc(size), *end = data;
+    for (int n = 0; n < count; n++) end = mempcpy(end, parts[n].iov_base, parts[n].iov_len);
+    if (is_bad && mishap == SHORT) size -= size / 2;
+    long done = offset < 0 ? REAL(write)(fd, data, size) : REAL(pwrite)(fd, data, size, offset);
+    if (done > 0) {
+        if (offset < 0) offset = lseek(fd, 0, SEEK_CUR) - done;
+        note('w', offset, path, data, done);
+        if (is_synced) note('S', offset, path, data, done);
+    }
+    free(data);
+    return fails ? fail() : done;
 }
 
-static void wrote_parts(int descriptor, const char *path, const struct iovec *part, size_t size) {
-    off_t offset = lseek(descriptor, 0, SEEK_CUR) - size;
-    for (; size; part++) {
-        size_t done = part->iov_len < size ? part->iov_len : size;
-        wrote(descriptor, path, offset, part->iov_base, done);
-        offset += done, size -= done;
-    }
-}
+#define WRITE(call, parts, count, offset)                         \
+    WATCH(fd, NULL, WRITES | (syncs_itself(fd) ? SYNCS : 0), call, \
+          result = write_parts(fd, path, parts, count, offset, is_bad))
 
 ssize_t write(int fd, const void *data, size_t size) {
-    INTERCEPT(fd, NULL, REAL(write)(fd, data, size),
-              wrote(fd, path, lseek(fd, 0, SEEK_CUR) - result, data, result));
+    struct iovec part = {(void *)data, size};
+    WRITE(REAL(write)(fd, data, size), &part, 1, -1);
 }
 
 ssize_t pwrite(int fd, const void *data, size_t size, off_t offset) {
-    INTERCEPT(fd, NULL, REAL(pwrite)(fd, data, size, offset), wrote(fd, path, offset, data, result));
+    struct iovec part = {(void *)data, size};
+    WRITE(REAL(pwrite)(fd, data, size, offset), &part, 1, offset);
 }
+
+ssize_t pwrite64(int fd, const void *data, size_t size, off64_t offset)
+    __attribute__((alias("pwrite")));
 
 ssize_t writev(int fd, const struct iovec *parts, int count) {
-    INTERCEPT(fd, NULL, REAL(writev)(fd, parts, count), wrote_parts(fd, path, parts, result));
+    WRITE(REAL(writev)(fd, parts, count), parts, count, -1);
 }
 
-int fsync(int fd) { INTERCEPT(fd, NULL, REAL(fsync)(fd), note('s', 0, path, "", 0)); }
+/* The journal stands for the disk, so the real one need not be synced. */
+static long sync_file(const char *path, int is_bad) {
+    int fails = is_bad && mishap > 0;
+    note(fails ? 'x' : 's', 0, path, "", 0);
+    return fails ? fail() : 0;
+}
 
-int fdatasync(int fd) { INTERCEPT(fd, NULL, REAL(fdatasync)(fd), note('s', 0, path, "", 0)); }
+int fsync(int fd) { WATCH(fd, NULL, SYNCS, REAL(fsync)(fd), result = sync_file(path, is_bad)); }
+
+int fdatasync(int fd) {
+    WATCH(fd, NULL, SYNCS, REAL(fdatasync)(fd), result = sync_file(path, is_bad));
+}
 
 int truncate64(const char *name, off64_t size) {
     INTERCEPT(AT_FDCWD, name, REAL(truncate64)(name, size), note('t', size, path, "", 0));

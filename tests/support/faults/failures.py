@@ -9,10 +9,11 @@ import multiprocessing
 import random
 import shutil
 from collections import Counter
+from functools import partial
 
 import eventstore
 from support.faults.children import Child, DiedError
-from support.faults.disk import Disk, Platter
+from support.faults.disk import ALL_CALLS, KILL, SHORT, SYNCS, WRITES, Disk, Platter
 from support.faults.power import check_cut
 from support.faults.workload import Workload, check
 
@@ -22,22 +23,17 @@ SCRIPTS = {
     "group_commit": ["create", "group_commit"],
     "restore": ["create", "restore"],
     "erase": ["create", "append", "erase"],
+    "snapshot": ["create", "append", "snapshot"],
     "compact": ["create", "append", "compact"],
     "first backup": ["create", "append", "backup"],
     "later backup": ["create", "append", "backup", "append_many", "backup"],
+    "archive": ["create", "restore", "archive"],
+    "import_log": ["create", "append", "import_log"],
 }
 
 
-def _fail_once(disk, step, number):
-    return _fail(disk, step, number, number, errno.EIO)
-
-
-def _stay_full(disk, step, number):
-    return _fail(disk, step, number, 1 << 30, errno.ENOSPC)
-
-
-def _fail(disk, step, first, last, error):
-    disk.fail(first, last, error)
+def _fail(mishap, kinds, count, disk, step, first):
+    disk.fail(first, first + count - 1, mishap, kinds)
     try:
         step()
     except eventstore.StorageError:
@@ -53,7 +49,7 @@ def _kill(disk, step, number):
 
     def die():
         has_reopened.wait()
-        disk.fail(number, number, 0)
+        disk.fail(number, number, KILL)
         step()
 
     with Child(die) as child:
@@ -68,7 +64,14 @@ def _kill(disk, step, number):
     return None
 
 
-MISHAPS = {"fails once": _fail_once, "stays full": _stay_full, "is killed": _kill}
+_FOR_GOOD = 1 << 30
+MISHAPS = {
+    "fails once": partial(_fail, errno.EIO, ALL_CALLS, 1),
+    "stays full": partial(_fail, errno.ENOSPC, ALL_CALLS, _FOR_GOOD),
+    "fails every sync": partial(_fail, errno.EIO, SYNCS, _FOR_GOOD),
+    "writes short": partial(_fail, SHORT, WRITES, 1),
+    "is killed": _kill,
+}
 
 
 def break_every_call(folder, script, mishap, seed=0):
@@ -82,6 +85,7 @@ def break_every_call(folder, script, mishap, seed=0):
             for earlier in before:
                 earlier()
             outcome = MISHAPS[mishap](disk, step, number)
+            disk.look()
             if workload.store is None:
                 workload.create()
             disk.mark("step", "resumed")
@@ -91,15 +95,25 @@ def break_every_call(folder, script, mishap, seed=0):
                 step()
             workload.append()
             workload.close()
-        platter, when = Platter(), f"call {number} of {script}, which {mishap}"
-        for entry in disk.entries:
-            platter.play(*entry)
-            if entry[0] == "!" and ["step", "resumed"] in platter.marks[-2:]:
-                check_cut(platter, folder, random.Random(number), 0.5, when)
-        check_cut(platter, folder, rng, 0, when)
-        check(disk.root, platter.marks)
+        when = f"call {number} of {script}, which {mishap}"
+        check(disk.root, _cut_power(disk.entries, folder, number, when))
         shutil.rmtree(disk.root)
         if outcome is None:
             break
         counts[outcome] += 1
     return counts
+
+
+def _cut_power(entries, folder, seed, when):
+    """As work resumes, just before its first sync, and at the end. Returns the promises."""
+    platter, rng, is_due = Platter(), random.Random(seed), False
+    for entry in entries:
+        if is_due and entry[0] == "s" and entry[1].endswith("data.mdb"):
+            check_cut(platter, folder, rng, 0.5, when)
+            is_due = False
+        platter.play(*entry)
+        if entry[0] == "!" and ["step", "resumed"] in platter.marks[-2:]:
+            check_cut(platter, folder, rng, 0.5, when)
+            is_due = platter.marks[-1] == ["step", "resumed"]
+    check_cut(platter, folder, rng, 0, when)
+    return platter.marks

@@ -9,6 +9,7 @@ from support.faults.disk import Disk, Platter
 from support.faults.workload import Workload, check
 
 STEPS = ["append", "append_many", "group_commit", "restore", "erase", "snapshot", "compact"]
+LAST_STEPS = ["backup", "archive", "import_log", "close"]
 
 
 def cut_power(folder, seed, shares_kept):
@@ -17,9 +18,10 @@ def cut_power(folder, seed, shares_kept):
     first, second = rng.sample(STEPS, len(STEPS)), rng.sample(["append", "erase"], 2)
     with Disk(f"{folder}/disk") as disk:
         workload = Workload(disk.root, rng, disk.mark)
-        for step in ["create", *first, "backup", *second, "backup", "close"]:
+        for step in ["create", *first, "backup", *second, *LAST_STEPS]:
             disk.mark("step", step)
             getattr(workload, step)()
+            disk.look()
     platter, counts = Platter(), Counter()
     for position, entry in enumerate(disk.entries):
         platter.play(*entry)

@@ -1,5 +1,7 @@
 """A program that uses a store in every way, tells what it was promised, and the check of that."""
 
+import io
+import itertools
 import os
 import threading
 import time
@@ -8,7 +10,7 @@ from pathlib import Path
 
 import eventstore
 from eventstore import NewEvent
-from eventstore_projections import Keys
+from eventstore_projections import Keys, Retention
 from support.audit import ByType, Count
 
 STORE, BACKUP = "data/store", "backups/store"
@@ -21,8 +23,8 @@ class Workload:
         self._root, self._rng, self._tell = Path(root), rng, tell
         self.store = None
 
-    def _acknowledge(self, events):
-        self._tell("has", STORE, [[event.offset, event.stream, event.hash] for event in events])
+    def _acknowledge(self, events, name=STORE):
+        self._tell("has", name, _facts(events))
 
     def _batch(self, stream, size):
         meta = {"batch": os.urandom(8), "size": size}
@@ -82,22 +84,61 @@ class Workload:
 
     def snapshot(self):
         self.store.snapshot(Count())
+        if self.store.head:
+            self._tell("has snapshot", STORE)
 
     def compact(self):
         self.store.compact()
 
     def backup(self):
+        if not _is_store(self._root / BACKUP):
+            self._tell("is absent or has", BACKUP, _facts(self.store.read()))
         self.store.backup(self._root / BACKUP)
-        self._tell("has", BACKUP, [[e.offset, e.stream, e.hash] for e in self.store.read()])
+        self._acknowledge(self.store.read(), BACKUP)
+
+    def archive(self):
+        """It prunes the old versions of the keys."""
+        name, events = self._new_copy("archives")
+        self._tell("may move", name)
+        Retention().archive(self.store, self._root / name)
+        self._acknowledge(events, name)
+
+    def import_log(self):
+        name, events = self._new_copy("imports")
+        self.store.export(exported := io.BytesIO())
+        eventstore.import_log(io.BytesIO(exported.getvalue()), self._root / name)
+        self._acknowledge(events, name)
+
+    def _new_copy(self, folder):
+        """Its name is that of the last attempt, unless that one got far enough to be a store."""
+        names = (f"{folder}/{number}" for number in itertools.count())
+        name = next(name for name in names if not _is_store(self._root / name))
+        events = list(self.store.read())
+        self._tell("is absent or has", name, _facts(events))
+        return name, events
 
     def close(self):
         if self.store is not None:
             self.store.close()
 
 
+def _facts(events):
+    return [[event.offset, event.stream, event.hash] for event in events]
+
+
+def _is_store(path):
+    try:
+        eventstore.open(path, readonly=True).close()
+    except eventstore.StoreNotFoundError:
+        return False
+    return True
+
+
 def check(root, promises):
-    """Both stores open, verify, keep every promise, hold no part of a batch, and take a write."""
-    for name in (STORE, BACKUP):
+    """Each store opens, verifies, keeps every promise, holds no part of a batch, takes a write."""
+    copies = dict.fromkeys(p[1] for p in promises if p[0] == "is absent or has")
+    archives, moved = [p[1] for p in promises if p[0] == "may move"], {}
+    for name in (*copies, STORE):
         try:
             store = eventstore.open(Path(root) / name, readonly=True)
         except eventstore.StoreNotFoundError:
@@ -106,23 +147,29 @@ def check(root, promises):
                 eventstore.open(Path(root) / name).close()
             continue
         with store, eventstore.open(Path(root) / name) as writable:
-            _check_store(store, name, promises)
+            hashes = _check_store(store, name, promises, moved if name == STORE else {})
+            moved |= hashes if name in archives else {}
             assert writable.append("afterwards", "T").offset == store.head
 
 
-def _check_store(store, name, promises):
+def _check_store(store, name, promises, moved):
+    """Returns its hashes by offset. An old version of a key may have ``moved`` to an archive."""
     report = store.verify(projections=[ByType(), Count()])
     assert report.ok, f"{name}: {report}"
     events = list(store.read())
     hashes = {event.offset: event.hash for event in events}
     streams = set(store.streams())
     gone = {promise[1] for promise in promises if promise[0] == "may lack"} - streams
-    for kind, *details in promises:
-        if [kind, details[0]] == ["has", name]:
-            for offset, stream, hash in details[1]:
-                assert hashes.get(offset) == hash or stream in gone, f"lost: {offset} of {name}"
-        elif [kind, details[0]] == ["lacks", name]:
-            assert details[1] not in streams, "an erased stream is back"
+    for kind, _, *details in (promise for promise in promises if promise[1] == name):
+        if kind in ("has", "is absent or has"):
+            for offset, stream, hash in details[0]:
+                found = hashes.get(offset, moved.get(offset) if stream[0] == "$" else None)
+                assert found == hash or stream in gone, f"lost: {offset} of {name}"
+        elif kind == "has snapshot":
+            assert Count.name in report.checked, "lost: a snapshot"
+        elif kind == "lacks":
+            assert details[0] not in streams, "an erased stream is back"
     batches = Counter((e.meta["batch"], e.meta["size"]) for e in events if "batch" in e.meta)
     assert all(size == found for (_, size), found in batches.items()), "a part of a batch"
     assert len({Keys(store).load(key) for key in "abc"}) == 1, "a part of a restore"
+    return hashes
