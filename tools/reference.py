@@ -56,10 +56,18 @@ def _describe(name: str, thing: Any) -> list[str]:
     if isinstance(thing, type) and issubclass(thing, BaseException):
         bases = ", ".join(base.__name__ for base in thing.__bases__)
         return [f"### {name}", "", f"{_doc(thing)} Derives from {bases}."]
-    lines = [f"### {name}", "", f"`{name}{_signature(thing)}`"]
+    lines = [f"### {name}", "", _call(name, thing)]
     lines += ["", _doc(thing)] if _doc(thing) else []
     members = list(_members(thing)) if isinstance(thing, type) else []
     return [*lines, "", *members] if members else lines
+
+
+def _call(name: str, thing: Any) -> str:
+    """A constructor that takes something private is ours alone; its other arguments are fields."""
+    parameters = inspect.signature(thing).parameters
+    if len(fields := [f"`{it}`" for it in parameters if it[0] != "_"]) < len(parameters):
+        return f"Returned, never constructed. Its fields are {', '.join(fields)}."
+    return f"`{name}{_signature(thing)}`"
 
 
 def _members(cls: type) -> Iterator[str]:
@@ -83,7 +91,7 @@ def _signature(function: Any) -> str:
     parameters = [
         parameter.replace(annotation=parameter.empty)
         for parameter in signature.parameters.values()
-        if parameter.name != "self" and not parameter.name.startswith("_")
+        if parameter.name != "self"
     ]
     bare = signature.replace(parameters=parameters, return_annotation=signature.empty)
     return re.sub(r"=<(?:[^<>]|<\w+>)*>", "=...", str(bare))

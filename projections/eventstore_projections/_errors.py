@@ -17,3 +17,14 @@ class UnknownStatePointError(StateError, UnknownPointError):
 
 class FileContentError(StateError, InvalidInputError):
     """A file that people keep by hand cannot be read. The message has the file, line and cause."""
+
+
+class UnknownSessionError(StateError, LookupError):
+    """No session has that id."""
+
+    def __init__(self, id: str) -> None:
+        super().__init__(id)
+        self.id = id
+
+    def __str__(self) -> str:
+        return f"There is no session {self.id!r:.200}. See `eventstore session list`."

@@ -46,8 +46,7 @@ class EventLogSession:
         *,
         session_settings: SessionSettings | dict[str, Any] | None = None,
     ) -> None:
-        if not isinstance(store, Store):
-            raise InvalidInputError("Give an open store first: EventLogSession(store, session_id).")
+        check_store(store)
         self.session_id = check_name(session_id, "A session id")
         self.session_settings: SessionSettings | None = coerce_session_settings(
             session_settings or {}
@@ -77,7 +76,7 @@ class EventLogSession:
 
 class _Conversation:
     def __init__(self, store: Store, stream: str) -> None:
-        self._store = check_store(store)
+        self._store = store
         self._stream = stream
 
     def latest(self, limit: int | None) -> list[Any]:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, NotRequired, TypedDict
+from uuid import UUID, uuid4
 
 import msgspec
 import pydantic
@@ -222,3 +223,47 @@ def test_a_reducer_object_with_other_settings_starts_afresh(store):
         recent(2).update(items=[n])
     store.checkpoint()
     assert recent(100).get() == {"items": [0, 1, 2, 3, 4]}
+
+
+Trail = Annotated[list[UUID], operator.add]
+
+
+@dataclass
+class RandomDataclass:
+    id: UUID = field(default_factory=uuid4)
+    trail: Trail = field(default_factory=lambda: [uuid4()])
+
+
+class RandomStruct(msgspec.Struct):
+    id: UUID = msgspec.field(default_factory=uuid4)
+    trail: Trail = msgspec.field(default_factory=lambda: [uuid4()])
+
+
+class RandomPydantic(pydantic.BaseModel):
+    id: UUID = pydantic.Field(default_factory=uuid4)
+    trail: Trail = pydantic.Field(default_factory=lambda: [uuid4()])
+
+
+@pytest.mark.parametrize("model", [RandomDataclass, RandomStruct, RandomPydantic])
+def test_a_random_default_is_drawn_once_for_every_reader(store, model):
+    run, other = Accumulator(store, "run", model), Accumulator(store, "run", model)
+    drawn, steps = run.get(), [uuid4() for _ in range(60)]
+    assert (run.get(), store.head) == (drawn, 0)
+    first = run.update(trail=steps[:1])
+    for step in steps[1:]:
+        other.update(trail=[step])
+    assert run.get() == other.get() == model(id=drawn.id, trail=drawn.trail + steps)
+    assert other.get(at=first.offset) == model(id=drawn.id, trail=drawn.trail + steps[:1])
+    other.update(id=steps[0])
+    assert run.get().id == steps[0]
+    assert store.version("run") == 62
+    assert store.verify(projections=[Accumulator(store, "run", model)._fold]).unchecked == []
+
+
+def test_racing_first_updates_record_one_default(store):
+    def update(_):
+        Accumulator(store, "run", RandomDataclass).update(trail=[UUID(int=0)])
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(update, range(16)))
+    assert Accumulator(store, "run", RandomDataclass).get().trail[1:] == [UUID(int=0)] * 16

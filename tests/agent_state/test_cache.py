@@ -12,7 +12,8 @@ import pytest
 
 import eventstore
 from eventstore import InvalidInputError, InvalidValueError
-from eventstore_projections import Cache, expired_cache_entries
+from eventstore_projections import Cache
+from eventstore_projections._common.expiry import CACHE_EXPIRY
 
 TTLS = {"search": 300, "search:all": 300, "git": timedelta(hours=1)}
 
@@ -62,10 +63,10 @@ def test_each_kind_expires_in_its_own_time_and_is_pruned_by_the_next_writer(stor
     cache.set("git", "q", "kept")
     clock.advance(299)
     assert cache.get("search", "q") == "new"
-    assert list(expired_cache_entries(store)) == []
+    assert list(CACHE_EXPIRY.expired(store)) == []
     clock.advance(2)
     assert cache.get("search", "q") is None
-    assert list(expired_cache_entries(store)) == [1, 2]
+    assert list(CACHE_EXPIRY.expired(store)) == [1, 2]
     Cache(store, ttls=TTLS).set("git", "other", "also")
     assert [event.data for event in store.read(prefix="$cache/")] == ["kept", "also"]
     assert cache.get_or_compute("search", "q", lambda: "again") == "again"
@@ -90,8 +91,8 @@ def test_invalidation(store, path, cache):
     assert cache.invalidate("search") == 2
     assert [cache.get(kind, q) for kind in TTLS for q in "ab"] == [None, None, 1, 2, None, 2]
     with eventstore.open(path, readonly=True) as reader:
-        assert reader.prune(expired_cache_entries, dry_run=True).events == 6
-    assert store.prune(expired_cache_entries).events == 6
+        assert reader.prune(CACHE_EXPIRY.expired, dry_run=True).events == 6
+    assert store.prune(CACHE_EXPIRY.expired).events == 6
 
 
 def test_a_computation_does_not_undo_an_invalidation_or_a_newer_value(cache):
@@ -215,6 +216,6 @@ def test_expired_entries_give_their_space_back(store, cache, clock):
         cache.set("search", seed, random.Random(seed).randbytes(100_000))
     assert store.size_bytes > 2_000_000
     clock.advance(301)
-    store.prune(expired_cache_entries)
+    store.prune(CACHE_EXPIRY.expired)
     store.compact()
     assert store.size_bytes < 200_000

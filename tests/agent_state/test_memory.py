@@ -12,7 +12,7 @@ from langgraph.store.memory import InMemoryStore
 
 import eventstore
 from eventstore import InvalidInputError
-from eventstore_projections import expired_memory_items
+from eventstore_projections._common.expiry import MEMORY_EXPIRY
 from eventstore_projections.langgraph import EventLogMemoryStore
 
 labels = st.sampled_from(["a", "ab", "a/b"])
@@ -128,7 +128,7 @@ def test_an_item_past_its_ttl_is_absent_before_any_sweep_and_then_pruned(store, 
     clock.advance(2)
     assert memory.get(("a",), "k") is None
     assert [item.namespace for item in memory.search(())] == memory.list_namespaces() == [("b",)]
-    assert sorted(expired_memory_items(store)) == [1, 2, 3, 5, 6]
+    assert sorted(MEMORY_EXPIRY.expired(store)) == [1, 2, 3, 5, 6]
     EventLogMemoryStore(store).put(("d",), "k", {"v": "new"})
     assert [event.data["v"] for event in store.read(prefix="$memory/")] == ["lasting", "new"]
 

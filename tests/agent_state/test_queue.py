@@ -12,7 +12,14 @@ from hypothesis import strategies as st
 
 import eventstore
 from eventstore import InvalidInputError, InvalidValueError, LeaseLostError
-from eventstore_projections import JobFailedError, StateError, WorkQueue
+from eventstore_projections import (
+    JobFailedError,
+    Retention,
+    StateError,
+    WorkQueue,
+    built_in_projections,
+)
+from support.cli import run_json
 
 KEY = "ci:42:lint,test"
 
@@ -173,7 +180,7 @@ def test_jobs_are_listed_from_a_read_only_store(store, path, clock):
             ("A", "completed", ["planner", "runner"], ["runner"], 1),
         ]
         assert [job.error for job in queue.jobs("failed")] == ["broken"]
-        assert [job.key for job in queue.jobs(limit=2, values=False)] == ["e", "d"]
+        assert [job.key for job in queue.jobs(limit=2, data=False)] == ["e", "d"]
 
 
 @settings(max_examples=40)
@@ -294,3 +301,42 @@ def test_a_lease_whose_job_was_erased_does_not_keep_workers_awake(store, queue, 
     monkeypatch.setattr(store, "project", lambda fold: looks.append(1) or project(fold))
     assert queue.claim(timeout=0.2) is None
     assert len(looks) <= 3
+
+
+def test_ended_jobs_are_pruned_and_the_others_go_on(store, path, queue, clock):
+    old = queue.submit("again")
+    queue.claim().complete("old")
+    queue.submit("failed")
+    queue.claim().fail("no")
+    running, job = queue.submit("again"), queue.claim(lease=3600)
+    waiting = queue.submit("waiting")
+    assert run_json(path, "prune", "--jobs-older-than", "1h")["jobs"]["events"] == 0
+    assert run_json(path, "prune", "--jobs-older-than", 0, "--dry-run")["jobs"]["events"] == 6
+    clock.advance(100)
+    assert Retention(jobs_older_than=50).prune(store)["jobs"].events == 6
+    assert [(it.key, it.state) for it in queue.jobs()] == [
+        ("waiting", "waiting"),
+        ("again", "running"),
+    ]
+    with pytest.raises(StateError, match="pruned"):
+        old.result(timeout=0)
+    job.complete("new")
+    assert not queue.submit("failed").joined
+    queue.claim(timeout=0).complete("next")
+    assert (running.result(0), waiting.result(0)) == ("new", "next")
+    assert (queue.claim(timeout=0).key, queue.claim(timeout=0)) == ("failed", None)
+    assert store.verify(projections=built_in_projections(store)).ok
+
+
+def test_a_job_that_was_open_at_a_checkpoint_is_pruned_only_after_it(store, queue):
+    first, checkpoint = queue.submit(KEY), store.checkpoint()
+    queue.claim().complete("first")
+    queue.submit(KEY)
+    queue.claim().complete("second")
+    queue.submit(KEY)
+    Retention(jobs_older_than=0).prune(store)
+    assert [job.state for job in queue.jobs()] == ["waiting", "completed"]
+    assert first.result(timeout=0) == "first"
+    store.delete_checkpoint(checkpoint)
+    Retention(jobs_older_than=0).prune(store)
+    assert [job.state for job in queue.jobs()] == ["waiting"]

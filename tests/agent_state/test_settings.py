@@ -4,6 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from uuid import UUID, uuid4
 
 import msgspec
 import pydantic
@@ -190,3 +191,52 @@ def test_items_are_compared_as_the_model_sees_them(store):
     assert settings.add("files", "a").files == [Path("a")]
     assert settings.toggle("games", {"world": "moor"}).games == [Game("moor")]
     assert settings.toggle("games", Game("moor")).games == []
+
+
+def test_a_field_that_was_never_set_follows_a_later_default(store):
+    @dataclass
+    class Next:
+        world: str = "city"
+        volume: int = 7
+        rules: list[str] = field(default_factory=lambda: ["fair"])
+        session_id: str | None = None
+
+    open_settings(store).update(world="harbour")  # chosen, though it is the default
+    settings = open_settings(store, Next)
+    assert settings.get() == settings.update(session_id=None) == Next("harbour", 7, ["fair"])
+    assert open_settings(store).get() == Game()
+
+
+def test_a_field_that_was_set_and_has_gone_is_missing(store):
+    settings = open_settings(store)
+    settings.update(world="moor")
+    settings.update(volume=9)
+    Keys(store).delete("volume", "game")
+    with pytest.warns(UserWarning, match="'volume' of 'game' is missing") as caught:
+        assert settings.get() == Game("moor")
+    assert len(caught) == 1
+
+
+def test_a_random_default_is_drawn_once_and_kept(store):
+    @dataclass
+    class Device:
+        id: UUID = field(default_factory=uuid4)
+        name: str = ""
+
+    settings = Settings(store, Device)
+    drawn = settings.get().id
+    assert settings.get().id == settings.update(name="laptop").id == drawn
+    assert Settings(store, Device).update(name="desk") == Device(drawn, "desk")
+
+
+@pytest.mark.parametrize(
+    ("method", "item", "left"),
+    [("add", "c", ["a", "b", "c"]), ("add", "a", ["a", "b"]), ("toggle", "a", ["b"])],
+)
+def test_a_change_to_a_list_with_an_invalid_item_keeps_the_others(store, model, method, item, left):
+    settings = open_settings(store, model)
+    settings.update(rules=[])
+    Keys(store).save("rules", ["a", 7, "b"], "game")
+    with pytest.warns(UserWarning, match="'rules' of 'game' is invalid"):
+        assert getattr(settings, method)("rules", item).rules == left
+    assert open_settings(store, model).get().rules == left

@@ -24,7 +24,7 @@ from eventstore._split import LEAF, LITERAL, NODE, reference
 from eventstore._values import MAX_VALUE_BYTES, decode, pack
 from eventstore.backends import LOG, PIECES, ROWS
 from eventstore_projections import Ledger, Sessions, StateManager, import_json
-from eventstore_tools.importers.sqlite import import_sqlite
+from eventstore_projections.threads import import_sqlite
 from support.audit import Count, change, table
 
 MAX_MEMORY_BYTES, MAX_CPU_SECONDS = 768 << 20, 5

@@ -17,7 +17,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
 from unittest import mock
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import msgspec
 from blake3 import blake3
@@ -30,8 +30,7 @@ import eventstore_projections as projections
 from eventstore.toolkit import to_jsonable
 from eventstore_projections.langgraph import EventLogMemoryStore, EventLogSaver
 from eventstore_projections.openai_agents import EventLogSession
-from eventstore_projections.threads import Threads
-from eventstore_tools.importers.sqlite import import_sqlite
+from eventstore_projections.threads import Threads, import_sqlite
 
 FOLDER = Path(__file__).with_name("format1")
 LONG_NAME = "long-" * 90
@@ -120,10 +119,12 @@ class ByItem(eventstore.Index):
 class Story(msgspec.Struct):
     place: str = ""
     clues: list[str] = []
+    id: UUID = msgspec.field(default_factory=uuid4)
 
 
 class Preferences(msgspec.Struct):
     theme: str = "light"
+    font: str = "serif"
 
 
 def write_log(store):
@@ -161,6 +162,9 @@ def write_state(store):
     story = projections.Accumulator(store, "story", Story)
     story.update(place="cellar", clues=["key"])
     story.update(clues=["map"])
+    Path("older").mkdir()
+    Path("older/state.json").write_text('{"user:ana:prefs": "dark"}')
+    projections.import_json_folder(store, "older")
     # The JSON backend has to open its own store, so its mark is carried over.
     with projections.StateManager({"backend": "json", "data_dir": "json"}) as manager:
         for event in manager.store.read(types="$MovedIn"):
@@ -284,6 +288,9 @@ QUESTIONS = {
         projections.Keys(store).current(), "namespace key value version expires_at restored_from"
     ),
     "keys at a checkpoint": lambda store: projections.Keys(store).as_dict("agent", "kept"),
+    "an imported key": lambda store: fields(
+        [projections.Keys(store).get("prefs", "user:ana")], "value meta"
+    ),
     "episodes": lambda store: projections.Episodes(store).recent(),
     "introspections": lambda store: projections.Introspections(store).recent(),
     "settings": lambda store: projections.Settings(store, Preferences).get(),
@@ -305,7 +312,7 @@ QUESTIONS = {
         EventLogMemoryStore(store).search(("users",), refresh_ttl=False),
         "namespace key value created_at updated_at",
     ),
-    "threads": lambda store: fields(Threads(store).list(), "id checkpoints updated"),
+    "threads": lambda store: fields(Threads(store).list(), "id checkpoints updated_at"),
     "a thread's history": lambda store: fields(
         Threads(store).history("talk"), "checkpoint_id parent_id step source nodes"
     ),

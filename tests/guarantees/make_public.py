@@ -62,14 +62,20 @@ def members(cls):
             yield name + (signature(member) if is_method else "")
 
 
+def is_constructed(cls):
+    """Whether users make one. A constructor that takes something private is not promised."""
+    if issubclass(cls, BaseException) and not inspect.isfunction(cls.__init__):
+        return False
+    return not any(name.startswith("_") for name in inspect.signature(cls).parameters)
+
+
 def class_lines(name, cls, public):
     bases = [
         base.__name__
         for base in cls.__mro__[1:]
         if base in public or base in (ValueError, LookupError, KeyError, ImportError, tuple)
     ]
-    has_signature = not issubclass(cls, BaseException) or inspect.isfunction(cls.__init__)
-    yield f"{name}{signature(cls) if has_signature else ''} class"
+    yield f"{name}{signature(cls) if is_constructed(cls) else ''} class"
     yield from (f"{name} is a {base}" for base in bases)
     yield from (f"{name}.{member}" for member in members(cls))
 

@@ -21,12 +21,11 @@ from eventstore_projections import (
     StateManager,
     import_json,
     import_json_folder,
-    list_checkpoints,
 )
-from eventstore_projections.threads import Threads
+from eventstore_projections._state.checkpoints import list_checkpoints
+from eventstore_projections.threads import Threads, import_sqlite
+from eventstore_tools._detect import detect
 from eventstore_tools._options import parse_duration, parse_point
-from eventstore_tools.importers._detect import detect
-from eventstore_tools.importers.sqlite import import_sqlite
 from guarantees.inputs import (
     altered,
     json_files,

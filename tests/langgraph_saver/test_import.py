@@ -16,7 +16,7 @@ from langgraph.types import Command, interrupt
 
 from eventstore import FormatError, InvalidInputError
 from eventstore_projections.langgraph import EventLogSaver
-from eventstore_tools.importers.sqlite import import_sqlite
+from eventstore_projections.threads import import_sqlite
 from support.cli import run
 from support.graphs import Notes, chain, chat, config, conversation, delta_state, say, texts
 

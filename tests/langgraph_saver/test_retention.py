@@ -16,6 +16,7 @@ from eventstore import HistoryPrunedError, VersionConflictError
 from eventstore_projections.langgraph import EventLogSaver
 from eventstore_projections.threads import ThreadNotFoundError
 from eventstore_projections.threads._outline import Outline
+from eventstore_projections.threads._retention import prune_threads
 from support.graphs import (
     Notes,
     TranscriptState,
@@ -199,7 +200,7 @@ def test_a_thread_written_after_until_is_left_alone(saver):
     say(graph := chat(saver), "hello", "a")
     until = saver.store.head
     say(graph, "hello", "b")
-    saver.threads.prune(keep_last=1, until=until)
+    prune_threads(saver.store, keep_last=1, idle=None, prefix="", dry_run=False, until=until)
     assert [thread.checkpoints for thread in saver.threads.list()] == [3, 1]
 
 

@@ -39,9 +39,9 @@ def test_threads_are_listed_by_prefix_metadata_and_age(saver, threads, path):
         say(chat(saver), "hello", Threads.config(id, plan="free" if number else "paid"))
     assert [thread.id for thread in threads.list("ana:")] == [ids[1], ids[0]]
     assert [thread.id for thread in threads.list(metadata={"plan": "free"}, limit=1)] == [ids[2]]
-    assert (len(threads.list(newer_than=600)), threads.list(older_than=600)) == (3, [])
-    assert [t["id"] for t in run_json(path, "thread", "list", "--where", "plan=paid")] == ids[:1]
-    assert ids[2] in run(path, "thread", "list", "anab", "--newer-than", "1h").stdout
+    assert (len(threads.list(active_within=600)), threads.list(idle=600)) == (3, [])
+    assert [t["id"] for t in run_json(path, "thread", "list", "--metadata", "plan=paid")] == ids[:1]
+    assert ids[2] in run(path, "thread", "list", "anab", "--active-within", "1h").stdout
     assert run_json(path, "thread", "new", "bo")["configurable"]["thread_id"].startswith("bo:")
 
 
@@ -155,7 +155,7 @@ def test_a_copy_that_fails_leaves_nothing(saver, threads, monkeypatch):
         ("delete nobody", 1),
         ("copy t", 2),
         ("prune", 2),
-        ("list --where plan", 2),
+        ("list --metadata plan", 2),
     ],
 )
 def test_mistakes_get_one_line(saver, path, words, status):

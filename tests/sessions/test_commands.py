@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -18,7 +19,7 @@ def results(progress):
 
 
 def test_sessions_by_hand(path, progress, monkeypatch):
-    started = run(path, "session", "start", "--task", "a\x1b[2J", "--meta", "n=1")
+    started = run(path, "session", "start", "--task", "a\x1b[2J", "--metadata", "n=1")
     id = started.stdout.strip()
     assert started.stderr.startswith("Phase:")
     assert [s["status"] for s in run_json(path, "status")["unfinished"]] == ["open"]
@@ -196,3 +197,22 @@ def test_many_end_at_once_while_some_are_killed(path, store, ledger, progress):
     assert len(in_log) == len(store.streams("$session/")) and set(finished) <= set(in_log)
     assert all(text.count(f"note {id}\n") == 1 for id in finished)
     assert ledger.text() == text and ledger.check() == []
+
+
+def test_erasing_a_session_takes_every_imported_one_with_that_id(store, path, sessions, ledger):
+    ids = ["null", "other", "null", "null~9", "null"]
+    lines = [f"[2026-01-0{n + 1} 10:00:00] Session {id}: T [m] -> ok\n" for n, id in enumerate(ids)]
+    Path("old.md").write_text("".join(lines))
+    ledger.import_file("old.md")
+    assert sessions.erase("null~2", dry_run=True).events == 1
+    assert "$session/null~3" in run(path, "erase", "--session", "null", "--yes").stdout
+    assert [session.id for session in sessions.list()] == ["other", "null~9"]
+    assert ledger.text() == lines[1] + lines[3]
+    run(path, "erase", "--session", "null", "--yes", status=1)
+
+
+def test_erasing_a_session_says_that_its_id_stays_on_its_writes(path, sessions, keys):
+    with sessions.run("Secret", id="s1", quiet=True):
+        keys.save("k", 1)
+    assert "the session's id, in the metadata" in run(path, "erase", "--session", "s1", "-y").stdout
+    assert (sessions.get("s1"), keys.get("k").session) == (None, "s1")

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import eventstore
-from eventstore_projections import FileContentError, Ledger, Sessions
+from eventstore_projections import FileContentError, Ledger, LedgerFinding, LedgerImport, Sessions
 from eventstore_projections._sessions import shared_file as _shared_file
 
 NOTES = "# Notes é 日本語\n\n- [ ] one\n"
@@ -101,12 +101,12 @@ def test_an_altered_line_is_kept_and_named(ledger, progress, work, alter):
         work(id)
     a, b, c = progress.read_text().splitlines(keepends=True)
     progress.write_text(a + alter(b) + c)
-    assert ledger.check() == [("PROGRESS.md", 2, "altered", alter(b)[:-1], b[:-1])]
+    assert ledger.check() == [LedgerFinding("PROGRESS.md", 2, "altered", alter(b)[:-1], b[:-1])]
     ledger.update()
     assert progress.read_text() == a + alter(b) + c and faults(ledger) == [("altered", 2)]
     assert_made_again(ledger, progress)
     progress.write_text(a + c)
-    assert ledger.check() == [("PROGRESS.md", None, "missing", b[:-1], None)]
+    assert ledger.check() == [LedgerFinding("PROGRESS.md", None, "missing", b[:-1], None)]
     ledger.update()
     assert progress.read_text() == a + b + c and ledger.check() == []
 
@@ -223,7 +223,7 @@ def source(tmp_path):
 @pytest.mark.parametrize("form", FORMS)
 def test_an_import_comes_back_and_a_second_adds_what_is_new(store, ledger, sessions, source, form):
     source.write_bytes(FORMS[form](OLD))
-    assert ledger.import_file(source) == (3, 4)
+    assert ledger.import_file(source) == LedgerImport(3, 4)
     assert source.read_bytes() == FORMS[form](OLD)
     assert ledger.text() == (OLD[:-1] if form == "no final newline" else OLD)
     assert [(s.id, s.mode, s.ended_at.day) for s in sessions.list()] == [
@@ -232,10 +232,10 @@ def test_an_import_comes_back_and_a_second_adds_what_is_new(store, ledger, sessi
         ("null~3", "fix", 1),
     ]
     head = store.head
-    assert (ledger.import_file(source), store.head) == ((0, 0), head)
+    assert (ledger.import_file(source), store.head) == (LedgerImport(0, 0), head)
     grown = "\n" + OLD.replace("a note", "first\n\na note") + OLD.splitlines()[-1] + "\n"
     source.write_bytes(FORMS[form](grown))
-    assert ledger.import_file(source) == (1, 3)
+    assert ledger.import_file(source) == LedgerImport(1, 3)
     assert ledger.text().rstrip() == grown.rstrip()
 
 
@@ -246,16 +246,16 @@ def test_an_import_joins_a_ledger_that_is_in_use(store, ledger, progress, source
     ledger.import_file(source)
     work("b")
     assert progress.read_text() == ledger.text() and ledger.text().startswith(before + OLD)
-    assert ledger.import_file(source) == (0, 0) and ledger.check() == []
+    assert ledger.import_file(source) == LedgerImport(0, 0) and ledger.check() == []
     source.write_text(OLD + "new\n")
-    assert ledger.import_file(source) == (0, 1)
+    assert ledger.import_file(source) == LedgerImport(0, 1)
 
 
 def test_like_lines_of_another_file_are_sessions_of_their_own(ledger, source, tmp_path):
     ledger.import_file(source)
     other = tmp_path / "other.md"
     other.write_text("[2021-01-02 03:04:05] Session null: Set up [normal] -> success\n")
-    assert ledger.import_file(other) == (1, 0)
+    assert ledger.import_file(other) == LedgerImport(1, 0)
     assert ledger.text() == OLD + other.read_text()
 
 
@@ -275,7 +275,7 @@ def test_importing_the_ledgers_own_file_doubles_nothing(ledger, progress, work, 
 def test_a_second_import_does_not_bring_back_what_was_erased(store, ledger, source):
     ledger.import_file(source)
     store.erase("$session/null")
-    assert ledger.import_file(source) == (0, 0)
+    assert ledger.import_file(source) == LedgerImport(0, 0)
     assert "Set up" not in repr(list(store.read()))
 
 
@@ -297,7 +297,7 @@ def test_real_files_come_back_equal(real_data, tmp_path):
         with eventstore.open() as store:
             ledger = Ledger(store, tmp_path / file.name)
             ledger.import_file(file)
-            assert ledger.import_file(file) == (0, 0)
+            assert ledger.import_file(file) == LedgerImport(0, 0)
             ledger.update()
             assert ledger.text().encode() == file.read_bytes()
             assert (ledger.directory / "PROGRESS.md").read_bytes() == file.read_bytes()

@@ -1,6 +1,8 @@
+import asyncio
 import os
 import re
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -172,3 +174,57 @@ def test_a_session_reads_no_more_for_a_long_past(store, sessions, work, monkeypa
     store.atomically(lambda: [sessions.end(sessions.start("t").id) for _ in range(300)])
     work("c")
     assert 0 < events_read("d") <= early + 50  # a first page of the roster is fuller
+
+
+def test_each_task_may_run_a_session_of_its_own(store, sessions, keys, progress):
+    async def work(state, id, both):
+        async with state.aio.session("Work", id=id, quiet=True) as session:
+            await both.wait()
+            await state.aio.save_state(id, 1)
+            await session.aio.update(turns=2)
+            await both.wait()
+            if id == "bad":
+                raise KeyError(id)
+
+    async def main():
+        both = asyncio.Barrier(2)
+        with StateManager(store) as state:
+            tasks = [work(state, id, both) for id in ("good", "bad")]
+            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+            async with sessions.aio.run(id="good", quiet=True) as again:
+                again.result = "blocked"
+            await state.aio.save_state("after", 1)
+        return outcomes
+
+    assert [type(outcome) for outcome in asyncio.run(main())] == [type(None), KeyError]
+    assert [keys.get(key).session for key in ("good", "bad", "after")] == ["good", "bad", None]
+    assert sessions.get("bad").metadata == {"turns": 2}
+    assert sorted(re.findall(r"Session (\w+): .* -> (\w+)", progress.read_text())) == [
+        ("bad", "failure"),
+        ("good", "blocked"),
+        ("good", "success"),
+    ]
+
+
+@pytest.mark.parametrize("moment", ["starting", "running"])
+def test_a_cancelled_task_leaves_no_session_open(sessions, monkeypatch, moment):
+    reached, cancelled = threading.Event(), threading.Event()
+    if moment == "starting":
+        monkeypatch.setattr(sessions, "recover", lambda: reached.set() or cancelled.wait(60))
+
+    async def work():
+        async with sessions.aio.run("Work", id="s", quiet=True):
+            reached.set()
+            await asyncio.sleep(60)
+
+    async def main():
+        task = asyncio.create_task(work())
+        await asyncio.to_thread(reached.wait, 60)
+        task.cancel()
+        await asyncio.sleep(0)
+        cancelled.set()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        return sessions.get("s").result
+
+    assert asyncio.run(main()) == "failure"

@@ -6,7 +6,7 @@ import pytest
 import eventstore
 from eventstore_projections import (
     FileContentError,
-    Imported,
+    JsonImport,
     Keys,
     Ledger,
     Retention,
@@ -43,10 +43,10 @@ def test_importing_again_records_just_what_changed(store, tmp_path):
     file, keys = tmp_path / "STATE.json", Keys(store)
     keys.save("the program's", 1, "agent")
     file.write_text('{"same": [1], "changed": 1, "removed": null}')
-    assert import_json(store, file) == Imported(saved=3)
+    assert import_json(store, file) == JsonImport(saved=3)
     file.write_text('{"same": [1], "changed": true}')
-    assert import_json(store, file) == Imported(saved=1, deleted=1)
-    assert import_json(store, file) == Imported()
+    assert import_json(store, file) == JsonImport(saved=1, deleted=1)
+    assert import_json(store, file) == JsonImport()
     assert keys.as_dict("agent") == {"same": [1], "changed": True, "the program's": 1}
 
 
@@ -90,7 +90,7 @@ def test_a_broken_file_gives_its_line_and_changes_nothing(store, tmp_path, conte
 
 def test_the_older_layout_comes_with_its_episodes_and_checkpoints(state, old_folder):
     import_json_folder(state.store, old_folder)
-    assert import_json_folder(state.store, old_folder) == Imported()
+    assert import_json_folder(state.store, old_folder) == JsonImport()
     assert state.get_recent_episodes() == EPISODES
     (listed,) = state.list_checkpoints()
     assert all(listed[name] == CHECKPOINT[name] for name in listed.keys() - {"offset"})
@@ -176,7 +176,7 @@ def test_our_own_stale_state_file_brings_nothing_back(state, tmp_path):
     state.save_state("secret", 1, "agent")
     Ledger(state.store, tmp_path).update()
     state.erase_state("secret", "agent")
-    assert import_json(state.store, tmp_path / "STATE.json") == Imported()
+    assert import_json(state.store, tmp_path / "STATE.json") == JsonImport()
     assert Keys(state.store).as_dict("agent") == {}
 
 
@@ -191,3 +191,10 @@ def test_a_joined_key_is_erased_after_it_was_archived(state, old_folder, tmp_pat
         Keys(archive).erase("n")  # which leaves it fit to restore from
         state.restore(imported, source=archive)
     assert state.store.streams("$key/user") == []
+
+
+def test_a_source_in_a_users_metadata_is_not_taken_for_an_import(store, tmp_path):
+    Keys(store).save("mine", 1, "agent", meta={"source": "web"})
+    (file := tmp_path / "persist.json").write_text('{"theirs": 2}')
+    import_json(store, file)
+    assert Keys(store).as_dict("agent") == {"mine": 1, "theirs": 2}

@@ -1,7 +1,8 @@
 import pytest
 
-from eventstore import HistoryPrunedError, InvalidInputError
-from eventstore_projections import Keys, expired_keys, old_episodes, superseded_versions
+from eventstore import HistoryPrunedError, InvalidInputError, Removal
+from eventstore_projections import Keys, Retention
+from eventstore_projections._state.retention import expired_keys
 
 
 def values(state, key):
@@ -13,7 +14,7 @@ def test_versions_go_by_count_but_not_a_checkpoints(state):
         state.save_state("k", n)
         if n == 1:
             checkpoint = state.checkpoint()
-    state.store.prune(superseded_versions(keep=2))
+    Retention(keep_versions=2).prune(state.store)
     assert values(state, "k") == [1, 4, 5]
     with pytest.raises(HistoryPrunedError):
         state.restore(1)
@@ -28,7 +29,7 @@ def test_versions_go_by_the_age_of_what_replaced_them(state, advance):
     state.delete_state("deleted")
     advance(100)
     state.save_state("replaced lately", "new")
-    state.store.prune(superseded_versions(older_than=50))
+    Retention(versions_older_than=50).prune(state.store)
     assert values(state, "replaced long ago") == ["new"]
     assert values(state, "replaced lately") == ["old", "new"]
     assert values(state, "current") == ["old"]
@@ -43,7 +44,7 @@ def test_a_delete_stays_while_an_older_save_does(state):
     state.save_state("k", 2)
     state.delete_state("k")
     state.save_state("k", 3)
-    state.store.prune(superseded_versions(keep=1))
+    Retention(keep_versions=1).prune(state.store)
     assert values(state, "k") == [1, "deleted", 3]
 
 
@@ -70,10 +71,28 @@ def test_an_expired_value_never_uncovers_an_older_one(state, advance):
     assert values(state, "k") == ["long", "deleted"]
 
 
-def test_a_policy_must_say_what_goes():
-    for make in (superseded_versions, old_episodes, lambda: superseded_versions(keep=0)):
-        with pytest.raises(InvalidInputError):
-            make()
+def test_retention_that_says_nothing_prunes_nothing(state):
+    for n in range(3):
+        state.save_state("k", n)
+        state.record_episode(n)
+    assert Retention().prune(state.store) == {"expired": Removal()}
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"keep_versions": 0},
+        {"keep_episodes": -1},
+        {"keep_thread_checkpoints": True},
+        {"versions_older_than": "1d"},
+        {"episodes_older_than": -1},
+        {"threads_idle_for": -1},
+        {"jobs_older_than": -1},
+    ],
+)
+def test_a_wrong_limit_is_refused_by_its_name(wrong):
+    with pytest.raises(InvalidInputError, match=next(iter(wrong))):
+        Retention(**wrong)
 
 
 def test_no_restore_brings_back_what_was_erased(state):

@@ -10,6 +10,7 @@ from langgraph.types import Command, interrupt
 from playwright.sync_api import expect
 
 from eventstore_projections import Episodes, Keys, Sessions, WorkQueue
+from eventstore_projections._state.key_writes import to_save
 from eventstore_projections.langgraph import EventLogSaver
 from eventstore_projections.threads import Threads
 from support.cli import run
@@ -79,7 +80,7 @@ def test_the_timeline_marks_sessions_checkpoints_and_restores(demo, visit):
 
 def test_scrubbing_by_mouse_and_by_keys(store, visit):
     keys = Keys(store)
-    keys.write(keys.to_save("counter", n) for n in range(1, 101))
+    keys.store.append_many(to_save("counter", n) for n in range(1, 101))
     store.append("other", "Noise")
     page = visit()
     value = row_of(page, "counter").locator(".value")

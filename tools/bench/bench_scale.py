@@ -11,7 +11,8 @@ from pathlib import Path
 from harness import SMALL_VALUE, Figures, Options, compare, scratch, seconds
 
 import eventstore
-from eventstore_projections import Keys, StateManager
+from eventstore_projections import StateManager
+from eventstore_projections._state.key_writes import to_save
 
 _KEYS = 1000
 
@@ -27,7 +28,7 @@ def run(options: Options) -> None:
 
 def _fill(path: Path, size: int) -> Path:
     with eventstore.open(path) as store:
-        saves = [Keys(store).to_save(f"key-{n}", SMALL_VALUE) for n in range(_KEYS)]
+        saves = [to_save(f"key-{n}", SMALL_VALUE) for n in range(_KEYS)]
         while (left := size - store.head) > 0:
             store.append_many(saves * min(20, left // _KEYS))
     return path

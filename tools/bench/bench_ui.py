@@ -17,6 +17,7 @@ from playwright.sync_api import Browser, Page, sync_playwright
 
 import eventstore
 from eventstore_projections import Keys, Sessions
+from eventstore_projections._state.key_writes import to_save
 
 _KEYS, _SESSIONS = 1000, 100
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
@@ -84,14 +85,12 @@ def run(options: Options) -> None:
 
 def _long_log(path: Path, size: int) -> Path:
     with eventstore.open(path) as store:
-        keys, sessions = Keys(store), Sessions(store)
+        sessions = Sessions(store)
         each = max(size // _SESSIONS, _KEYS)
         for number in range(size // each):
             session = sessions.start(f"Task {number}")
             value = SMALL_VALUE | {"count": number}
-            store.append_many(
-                [keys.to_save(f"key-{n}", value) for n in range(_KEYS)] * (each // _KEYS)
-            )
+            store.append_many([to_save(f"key-{n}", value) for n in range(_KEYS)] * (each // _KEYS))
             session.end()
             store.checkpoint()
     return path

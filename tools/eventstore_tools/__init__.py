@@ -1,1 +1,1 @@
-"""The `eventstore` command, importers and the web page. Only the command is public."""
+"""The `eventstore` command and the web page. Only the command is public."""

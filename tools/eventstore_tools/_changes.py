@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from eventstore import Event
-from eventstore_projections import Change, FieldChange
+from eventstore_projections import FieldChange, KeyChange
 from eventstore_tools._output import brief, count, dim, safe, when
 
 _MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow")}
@@ -45,7 +45,7 @@ def print_lines(lines: Iterable[str]) -> None:
         click.echo(line)
 
 
-def change_heading(change: Change) -> str:
+def change_heading(change: KeyChange) -> str:
     """When, what and who."""
     words = [f"{change.offset:>6}", when(change.time), "deleted" if change.deleted else "saved"]
     if change.restored_from is not None:
@@ -67,7 +67,7 @@ def event_line(event: Event, *, with_data: bool = True) -> str:
     return "  ".join(words)
 
 
-def as_dict(struct: Event | Change) -> dict[str, Any]:
+def as_dict(struct: Event | KeyChange) -> dict[str, Any]:
     return msgspec.structs.asdict(struct)
 
 

@@ -12,6 +12,7 @@ import click
 
 import eventstore
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 LOCATION_VARIABLE = "EVENTSTORE_URL"
@@ -32,13 +33,26 @@ def location() -> str:
     return str(click.get_current_context().find_root().params["location"])
 
 
-def open_store(*, write: bool = False, create: bool = False) -> eventstore.Store:
-    """The store, closed when the command ends. Only ``create`` makes one that is not there."""
+def open_store(*, write: bool = False) -> eventstore.Store:
+    """The store, which must be there. It is closed when the command ends."""
     context = click.get_current_context()
-    if create:
-        return context.with_resource(eventstore.open(location()))
     existing = context.with_resource(eventstore.open(location(), readonly=True))
     return context.with_resource(eventstore.open(location())) if write else existing
+
+
+def open_or_create(rehearse: Callable[[eventstore.Store], object]) -> eventstore.Store:
+    """Bad input must leave no new store behind, so one is made only after a temporary one's try."""
+    try:
+        return open_store(write=True)
+    except eventstore.StoreNotFoundError:
+        with eventstore.open(None) as temporary:
+            rehearse(temporary)
+    return click.get_current_context().with_resource(eventstore.open(location()))
+
+
+def write(work: Callable[[eventstore.Store], T]) -> T:
+    """Do ``work`` on the store, which is made if need be."""
+    return work(open_or_create(work))
 
 
 def parse_duration(text: str) -> timedelta | None:

@@ -56,11 +56,6 @@ def print_json_array(values: Iterable[Any]) -> None:
     click.echo("[]" if lead == "[" else "]")
 
 
-def print_json_lines(values: Iterable[Any]) -> None:
-    for value in values:
-        click.echo(to_json(value))
-
-
 def brief(value: Any, width: int = 80) -> str:
     """A value as JSON, cut to fit a line."""
     text = to_json(value)

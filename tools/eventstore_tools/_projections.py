@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 from collections.abc import Iterable
@@ -12,7 +11,7 @@ from typing import Any
 
 import click
 
-from eventstore import CorruptionError, Index, Projection, Store, stream_name, stream_parts
+from eventstore import Index, Projection
 from eventstore_tools._output import FailedError
 
 Derived = Projection[Any] | Index
@@ -45,17 +44,3 @@ def _load(spec: str) -> Derived:
     if not isinstance(found, Projection | Index):
         raise FailedError(f"{spec!r} is neither an eventstore.Projection nor an Index.", 2)
     return found
-
-
-def built_in(store: Store | None = None) -> list[Derived]:
-    """Ours. With a store, also those of which each of its queues has its own."""
-    from eventstore_projections._agent.jobs import Claims, Submissions
-    from eventstore_projections._common.expiry import CACHE_EXPIRY, MEMORY_EXPIRY
-    from eventstore_projections._state.retention import KEY_EXPIRY
-
-    jobs: list[str] = []
-    if store is not None:
-        with contextlib.suppress(CorruptionError):  # the caller is about to name it, or mend it
-            jobs = store.streams(stream_name("job", ""))
-    queues = sorted({stream_parts(stream)[0] for stream in jobs})
-    return [CACHE_EXPIRY, KEY_EXPIRY, MEMORY_EXPIRY, Submissions(), *map(Claims, queues)]

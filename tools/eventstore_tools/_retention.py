@@ -20,6 +20,7 @@ _OPTIONS = [
         "--keep-thread-checkpoints", type=_COUNT, metavar="N", help="Keep each thread's last N."
     ),
     click.option("--threads-idle-for", type=DURATION, help="Drop threads not written for so long."),
+    click.option("--jobs-older-than", type=DURATION, help="Drop jobs that ended so long ago."),
 ]
 
 

@@ -14,5 +14,5 @@ directory = click.option(
 )
 mode = click.option("--mode", default="normal", show_default=True, help="What kind of run it is.")
 new_id = click.option("--id", help="The session's id. Default: 12 random hex digits.")
-metadata = criteria("--meta", "Add to the session's metadata.")
+metadata = criteria("--metadata", "Add to the session's metadata.")
 quiet = click.option("-q", "--quiet", is_flag=True, help="Print no summary.")

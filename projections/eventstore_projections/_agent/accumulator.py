@@ -1,13 +1,16 @@
 """Typed state that is built up by updates: a fold, with a reducer for each field that has one.
 
 <the user's stream>    $Accumulated (the data is the fields of one update)
+
+A ``default_factory`` may make another value each time, such as an id or today's date, and a fold
+must not. So what it made is recorded with the first update, in an event marked ``defaults``.
 """
 
 from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, Generic, get_origin
 
@@ -25,9 +28,10 @@ from eventstore import (
 from eventstore.toolkit import Aio, check_name
 from eventstore_projections._agent.schema import Field, Model, Schema, schema_of
 from eventstore_projections._common.attribution import attributed
-from eventstore_projections._common.plain import check_store
+from eventstore_projections._common.plain import as_stored, check_store
 
 ACCUMULATED = "$Accumulated"
+DEFAULTS = "defaults"
 
 Reducer = Callable[[Any, Any], Any]
 
@@ -44,7 +48,9 @@ class Accumulator(Generic[Model]):
         self.store = check_store(store)
         self.stream = check_name(stream, "A stream name")
         self._schema = schema_of(model)
-        self._fold = _Fold(self._schema, stream, version)
+        made = self._schema.made_defaults()
+        self._made = {name: value for name, value in made.items() if not _is_empty(value)}
+        self._fold = _Fold(self._schema, stream, version, self._made)
 
     @property
     def aio(self) -> Aio:
@@ -56,22 +62,29 @@ class Accumulator(Generic[Model]):
         self._schema.check_names(fields)
         new = NewEvent(self.stream, ACCUMULATED, fields, meta=attributed())
 
-        def check() -> None:
-            state = self._fold.updated(self.store.project(self._fold), new.data)
-            self._schema.check(state)
+        def checked() -> list[NewEvent]:
+            state = self.store.project(self._fold)
+            defaults = self._lacking(state)
+            batch = [NewEvent(self.stream, ACCUMULATED, defaults, meta=meta)] if defaults else []
+            self._schema.check(self._fold.updated(state | self._fold.load(defaults), new.data))
+            return [*batch, new]
 
         def append() -> Event:
-            if self.store.version(self.stream) != checked_version:
-                check()
-            return self.store.append_many([new])[0]
+            is_as_checked = self.store.version(self.stream) == version
+            return self.store.append_many(events if is_as_checked else checked())[-1]
 
-        checked_version = self.store.version(self.stream)
-        check()  # outside the lock, where it holds up nobody and may save a snapshot
+        version, meta = self.store.version(self.stream), attributed({DEFAULTS: True})
+        events = checked()  # outside the lock, where it holds up nobody and may save a snapshot
         return self.store.atomically(append)
 
     def get(self, at: Point | None = None) -> Model:
         """The state, now or at a point."""
-        return self._schema.build(self.store.project(self._fold, at))
+        state = self.store.project(self._fold, at)
+        return self._schema.build(state | self._lacking(state))
+
+    def _lacking(self, state: dict[str, Any]) -> dict[str, Any]:
+        """This object's own defaults, for the fields of which the stream has none."""
+        return {name: as_stored(made) for name, made in self._made.items() if name not in state}
 
 
 class _Fold(Projection[dict[str, Any]]):
@@ -80,8 +93,12 @@ class _Fold(Projection[dict[str, Any]]):
     types = (ACCUMULATED,)
     snapshot_every = 50  # every update reads it
 
-    def __init__(self, schema: Schema[Any], stream: str, version: int) -> None:
+    def __init__(
+        self, schema: Schema[Any], stream: str, version: int, recorded: Collection[str]
+    ) -> None:
+        """``recorded`` names the fields whose defaults come from the stream."""
         self._schema = schema
+        self._recorded = recorded
         self._reducers = {
             name: reducer
             for name, field in schema.fields.items()
@@ -101,16 +118,22 @@ class _Fold(Projection[dict[str, Any]]):
         return blake3(re.sub(r" at 0x\w+", "", text).encode()).hexdigest(16)
 
     def initial(self) -> dict[str, Any]:
-        state = {}
+        state: dict[str, Any] = {}
         for name in self._reducers:
-            type, _, default = self._schema.fields[name]
-            if default is not None:
-                state[name] = default()
-            elif (origin := get_origin(type) or type) in _STARTING_EMPTY:
-                state[name] = origin()
+            if name not in self._recorded:
+                default = self._schema.fields[name].default
+                state |= {name: default()} if default else self._empty(name)
         return state
 
+    def _empty(self, name: str) -> dict[str, Any]:
+        type = self._schema.fields[name].type
+        origin = get_origin(type) or type
+        return {name: origin()} if origin in _STARTING_EMPTY else {}
+
     def apply(self, state: dict[str, Any], event: Event) -> dict[str, Any]:
+        if DEFAULTS in event.meta:
+            known = {name: it for name, it in event.data.items() if name in self._schema.fields}
+            return state | self.load(known)
         return self.updated(state, event.data)
 
     def updated(self, state: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
@@ -123,6 +146,8 @@ class _Fold(Projection[dict[str, Any]]):
 
     def _reduced(self, state: dict[str, Any], name: str, value: Any) -> Any:
         misfit = None
+        if name not in state:
+            state = self._empty(name)
         try:
             value = self._schema.typed(name, value)
         except InvalidValueError as error:
@@ -139,6 +164,10 @@ class _Fold(Projection[dict[str, Any]]):
             name: self._schema.typed(name, value) if name in self._reducers else value
             for name, value in data.items()
         }
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, _STARTING_EMPTY) and not value
 
 
 def _reducer(name: str, field: Field) -> Reducer | None:

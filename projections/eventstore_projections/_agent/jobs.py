@@ -16,10 +16,11 @@ from typing import Any, Literal
 
 import msgspec
 
-from eventstore import Event, Index, Projection, Store, stream_name, stream_parts
-from eventstore_projections._common.deadlines import EXPIRES_AT
+from eventstore import Duration, Event, Index, Projection, Store, stream_name, stream_parts
+from eventstore_projections._common.deadlines import EXPIRES_AT, time_before
 from eventstore_projections._common.lease import EXTENDED
 
+PREFIX = "$job/"
 SUBMITTED, JOINED, CLAIMED = "$JobSubmitted", "$JobJoined", "$JobClaimed"
 COMPLETED, FAILED = ENDINGS = "$JobCompleted", "$JobFailed"
 
@@ -45,9 +46,9 @@ class JobRecord(msgspec.Struct):
     result: Any = None
     error: str | None = None
 
-    @property
-    def is_last_attempt(self) -> bool:
-        return len(self.run_by) >= self.max_attempts
+
+def is_last_attempt(job: JobRecord) -> bool:
+    return len(job.run_by) >= job.max_attempts
 
 
 def job_record(submitted: Event, following: Iterable[Event], now: datetime) -> JobRecord:
@@ -92,11 +93,29 @@ def open_job(store: Store, stream: str) -> JobRecord | None:
     return None
 
 
+def ended_jobs(store: Store, older_than: Duration) -> Iterator[int]:
+    """A retention policy: the events of jobs that ended so long ago.
+
+    A job that was open at a checkpoint stays whole. The pruner would spare one of its events,
+    which without the job's end would read as a job that is still open.
+    """
+    horizon = store.offset_at(time_before(store, older_than))
+    shields = [checkpoint.offset for checkpoint in store.checkpoints()]
+    for stream in store.streams(PREFIX):
+        job: list[int] = []
+        for event in store.read(stream, until=horizon, data=False):
+            job.append(event.offset)
+            if event.type in ENDINGS:
+                if not any(job[0] <= shield < event.offset for shield in shields):
+                    yield from job
+                job = []
+
+
 class Submissions(Index):
     """The jobs of each queue, oldest first."""
 
     name = "$job/submissions"
-    prefixes = (stream_name("job", ""),)
+    prefixes = (PREFIX,)
     types = (SUBMITTED,)
     needs_data = False
 

@@ -1,16 +1,25 @@
-"""A queue in which work that is asked for twice is done once. ``_jobs`` has its events."""
+"""A queue in which work that is asked for twice is done once. ``jobs`` has its events."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from itertools import islice
 from typing import Any, get_args
 
-from eventstore import Duration, Event, InvalidInputError, NewEvent, Store, stream_name
+from eventstore import (
+    Duration,
+    Event,
+    InvalidInputError,
+    NewEvent,
+    Store,
+    stream_name,
+    stream_parts,
+)
 from eventstore.toolkit import REMOVALS_STREAM, Aio, check_name
 from eventstore_projections._agent.jobs import (
     CLAIMED,
@@ -24,12 +33,13 @@ from eventstore_projections._agent.jobs import (
     JobState,
     Progress,
     Submissions,
+    is_last_attempt,
     job_record,
     open_job,
 )
 from eventstore_projections._common.attribution import attributed
-from eventstore_projections._common.lease import RELEASED, Lease
-from eventstore_projections._common.plain import check_store
+from eventstore_projections._common.lease import RELEASED, Lease, lease_seconds
+from eventstore_projections._common.plain import check_count, check_limit, check_store
 from eventstore_projections._common.waiting import Wait, WaitTimeoutError
 from eventstore_projections._errors import StateError
 
@@ -60,7 +70,7 @@ class WorkQueue:
     ) -> None:
         self.store = check_store(store)
         self.name = check_name(name, "A queue's name")
-        self._max_attempts = _whole(max_attempts, "max_attempts", least=1)
+        self._max_attempts = check_count(max_attempts, "max_attempts", least=1)
         self._actor = None if actor is None else check_name(actor, "An actor")
         self._prefix = stream_name("job", name, "")
         self._claims = Claims(name)
@@ -93,15 +103,15 @@ class WorkQueue:
             return self.store.append(stream, JOINED, meta=self._meta(job=job.id))
 
         event = self.store.atomically(submit_or_join)
-        return Ticket(self, event.meta.get("job", event.offset), key, joined=event.type == JOINED)
+        return Ticket(event.meta.get("job", event.offset), key, event.type == JOINED, self)
 
     def ticket(self, id: int) -> Ticket:
         """A ticket for a job that was submitted before, perhaps by another process."""
-        return Ticket(self, id, self._record(self._submission(id), values=False).key, joined=True)
+        return Ticket(id, stream_parts(self._submission(id).stream)[1], joined=True, _queue=self)
 
     def claim(self, lease: Duration = 30, timeout: Duration | None = None) -> Job | None:
         """Take the oldest job for the time of ``lease``; ``None`` if none comes by ``timeout``."""
-        seconds, wait = Lease(self.store, "", lease).seconds, Wait(self.store, timeout)
+        seconds, wait = lease_seconds(lease), Wait(self.store, timeout)
         while True:
             head, now = self.store.head, self.store.now()
             progress = self.store.project(self._claims)
@@ -113,25 +123,27 @@ class WorkQueue:
                 return None
 
     def jobs(
-        self, state: JobState | None = None, *, limit: int | None = None, values: bool = True
+        self, state: JobState | None = None, *, limit: int | None = None, data: bool = True
     ) -> Iterator[JobRecord]:
-        """The jobs, newest first. Without ``values``: no payloads, results or errors."""
+        """The jobs, newest first. Without ``data``: no payloads, results or errors."""
         if state is not None and state not in get_args(JobState):
             raise InvalidInputError(f"state must be one of {get_args(JobState)}, not {state!r}.")
         rows = self.store.query(_SUBMISSIONS, (self.name,), reverse=True)
-        submissions = self.store.events_at((row.offset for row in rows), data=values)
-        records = (self._record(event, values) for event in submissions)
+        submissions = self.store.events_at((row.offset for row in rows), data=data)
+        records = (self._record(event, data) for event in submissions)
         wanted = (job for job in records if state in (None, job.state))
-        return islice(wanted, None if limit is None else _whole(limit, "limit", least=0))
+        return islice(wanted, check_limit(limit))
 
-    def _record(self, submitted: Event, values: bool) -> JobRecord:
-        following = self.store.read(submitted.stream, after=submitted.offset, data=values)
+    def _record(self, submitted: Event, data: bool) -> JobRecord:
+        following = self.store.read(submitted.stream, after=submitted.offset, data=data)
         return job_record(submitted, following, self.store.now())
 
     def _submission(self, id: int) -> Event:
         event = next(self.store.events_at([id], data=False), None)
         if event is None or event.type != SUBMITTED or not event.stream.startswith(self._prefix):
-            raise StateError(f"The queue has no job {id}; it may be erased. Submit it again.")
+            raise StateError(
+                f"The queue has no job {id}; it may be pruned or erased. Submit it again."
+            )
         return event
 
     def _candidates(self, progress: Progress, now: datetime) -> Iterator[tuple[str, int | None]]:
@@ -157,7 +169,7 @@ class WorkQueue:
     def _viable_job(self, stream: str) -> JobRecord | None:
         """Under the lock: the stream's open job. One that has lost its last worker is failed."""
         job = open_job(self.store, stream)
-        if job is None or not (job.state == "stalled" and job.is_last_attempt):
+        if job is None or not (job.state == "stalled" and is_last_attempt(job)):
             return job
         error = f"no worker finished within its lease (attempts: {len(job.run_by)})"
         self.store.append(stream, FAILED, error, meta=self._meta(job=job.id) | RELEASED)
@@ -176,7 +188,7 @@ class WorkQueue:
                 return ending
             job = open_job(self.store, stream)
             # With no worker left to notice that the last one died, those who wait must.
-            deadline = job.expires_at if job and job.is_last_attempt else None
+            deadline = job.expires_at if job and is_last_attempt(job) else None
             if job and deadline and job.state == "stalled":
                 if not self.store.readonly:
                     self.store.atomically(partial(self._viable_job, stream))
@@ -186,14 +198,14 @@ class WorkQueue:
                 raise WaitTimeoutError(f"Job {id} has not ended yet. It goes on; ask again later.")
 
 
+@dataclass(eq=False)
 class Ticket:
     """A claim on one job's outcome. ``joined`` says that the job had been asked for already."""
 
-    def __init__(self, queue: WorkQueue, id: int, key: str, *, joined: bool) -> None:
-        self._queue = queue
-        self.id = id
-        self.key = key
-        self.joined = joined
+    id: int
+    key: str
+    joined: bool
+    _queue: WorkQueue
 
     @property
     def aio(self) -> Aio:
@@ -211,18 +223,16 @@ class Ticket:
         return f"<Ticket for job {self.id}, {self.key!r}>"
 
 
+@dataclass(eq=False)
 class Job:
     """A job in a worker's hands. Each method raises ``LeaseLostError`` once it has left them."""
 
-    def __init__(
-        self, id: int, key: str, payload: Any, attempt: int, lease: Lease, meta: dict[str, Any]
-    ) -> None:
-        self.id = id
-        self.key = key
-        self.payload = payload
-        self.attempt = attempt
-        self._lease = lease
-        self._meta = meta
+    id: int
+    key: str
+    payload: Any
+    attempt: int
+    _lease: Lease
+    _meta: dict[str, Any]
 
     @property
     def aio(self) -> Aio:
@@ -248,9 +258,3 @@ class Job:
 
     def __repr__(self) -> str:
         return f"<Job {self.id}, {self.key!r}, attempt {self.attempt}>"
-
-
-def _whole(number: int, what: str, least: int) -> int:
-    if type(number) is not int or number < least:
-        raise InvalidInputError(f"{what} must be a whole number from {least} up, not {number!r}.")
-    return number

@@ -33,6 +33,7 @@ class Field(NamedTuple):
     extras: tuple[Any, ...]
     """What ``Annotated`` adds to the type."""
     default: Callable[[], Any] | None
+    has_factory: bool
 
 
 class Schema(Generic[Model]):
@@ -68,10 +69,21 @@ class Schema(Generic[Model]):
         else:
             self._converted(values)
 
+    def made_defaults(self) -> dict[str, Any]:
+        """What each ``default_factory`` makes this time, as stored; if it can be, and read back."""
+        made = {}
+        for name, field in self.fields.items():
+            if field.default and field.has_factory:
+                with suppress(InvalidValueError):
+                    value = as_stored(field.default())
+                    self.check({name: as_stored(value)})
+                    made[name] = value
+        return made
+
     def _converted(self, values: Mapping[str, Any]) -> dict[str, Any]:
         converted = {}
         for name, value in values.items():
-            type, extras, _ = self.fields[name]
+            type, extras, *_ = self.fields[name]
             converted[name] = self._convert(name, value, Annotated[type, None, *extras])
         return converted
 
@@ -101,6 +113,8 @@ class _PydanticSchema(Schema[Any]):
                 None
                 if info.is_required()
                 else partial(info.get_default, call_default_factory=True, validated_data={}),
+                # One that takes the other fields follows from them, and is made anew each time.
+                info.default_factory is not None and not info.default_factory_takes_validated_data,
             )
             for name, info in model.model_fields.items()
         }
@@ -145,10 +159,13 @@ def schema_of(model: type[Model]) -> Schema[Model]:
             f"The annotations of {model.__name__} cannot be read: {error}. "
             "Define what they name at the top level of its module."
         ) from None
-    return Schema(model, {name: _field(hints[name], defaults[name]) for name in defaults})
+    return Schema(model, {name: _field(hints[name], *defaults[name]) for name in defaults})
 
 
-def _defaults(model: Any) -> dict[str, Callable[[], Any] | None]:
+_Default = tuple[Callable[[], Any] | None, bool]  # and whether it is a factory
+
+
+def _defaults(model: Any) -> dict[str, _Default]:
     if isinstance(model, type):
         if issubclass(model, msgspec.Struct):
             return {f.name: _default(f, msgspec.NODEFAULT) for f in msgspec.structs.fields(model)}
@@ -156,21 +173,21 @@ def _defaults(model: Any) -> dict[str, Callable[[], Any] | None]:
             fields = dataclasses.fields(model)
             return {f.name: _default(f, dataclasses.MISSING) for f in fields if f.init}
         if issubclass(model, dict) and hasattr(model, "__total__"):
-            return dict.fromkeys(model.__annotations__)
+            return dict.fromkeys(model.__annotations__, (None, False))
     raise InvalidInputError(
         f"The model must be a Pydantic, Struct, dataclass or TypedDict class, not {model!r:.200}."
     )
 
 
-def _default(field: Any, missing: object) -> Callable[[], Any] | None:
+def _default(field: Any, missing: object) -> _Default:
     if field.default is not missing:
-        return partial(deepcopy, field.default)
-    return None if field.default_factory is missing else field.default_factory
+        return partial(deepcopy, field.default), False
+    return (None, False) if field.default_factory is missing else (field.default_factory, True)
 
 
-def _field(hint: Any, default: Callable[[], Any] | None) -> Field:
+def _field(hint: Any, default: Callable[[], Any] | None, has_factory: bool) -> Field:
     extras: tuple[Any, ...] = ()
     while get_origin(hint) in (Annotated, NotRequired, Required):
         hint, *more = get_args(hint)
         extras = (*more, *extras)
-    return Field(hint, extras, default)
+    return Field(hint, extras, default, has_factory)

@@ -1,10 +1,14 @@
-"""Typed current selections. Each field is a key, so settings have a key's history and tools."""
+"""Typed current selections. Each field is a key, so settings have a key's history and tools.
+
+A field that was never set has no key, and follows the model's default. The key ``$unset`` lists
+those fields, which tells them from any that have gone missing.
+"""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple
 
 from eventstore import (
     Duration,
@@ -19,9 +23,21 @@ from eventstore.toolkit import Aio, check_name, is_identical
 from eventstore_projections._agent.schema import Model, schema_of
 from eventstore_projections._common.plain import as_stored, check_store
 from eventstore_projections._state.key_streams import namespace_prefixes
+from eventstore_projections._state.key_writes import to_save, write
 from eventstore_projections._state.keys import Keys
 
 Values = dict[str, Any]
+
+_UNSET = "$unset"
+_LISTS = (list, tuple, set, frozenset)
+
+
+class _Stored(NamedTuple):
+    values: Values
+    """All that the fields' keys hold."""
+    fitting: Values
+    """Those of them that the model takes."""
+    unset: list[Any]
 
 
 class Settings(Generic[Model]):
@@ -46,12 +62,12 @@ class Settings(Generic[Model]):
         self._schema.check_names(self._transient)
         if lacking := [name for name, field in self._schema.fields.items() if not field.default]:
             raise InvalidInputError(f"Settings need a default for every field; give {lacking} one.")
-        defaults = self._schema.build({})
-        self._expected = [
-            name
-            for name in self._schema.fields
-            if name not in self._transient and _can_store(getattr(defaults, name))
-        ]
+        self._schema.build({})
+        made, again = self._schema.made_defaults(), self._schema.made_defaults()
+        # A default that differs each time, such as a random id, is kept and saved as if chosen.
+        self._drawn = {
+            name: it for name, it in made.items() if not is_identical(it, again.get(name))
+        }
         self._started = store.head
         self._warned: dict[str, str] = {}
 
@@ -62,7 +78,7 @@ class Settings(Generic[Model]):
 
     def get(self, at: Point | None = None) -> Model:
         """The settings, now or at a point."""
-        return self._schema.build(self._read(at)[0])
+        return self._build(self._read(at).fitting)
 
     def update(self, /, **fields: Any) -> Model:
         """Change some fields in one commit, or none if any is invalid. Returns the settings."""
@@ -106,7 +122,7 @@ class Settings(Generic[Model]):
     def _follow(self, events: Iterator[Event], seen: int, initial: bool) -> Iterator[Model]:
         shown = self._read_if_kept(seen)
         if initial:
-            yield self._schema.build(as_stored(shown))
+            yield self._build(shown)
         for event in events:
             if event.offset > seen:
                 # A commit's events share a time. To read at its end shows no half of an update.
@@ -114,13 +130,13 @@ class Settings(Generic[Model]):
                 values = self._read_if_kept(seen)
                 if not is_identical(values, shown):
                     shown = values
-                    yield self._schema.build(as_stored(values))
+                    yield self._build(values)
 
     def _read_if_kept(self, offset: int) -> Values:
         try:
-            return self._read(offset)[0]
+            return self._read(offset).fitting
         except HistoryPrunedError:
-            return self._read(None)[0]
+            return self._read(None).fitting
 
     def _without(self, field: str, items: list[Any], item: Any) -> list[Any] | None:
         """The other items, if ``item`` is among them. They are compared as the model sees them."""
@@ -131,43 +147,68 @@ class Settings(Generic[Model]):
     def _change_list(self, field: str, change: Callable[[list[Any]], list[Any]]) -> Model:
         self._schema.check_names([field])
 
-        def changes(values: Values) -> Values:
-            items = values[field] if field in values else as_stored(getattr(self.get(), field))
-            if not isinstance(items, list | tuple | set | frozenset):
-                raise InvalidInputError(f"The field {field!r} is not a list; use update().")
-            return {field: change(list(items))}
+        def changes(stored: _Stored) -> Values:
+            return {field: change(self._items(field, stored))}
 
         return self._change(changes)
 
-    def _change(self, changes_to: Callable[[Values], Values]) -> Model:
+    def _items(self, field: str, stored: _Stored) -> list[Any]:
+        """Of a stored list that is invalid, those items that have the right type."""
+        items = stored.values.get(field)
+        if field not in stored.fitting:
+            if isinstance(items, _LISTS):
+                return [item for item in items if self._is_item(field, item)]
+            items = as_stored(getattr(self._build(stored.fitting), field))
+        if not isinstance(items, _LISTS):
+            raise InvalidInputError(f"The field {field!r} is not a list; use update().")
+        return list(items)
+
+    def _is_item(self, field: str, item: Any) -> bool:
+        try:
+            self._schema.typed(field, [item])
+        except InvalidValueError:
+            return False
+        return True
+
+    def _change(self, changes_to: Callable[[_Stored], Values]) -> Model:
         def save() -> Model:
-            values, missing = self._read(None)
-            changes = changes_to(values)
-            settings = self._schema.build(as_stored(values | changes))
-            defaults = {name: getattr(settings, name) for name in missing if name not in changes}
-            self._keys.write(
-                self._keys.to_save(name, value, self.namespace)
-                for name, value in (defaults | changes).items()
-                if name not in values or not is_identical(value, values[name])
-            )
+            stored = self._read(None)
+            changes = changes_to(stored)
+            settings = self._build(stored.fitting | changes)
+            saves = {n: self._drawn[n] for n in self._absent(stored.values) if n in self._drawn}
+            saves |= changes
+            if (unset := self._absent(stored.values | saves)) != stored.unset:
+                saves[_UNSET] = unset
+            events = [
+                to_save(name, value, self.namespace)
+                for name, value in saves.items()
+                if name not in stored.values or not is_identical(value, stored.values[name])
+            ]
+            write(self.store, events)
             return settings
 
         return self.store.atomically(save)
 
-    def _read(self, at: Point | None) -> tuple[Values, list[str]]:
-        """The stored values that fit the model, and the fields that should have one but do not."""
-        fields = self._schema.fields
-        saves = [c for c in self._keys.current(self.namespace, at, nested=False) if c.key in fields]
-        stored = {
+    def _build(self, values: Values) -> Model:
+        return self._schema.build(as_stored(self._drawn | values))
+
+    def _absent(self, values: Values) -> list[str]:
+        return [n for n in self._schema.fields if n not in values and n not in self._transient]
+
+    def _read(self, at: Point | None) -> _Stored:
+        saves = {save.key: save for save in self._keys.current(self.namespace, at, nested=False)}
+        listed = saves[_UNSET].value if _UNSET in saves else None
+        unset = listed if isinstance(listed, list) else []
+        fields = [save for name, save in saves.items() if name in self._schema.fields]
+        values = {
             save.key: save.value
-            for save in saves
+            for save in fields
             if save.key not in self._transient or save.offset > self._started
         }
-        missing = [name for name in self._expected if name not in stored]
-        if saves:
-            for name in missing:
+        for name in self._absent(values) if fields else ():
+            if name not in unset:
                 self._warn(name, "is missing")
-        return self._fitting(stored), missing
+        return _Stored(values, self._fitting(values), unset)
 
     def _fitting(self, stored: Values) -> Values:
         """All of the values if they fit together; else as many as can be added to the defaults."""
@@ -188,7 +229,7 @@ class Settings(Generic[Model]):
 
     def _misfit(self, values: Values) -> InvalidValueError | None:
         try:
-            self._schema.build(as_stored(values))
+            self._build(values)
         except InvalidValueError as error:
             return error
         return None
@@ -200,11 +241,3 @@ class Settings(Generic[Model]):
                 f"The setting {name!r} of {self.namespace!r} {problem}; using its default.",
                 stacklevel=2,
             )
-
-
-def _can_store(default: Any) -> bool:
-    try:
-        as_stored(default)
-    except InvalidValueError:
-        return False
-    return True

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,14 +15,26 @@ SESSION_VARIABLE = "EVENTSTORE_SESSION"
 current_session: ContextVar[str | None] = ContextVar("current_session", default=None)
 """The session whose ``with`` block this thread or task is in."""
 
-open_sessions: list[str] = []
+_open_sessions: list[str] = []
 """All that this process is in. While there is just one, other threads' writes are its too."""
+
+
+@contextmanager
+def attributing(id: str) -> Iterator[None]:
+    outer = current_session.get()
+    current_session.set(id)
+    _open_sessions.append(id)
+    try:
+        yield
+    finally:
+        _open_sessions.remove(id)
+        current_session.set(outer)
 
 
 def session_id() -> str | None:
     if (session := current_session.get()) is not None:
         return session
-    only = open_sessions[:2]
+    only = _open_sessions[:2]
     return only[0] if len(only) == 1 else os.environ.get(SESSION_VARIABLE) or None
 
 

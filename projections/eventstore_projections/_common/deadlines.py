@@ -17,6 +17,10 @@ def deadline_after(store: Store, duration: Duration, what: str) -> datetime:
     return store.now() + timedelta(seconds=to_seconds(duration, what))
 
 
+def time_before(store: Store, duration: Duration, what: str = "An age") -> datetime:
+    return store.now() - timedelta(seconds=to_seconds(duration, what))
+
+
 def deadline_of(event: Event | NewEvent) -> datetime | None:
     deadline: datetime | None = event.meta.get(EXPIRES_AT)
     return deadline

@@ -41,16 +41,6 @@ class Expiry(Index):
 CACHE_EXPIRY, MEMORY_EXPIRY = Expiry("cache"), Expiry("memory")
 
 
-def expired_cache_entries(store: Store) -> Iterator[int]:
-    """A policy for ``store.prune``: cache entries that have expired or were invalidated."""
-    return CACHE_EXPIRY.expired(store)
-
-
-def expired_memory_items(store: Store) -> Iterator[int]:
-    """A policy for ``store.prune``: LangGraph memory items that are past their TTL."""
-    return MEMORY_EXPIRY.expired(store)
-
-
 class Sweeper:
     """Lets a writer prune after its first write, and from then on once in a while."""
 

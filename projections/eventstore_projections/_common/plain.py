@@ -17,3 +17,13 @@ def check_store(store: Store) -> Store:
             "or a StateManager's .store."
         )
     return store
+
+
+def check_count(number: int, what: str, least: int = 0) -> int:
+    if type(number) is not int or not least <= number < 1 << 63:
+        raise InvalidInputError(f"{what} must be a whole number from {least} up, not {number!r}.")
+    return number
+
+
+def check_limit(limit: int | None, what: str = "limit") -> int | None:
+    return None if limit is None else check_count(limit, what)

@@ -15,7 +15,7 @@ from eventstore_projections._state.checkpoints import first_change_after
 from eventstore_projections._state.statistics import checkpoint_age_seconds, consumer_lag
 
 
-class Check(msgspec.Struct, frozen=True):
+class HealthCheck(msgspec.Struct, frozen=True):
     """One thing that was looked at."""
 
     name: str
@@ -26,7 +26,7 @@ class Check(msgspec.Struct, frozen=True):
 class Health(msgspec.Struct, frozen=True):
     """The result of ``check_health``."""
 
-    checks: list[Check]
+    checks: list[HealthCheck]
 
     @property
     def ok(self) -> bool:
@@ -56,45 +56,47 @@ def check_health(
         if not isinstance(limit, int | float) or not limit >= 0:
             raise InvalidInputError(f"{name} must be a number from 0 up, not {limit!r:.50}.")
     max_age = None if max_checkpoint_age is None else to_seconds(max_checkpoint_age, "An age")
-    checks: list[Check] = []
+    checks: list[HealthCheck] = []
     try:
         given = nullcontext(store) if isinstance(store, Store) else None
         with given or eventstore.open(store, readonly=True) as opened:  # type: ignore[arg-type]
             next(opened.read(reverse=True, limit=1, data=False), None)
-            checks.append(Check("opens", True, f"the head is at offset {opened.head}"))
+            checks.append(HealthCheck("opens", True, f"the head is at offset {opened.head}"))
             checks += _surroundings(opened, min_free_bytes)
             checks += [_consumers(opened, max_lag), _checkpoint(opened, max_age)]
     except EventStoreError as error:
-        checks.append(Check("reads" if checks else "opens", False, str(error)))
+        checks.append(HealthCheck("reads" if checks else "opens", False, str(error)))
     return Health(checks)
 
 
-def _surroundings(store: Store, min_free_bytes: int) -> Iterator[Check]:
+def _surroundings(store: Store, min_free_bytes: int) -> Iterator[HealthCheck]:
     metrics = store.metrics()
     if (free := metrics.free_bytes) is not None:
         detail = f"{free / 1e6:,.0f} MB free; the least allowed is {min_free_bytes / 1e6:,.0f}"
-        yield Check("disk", free >= min_free_bytes, detail)
+        yield HealthCheck("disk", free >= min_free_bytes, detail)
     if stale := metrics.stale_readers:
-        yield Check("readers", False, f"{stale} stale: resume or end the paused process")
+        yield HealthCheck("readers", False, f"{stale} stale: resume or end the paused process")
     elif stale is not None:
-        yield Check("readers", True, "none is stale")
+        yield HealthCheck("readers", True, "none is stale")
 
 
-def _consumers(store: Store, max_lag: int) -> Check:
+def _consumers(store: Store, max_lag: int) -> HealthCheck:
     lags = consumer_lag(store)
     if not lags:
-        return Check("consumers", True, "there are none")
+        return HealthCheck("consumers", True, "there are none")
     name = max(lags, key=lambda name: lags[name])
     detail = f"{name!r:.80} is {lags[name]:,} events behind; the most allowed is {max_lag:,}"
-    return Check("consumers", lags[name] <= max_lag, detail)
+    return HealthCheck("consumers", lags[name] <= max_lag, detail)
 
 
-def _checkpoint(store: Store, max_age: float | None) -> Check:
+def _checkpoint(store: Store, max_age: float | None) -> HealthCheck:
     age = checkpoint_age_seconds(store)
     detail = "there is none" if age is None else f"the last is {age:,.0f} s old"
     change = first_change_after(store, store.checkpoints())
     if change is None:
-        return Check("checkpoint", True, f"{detail}, and nothing has changed")
+        return HealthCheck("checkpoint", True, f"{detail}, and nothing has changed")
     waited = max((store.now() - change.time).total_seconds(), 0)
     is_ok = max_age is None or waited <= max_age
-    return Check("checkpoint", is_ok, f"{detail}; a change has waited {waited:,.0f} s for one")
+    return HealthCheck(
+        "checkpoint", is_ok, f"{detail}; a change has waited {waited:,.0f} s for one"
+    )

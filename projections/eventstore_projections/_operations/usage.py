@@ -14,7 +14,7 @@ from eventstore_projections.threads import ThreadNotFoundError, Threads
 from eventstore_projections.threads._events import stream_of
 
 
-class Usage(msgspec.Struct):
+class StoreUsage(msgspec.Struct):
     """Each mapping holds the largest first. Sizes are as stored, after sharing and compression."""
 
     size_bytes: int
@@ -35,7 +35,7 @@ class Usage(msgspec.Struct):
 
 def measure_usage(
     store: Store, top: int | None = 10, *, progress: Callable[[int, int], object] | None = None
-) -> Usage:
+) -> StoreUsage:
     """Read the whole log, and list the ``top`` largest of each sort; ``None`` lists all."""
     streams = store.usage(progress=progress)
     kinds, namespaces, threads = Counter[str](), Counter[str](), Counter[str]()
@@ -51,7 +51,7 @@ def measure_usage(
         with suppress(ThreadNotFoundError):  # it has expired, or was deleted meanwhile
             channels[thread_id] = Threads(store).usage(thread_id).channels
     events = sum(used.events for used in streams.values())
-    return Usage(
+    return StoreUsage(
         store.size_bytes,
         events,
         store.head - events,

@@ -7,15 +7,15 @@ nothing that an earlier update left, so it may be killed at any point and run ag
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from blake3 import blake3
 
-from eventstore import InvalidInputError, NewEvent, Store
+from eventstore import InvalidInputError, Store
 from eventstore.toolkit import REMOVALS_STREAM, Aio
 from eventstore_projections._common.plain import check_store
 from eventstore_projections._common.text import FilePath, check_is_merged, problem, read_text
@@ -23,17 +23,15 @@ from eventstore_projections._errors import FileContentError
 from eventstore_projections._sessions import ledger_layout as layouts
 from eventstore_projections._sessions import ledger_text as texts
 from eventstore_projections._sessions import roster, shared_file
+from eventstore_projections._sessions.ledger_import import LedgerImport, import_lines
 from eventstore_projections._sessions.ledger_layout import Layout
-from eventstore_projections._sessions.ledger_line import parse_line
 from eventstore_projections._sessions.ledger_text import Line
 from eventstore_projections._sessions.state_file import StateFile
 
-_RECORDED = ""  # among a layout's sources, the text that was there before the imports
 _ATTEMPTS = 8
-_MAX_ID_CHARACTERS = 4000  # leaves room to number the repeats
 
 
-class LedgerFinding(NamedTuple):
+class LedgerFinding(msgspec.Struct, frozen=True):
     """A way in which a file differs from the log."""
 
     file: str
@@ -46,15 +44,8 @@ class LedgerFinding(NamedTuple):
 
     @property
     def is_fault(self) -> bool:
+        """False for what the next update settles."""
         return self.kind not in ("edited", "behind")
-
-
-class LedgerImport(NamedTuple):
-    """What an import added."""
-
-    sessions: int
-    lines: int
-    """Of other text."""
 
 
 class _Draft(NamedTuple):
@@ -84,20 +75,22 @@ class Ledger:
 
     # Updating
 
-    def update(self, *, partly: bool = False) -> None:
+    def update(self) -> None:
         """Take what others wrote into the log, and bring both files up to date.
 
-        A file that cannot be understood raises ``FileContentError``, and nothing changes; with
-        ``partly``, the other file is brought up to date first.
+        A file that cannot be understood raises ``FileContentError``, and nothing changes.
         """
         with shared_file.locked(self.directory):
-            if not partly:
-                self._state.read()
-                texts.decode(shared_file.read(self._path) or b"", self._path)
-            try:
-                _retrying(self._update_progress)
-            finally:
-                _retrying(self._state.update)
+            self._state.read()
+            texts.decode(shared_file.read(self._path) or b"", self._path)
+            self._update_each()
+
+    def _update_each(self) -> None:
+        """If one file cannot be understood, the other is still brought up to date."""
+        try:
+            _retrying(self._update_progress)
+        finally:
+            _retrying(self._state.update)
 
     @contextmanager
     def _around_end(self) -> Iterator[None]:
@@ -105,7 +98,8 @@ class Ledger:
         with suppress(InvalidInputError):  # the update raises it, once the result is safe
             self._state.take_edits()
         yield
-        self.update(partly=True)
+        with shared_file.locked(self.directory):
+            self._update_each()
 
     def _update_progress(self) -> None:
         old = shared_file.read(self._path)
@@ -144,7 +138,7 @@ class Ledger:
             lines = known.lines
         else:
             found = self._recognise(text, known)
-            is_given = set(known.sources) <= {_RECORDED, os.path.realpath(self._path)}
+            is_given = set(known.sources) <= {layouts.EARLIER_TEXT, os.path.realpath(self._path)}
             wanted = [line for line in known.lines if line.end or not is_given]
             newline = texts.newline_of(text)
             lines = texts.weave(_untorn(found, known, newline), _restored(wanted), newline)
@@ -231,53 +225,7 @@ class Ledger:
             raise problem(path, 1, "the file is empty")
         check_is_merged(text, path)
         found = texts.split(text)
-        return self.store.atomically(lambda: self._import(found, source))
-
-    def _import(self, found: list[Line], source: str) -> LedgerImport:
-        known = layouts.load(self.store)
-        found = texts.recognise(found, known.lines, known.erased, written=0)
-        found = [line for line in found if not line.is_leftover]
-        newline = known.newline if known.lines else texts.newline_of(texts.join(found[:1]))
-        if known.sources == [source]:  # all other text came from this file, so its edits count
-            lines = texts.weave(found, [line for line in known.lines if line.end], newline)
-        else:
-            lines = texts.weave(known.lines, found, newline)
-        wanted = Counter(line.text for line in found if not line.end)
-        lines, sessions = self._with_sessions(lines, wanted)
-        if lines == known.lines:
-            return LedgerImport(0, 0)
-        has_text = any(not line.end for line in known.lines)
-        earlier = known.sources or ([_RECORDED] if has_text else [])
-        sources = list(dict.fromkeys([*earlier, source]))
-        layout = known._replace(lines=lines, through=self.store.head, sources=sources)
-        layouts.record(self.store, layout)
-        added = Counter(line.text for line in lines if not line.end)
-        added -= Counter(line.text for line in known.lines if not line.end)
-        return LedgerImport(sessions, added.total())
-
-    def _with_sessions(self, lines: list[Line], wanted: Counter[str]) -> tuple[list[Line], int]:
-        """Make sessions of the lines that are ``wanted`` and in the ledger's format."""
-        events: dict[int, NewEvent] = {}
-        repeats: Counter[str] = Counter()
-        taken: set[str] = set()
-        for n, line in enumerate(lines):
-            entry = None if line.end or not wanted[line.text] else parse_line(line.text)
-            if entry is None or len(entry.id) > _MAX_ID_CHARACTERS:
-                continue
-            stream = None
-            while stream is None or stream in taken or self.store.version(stream):
-                repeats[entry.id] += 1
-                suffix = f"~{repeats[entry.id]}" if repeats[entry.id] > 1 else ""
-                stream = roster.session_stream(entry.id + suffix)
-            taken.add(stream)
-            data = {"task": entry.task, "mode": entry.mode, "result": entry.result}
-            data |= {"time": entry.stamp, "line": line.text}
-            events[n] = NewEvent(stream, roster.IMPORTED, data)
-        ends = self.store.append_many(events.values())
-        if ends:
-            roster.note(self.store, ends)
-        made = {n: layouts.to_line(e, lines[n].ending) for n, e in zip(events, ends, strict=True)}
-        return [made.get(n, line) for n, line in enumerate(lines)], len(made)
+        return self.store.atomically(lambda: import_lines(self.store, found, source))
 
 
 def _digest(content: bytes) -> str:

@@ -17,6 +17,7 @@ from eventstore_projections._sessions.ledger_text import Form, Line, closed, joi
 STREAM = "$ledger/text"
 RECORDED, IMPORTED, ALTERED = "$LedgerRecorded", "$LedgerImported", "$LedgerLineAltered"
 WRITES, WRITTEN = "$ledger/writes", "$LedgerWritten"
+EARLIER_TEXT = ""  # among a layout's sources, the text that was there before the imports
 
 
 class Layout(NamedTuple):

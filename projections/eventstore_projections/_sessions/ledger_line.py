@@ -12,6 +12,8 @@ import re
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from eventstore_projections._common.times import parse_time
+
 # Controls, line and paragraph separators, marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -35,11 +37,6 @@ class Entry(NamedTuple):
 
 def stamp_of(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
-
-
-def time_of(stamp: str) -> datetime:
-    time = datetime.fromisoformat(stamp)
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 def _spell(found: re.Match[str]) -> str:
@@ -74,7 +71,7 @@ def parse_line(text: str) -> Entry | None:
     if not head or not rest:
         return None
     try:
-        time_of(head[1]).astimezone(UTC)
+        parse_time(head[1]).astimezone(UTC)
     except (ValueError, OverflowError):
         return None
     return Entry(head[1], *map(_unescape, (head[2], rest[1], rest[2], rest[3].rstrip())))

@@ -10,11 +10,12 @@ open, and all of them list the ends in order, however many sessions or other eve
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 from eventstore import Event, Store, stream_name, stream_parts
 from eventstore.toolkit import check_name
-from eventstore_projections._sessions.ledger_line import Entry, format_line, stamp_of
+from eventstore_projections._sessions.ledger_line import Entry, format_line, parse_line, stamp_of
 
 PREFIX = "$session/"
 STARTED, UPDATED, CONTINUED = "$SessionStarted", "$SessionUpdated", "$SessionContinued"
@@ -30,8 +31,31 @@ class End(NamedTuple):
     stamp: str
 
 
+class Stretch(NamedTuple):
+    """A session from one opening to the end that followed it, if one has."""
+
+    id: str
+    task: str
+    result: str | None
+    start: int
+    end: int | None
+
+
 def session_stream(id: str) -> str:
     return stream_name("session", check_name(id, "A session's id"))
+
+
+def repeat_id(id: str, number: int) -> str:
+    """What an import calls a session whose id is taken: ``null``, ``null~2``, ``null~3``."""
+    return id if number == 1 else f"{id}~{number}"
+
+
+def session_streams(store: Store, id: str) -> list[str]:
+    """A session's stream, and those of imported sessions whose lines repeat its id."""
+    stream = session_stream(id)
+    imports = (e for name in store.streams(stream + "~") for e in store.read(name, types=IMPORTED))
+    repeats = [e.stream for e in imports if (entry := parse_line(line_of(e))) and entry.id == id]
+    return [stream, *repeats] if store.version(stream) else repeats
 
 
 def entry_of(end: Event) -> Entry:
@@ -77,3 +101,19 @@ def last_end(store: Store) -> Event | None:
         if not any(store.read(end.stream, types=DELETED, after=end.offset, data=False)):
             return end
     return None
+
+
+def stretches(store: Store, after: int, until: int, most_ends: int) -> Iterator[Stretch]:
+    """Those that reach between two offsets: of open sessions, then of the latest ends."""
+    still_open = store.events_at(event.offset for event in openings(store))
+    for last in chain(still_open, islice(latest_ends(store), most_ends)):
+        is_ended = last.type == ENDED
+        if last.type == IMPORTED or (is_ended and last.offset <= after):
+            continue
+        turns = list(store.read(last.stream, types=(STARTED, CONTINUED, DELETED)))
+        opening = next((e for e in reversed(turns) if e.offset <= last.offset), last)
+        if opening.offset > until or any(e.type == DELETED for e in turns[-1:]):
+            continue
+        task = last.data.get("task") or next((e.data.get("task", "") for e in turns), "")
+        result, end = (last.data["result"], last.offset) if is_ended else (None, None)
+        yield Stretch(stream_parts(last.stream)[0], task, result, opening.offset, end)

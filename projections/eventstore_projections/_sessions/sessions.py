@@ -11,83 +11,40 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
-from datetime import datetime
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 from eventstore import (
     Duration,
-    Event,
     EventStoreError,
     InvalidInputError,
     LeaseLostError,
-    NewEvent,
+    Removal,
     Store,
     stream_parts,
 )
-from eventstore.toolkit import Aio, check_name
-from eventstore_projections._common.attribution import current_session, open_sessions
-from eventstore_projections._common.deadlines import has_expired
-from eventstore_projections._common.lease import RELEASED, Lease, holding
+from eventstore.toolkit import Aio
+from eventstore_projections._common.attribution import attributing
+from eventstore_projections._common.lease import RELEASED, Lease
 from eventstore_projections._common.plain import check_store
 from eventstore_projections._common.text import FilePath
-from eventstore_projections._errors import StateError
+from eventstore_projections._errors import StateError, UnknownSessionError
 from eventstore_projections._sessions import roster
 from eventstore_projections._sessions.ledger import Ledger
-from eventstore_projections._sessions.ledger_line import printable, time_of
-from eventstore_projections._sessions.process import is_alive, this_process
+from eventstore_projections._sessions.ledger_line import printable
+from eventstore_projections._sessions.process import this_process
 from eventstore_projections._sessions.roster import (
     CONTINUED,
     DELETED,
     ENDED,
-    IMPORTED,
-    STARTED,
     UPDATED,
 )
+from eventstore_projections._sessions.session import Session, checked, replay, start_of, status_of
 from eventstore_projections._sessions.state_file import NAMESPACE
 from eventstore_projections._sessions.summary import format_summary
 from eventstore_projections._state.keys import Keys
 
 _LEASE_SECONDS = 300
-_TYPES = (STARTED, UPDATED, CONTINUED, ENDED, IMPORTED, DELETED)
-
-
-class UnknownSessionError(StateError, LookupError):
-    """No session has that id."""
-
-
-def unknown_session(id: str) -> UnknownSessionError:
-    return UnknownSessionError(f"There is no session {id!r:.200}. See `eventstore session list`.")
-
-
-@dataclass
-class Session:
-    """A session as it was when read. Within ``Sessions.run``, set ``result`` to choose it."""
-
-    _sessions: Sessions = field(repr=False, compare=False)
-    id: str
-    task: str
-    mode: str
-    metadata: dict[str, Any]
-    started_at: datetime
-    ended_at: datetime | None = None
-    result: str | None = None
-    status: str = "open"
-    """``open``, ``running`` in a process, ``ended``, or ``interrupted`` and not yet so recorded."""
-
-    def update(self, **metadata: Any) -> None:
-        """Add to the session's metadata."""
-        self.metadata = self._sessions.update(self.id, metadata=metadata).metadata
-
-    def end(self, result: str = "success") -> None:
-        """End the session now."""
-        vars(self).update(vars(self._sessions.end(self.id, result)))
-
-    def as_dict(self) -> dict[str, Any]:
-        """The fields, with the id as ``session_id``."""
-        fields = {name: value for name, value in vars(self).items() if name != "_sessions"}
-        return {"session_id": fields.pop("id"), **fields}
 
 
 class Sessions:
@@ -101,46 +58,17 @@ class Sessions:
     @property
     def aio(self) -> Aio:
         """The same methods for asyncio."""
-        return Aio(self)
+        return _SessionsAio(self)
 
     # Reading
 
     def get(self, id: str) -> Session | None:
         """The session with this id, unless there is none or it was deleted."""
         stream = roster.session_stream(id)
-        session = None
-        for event in self.store.read(stream, types=_TYPES):
-            session = self._apply(session, event)
+        session = replay(self, stream)
         if session is not None and session.ended_at is None:
-            session.status = self._status(stream)
+            session.status = status_of(self.store, stream)
         return session
-
-    def _apply(self, session: Session | None, event: Event) -> Session | None:
-        data = event.data
-        if event.type in (STARTED, IMPORTED):
-            time = time_of(data["time"]) if event.type == IMPORTED else event.time
-            session = Session(self, stream_parts(event.stream)[0], "", "", {}, time)
-        if session is None or event.type == DELETED:
-            return None
-        session.task, session.mode = data.get("task", session.task), data.get("mode", session.mode)
-        session.metadata |= data.get("metadata", {})
-        if event.type == CONTINUED:
-            session.status, session.result, session.ended_at = "open", None, None
-        elif event.type != UPDATED and event.type != STARTED:
-            time = session.started_at if event.type == IMPORTED else event.time
-            session.status, session.result, session.ended_at = "ended", data["result"], time
-        return session
-
-    def _status(self, stream: str) -> str:
-        holder = holding(self.store, stream)
-        if holder is None:
-            return "open"
-        opening = next(self.store.read(stream, types=(STARTED, CONTINUED), reverse=True), None)
-        process = opening and opening.data.get("process")
-        alive = is_alive(process) if process else None
-        if alive is None:
-            alive = not has_expired(holder, self.store.now())
-        return "running" if alive else "interrupted"
 
     def _of_streams(self, streams: Sequence[str]) -> Sequence[Session]:
         return [session for name in streams if (session := self.get(stream_parts(name)[0]))]
@@ -157,10 +85,7 @@ class Sessions:
     def last(self) -> Session | None:
         """The session that ended last, with the result of that end."""
         end = roster.last_end(self.store)
-        session = None
-        for event in self.store.read(end.stream, types=_TYPES, until=end.offset) if end else ():
-            session = self._apply(session, event)
-        return session
+        return None if end is None else replay(self, end.stream, end.offset)
 
     def summary(self) -> dict[str, Any]:
         """Where things stand: ``phase``, ``last_session``, ``features`` and ``unfinished``."""
@@ -216,7 +141,7 @@ class Sessions:
 
     def _require(self, id: str) -> Session:
         if (session := self.get(id)) is None:
-            raise unknown_session(id)
+            raise UnknownSessionError(id)
         return session
 
     def update(
@@ -228,7 +153,7 @@ class Sessions:
         metadata: Mapping[str, Any] | None = None,
     ) -> Session:
         """Change the task or the mode, or add to the metadata. Lines in the ledger stay."""
-        data = _fields(task=task, mode=mode, metadata=metadata)
+        data = checked(task=task, mode=mode, metadata=metadata)
 
         def append() -> Session:
             self._require(id)
@@ -249,11 +174,11 @@ class Sessions:
 
         With a ``directory``, it also brings the ledger's files there up to date.
         """
-        data = _fields(result=result, metadata=metadata)
+        data = checked(result=result, metadata=metadata)
         if directory is None:
             return self._end(id, data, lease=None)
         self._require(id)
-        with _attributing(id), Ledger(self.store, directory)._around_end():
+        with attributing(id), Ledger(self.store, directory)._around_end():
             return self._end(id, data, lease=None)
 
     def _end(self, id: str, data: dict[str, Any], lease: Lease | None) -> Session:
@@ -282,6 +207,18 @@ class Sessions:
             roster.note(self.store, [event])
 
         self.store.atomically(append)
+
+    def erase(self, id: str, *, reason: str = "request", dry_run: bool = False) -> Removal:
+        """Make a session as if it never was, and every imported one whose line has that id.
+
+        Events cannot change, so the id stays in the metadata of what the session wrote.
+        """
+
+        def erase() -> Removal:
+            streams = roster.session_streams(self.store, id)
+            return self.store.erase(*streams, reason=reason, dry_run=dry_run)
+
+        return erase() if dry_run else self.store.atomically(erase)
 
     def recover(self) -> Sequence[Session]:
         """End the sessions whose processes are gone as ``interrupted``, and return them."""
@@ -313,7 +250,7 @@ class Sessions:
         ``PROGRESS.md`` in ``directory`` unless that is ``None``. An exception is a ``failure``.
         """
         if task is None and id is not None:
-            type, data = CONTINUED, _fields(metadata=metadata)
+            type, data = CONTINUED, checked(metadata=metadata)
         else:
             id, type, data = start_of(task, mode, id, metadata)
         lease = Lease(self.store, roster.session_stream(id), self._lease)
@@ -325,7 +262,7 @@ class Sessions:
         if not quiet:
             _say(format_summary(self.summary()))
         session, pid = self._open(id, type, data, lease), os.getpid()
-        with _attributing(id):
+        with attributing(id):
             error = None
             try:
                 with lease.kept_alive():
@@ -344,7 +281,7 @@ class Sessions:
         is_clean = error is None or (isinstance(error, SystemExit) and error.code in (None, 0))
         try:
             result = "success" if session.result in (None, "") else str(session.result)
-            data = _fields(result=result[:4096] if is_clean else "failure")
+            data = checked(result=result[:4096] if is_clean else "failure")
             if not is_clean:
                 data["error"] = type(error).__name__
             ended_already = suppress(LeaseLostError, UnknownSessionError)
@@ -356,44 +293,15 @@ class Sessions:
             error.add_note(f"While the session ended: {printable(str(trouble))}")
 
 
-def start_of(
-    task: str | None, mode: str, id: str | None, metadata: Mapping[str, Any] | None
-) -> tuple[str, str, dict[str, Any]]:
-    """The id, the type and the data of the event that starts a session, all checked."""
-    if task is None or mode is None:
-        raise InvalidInputError("A session needs a task and a mode.")
-    id = os.urandom(6).hex() if id is None else _fields(id=id)["id"]
-    if not id.isprintable():
-        raise InvalidInputError(f"A session's id must be printable text, not {id!r:.200}.")
-    return id, STARTED, _fields(task=task, mode=mode, metadata=metadata)
+class _SessionsAio(Aio):
+    def __init__(self, sessions: Sessions) -> None:
+        super().__init__(sessions)
+        self._sessions = sessions
 
+    def run(self, *args: Any, **options: Any) -> AbstractAsyncContextManager[Session]:
+        from eventstore_projections._sessions.in_task import in_task
 
-def _fields(metadata: Mapping[str, Any] | None = None, **texts: str | None) -> dict[str, Any]:
-    """Those of a session's fields that are given, once they are checked."""
-    fields: dict[str, Any] = {}
-    for name, text in texts.items():
-        if text is not None:
-            limit = {"limit": sys.maxsize} if name == "task" else {}
-            fields[name] = check_name(text, f"A session's {name}", **limit)
-            if not text and name != "task":
-                raise InvalidInputError(f"A session's {name} must not be empty.")
-    if metadata is not None:
-        if not isinstance(metadata, Mapping):
-            raise InvalidInputError("A session's metadata must be a dict.")
-        fields["metadata"] = NewEvent("", "", dict(metadata)).data  # refuses what cannot be stored
-    return fields
-
-
-@contextmanager
-def _attributing(id: str) -> Iterator[None]:
-    outer = current_session.get()
-    current_session.set(id)
-    open_sessions.append(id)
-    try:
-        yield
-    finally:
-        open_sessions.remove(id)
-        current_session.set(outer)
+        return in_task(self._sessions.run(*args, **options))
 
 
 def _say(text: str) -> None:

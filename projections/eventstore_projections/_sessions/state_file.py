@@ -25,6 +25,7 @@ from eventstore_projections._state.key_streams import (
     namespace_prefixes,
     to_change,
 )
+from eventstore_projections._state.key_writes import to_delete, to_save, write
 from eventstore_projections._state.keys import Keys
 
 NAMESPACE = "agent"
@@ -90,7 +91,7 @@ class StateFile:
             head, receipt = self._store.head, digest([found.offset, found.fields])
             if self._store.append(STREAM, TAKEN, id=f"{STREAM}/{receipt}").offset <= head:
                 return []
-        return self._keys.write(self._edits(found))
+        return write(self._store, self._edits(found))
 
     def _edits(self, found: Found) -> Iterator[NewEvent]:
         """Each is labelled, so that it is taken once if the file outlives a crash."""
@@ -112,12 +113,9 @@ class StateFile:
             if digest(shown(merged)) == digest(shown(current)):
                 continue
             if merged is ABSENT:
-                yield self._keys.to_delete(name, NAMESPACE, meta=meta)
+                yield to_delete(name, NAMESPACE, meta)
             else:
-                deadline = None if save is None else save.expires_at
-                now = self._store.now()
-                ttl = None if deadline is None else max(deadline, now) - now
-                yield self._keys.to_save(name, merged, NAMESPACE, ttl=ttl, meta=meta)
+                yield to_save(name, merged, NAMESPACE, meta, save.expires_at if save else None)
 
     def _base(self, found: Found, name: str) -> Any:
         """A field as the file had it before the edit, if the log still knows."""

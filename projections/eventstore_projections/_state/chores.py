@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from eventstore import Store
 from eventstore_projections._common.deadlines import EXPIRED
 from eventstore_projections._common.timer import Timer
@@ -44,10 +46,10 @@ class Chores:
             self._timers["prune"] = Timer(_PRUNE_EVERY_SECONDS, self.prune)
 
     def prune(self) -> None:
-        config = self._config
         if self._has_recorded:
             self._has_recorded = False
-            policy = old_episodes(max_count=config.max_episodes, max_age=config.max_episode_age)
+            keep, age = self._config.max_episodes, self._config.max_episode_age
+            policy = partial(old_episodes, keep=keep, older_than=age)
             self._store.prune(policy, reason="$episodes")
         if self._has_saved_short_term:
             end_expired_keys(self._store)

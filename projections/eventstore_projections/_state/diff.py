@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any, Literal, NamedTuple
 
 from eventstore.toolkit import is_identical
-from eventstore_projections._state.key_streams import Change
+from eventstore_projections._state.key_streams import KeyChange
 
 _MAX_ALIGNED_ITEMS = 2000  # aligning is quadratic at worst; longer stretches are paired by position
 
@@ -20,8 +20,12 @@ class FieldChange(NamedTuple):
     after: Any
 
 
-def diff_values(before: Any, after: Any, path: tuple[Any, ...] = ()) -> Iterator[FieldChange]:
+def diff_values(before: Any, after: Any) -> Iterator[FieldChange]:
     """The smallest parts in which two stored values differ."""
+    return _diff(before, after, ())
+
+
+def _diff(before: Any, after: Any, path: tuple[Any, ...]) -> Iterator[FieldChange]:
     if isinstance(before, dict) and isinstance(after, dict):
         for key in before | after:
             if key not in after:
@@ -29,11 +33,11 @@ def diff_values(before: Any, after: Any, path: tuple[Any, ...] = ()) -> Iterator
             elif key not in before:
                 yield FieldChange((*path, key), "added", None, after[key])
             else:
-                yield from diff_values(before[key], after[key], (*path, key))
+                yield from _diff(before[key], after[key], (*path, key))
     elif isinstance(before, list | tuple) and type(after) is type(before):
         for old, new in _unlike_stretches(before, after):
             for one, other in zip(old, new, strict=False):
-                yield from diff_values(before[one], after[other], (*path, other))
+                yield from _diff(before[one], after[other], (*path, other))
             for index in old[len(new) :]:
                 yield FieldChange((*path, index), "removed", before[index], None)
             for index in new[len(old) :]:
@@ -42,7 +46,7 @@ def diff_values(before: Any, after: Any, path: tuple[Any, ...] = ()) -> Iterator
         yield FieldChange(path, "changed", before, after)
 
 
-def diff_changes(before: Change | None, after: Change | None) -> list[FieldChange]:
+def diff_changes(before: KeyChange | None, after: KeyChange | None) -> list[FieldChange]:
     """What differs between two states of a key. ``None``, or a delete, is its absence."""
     old, new = (None if change is None or change.deleted else change for change in (before, after))
     if old is not None and new is not None:

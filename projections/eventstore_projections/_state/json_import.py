@@ -19,9 +19,10 @@ from eventstore import Event, InvalidInputError, NewEvent, Store, stream_parts
 from eventstore.toolkit import is_identical
 from eventstore_projections._common.deadlines import deadline_of
 from eventstore_projections._common.text import FilePath, problem, read_json
+from eventstore_projections._common.times import time_or
 from eventstore_projections._errors import FileContentError
 from eventstore_projections._sessions.state_file import MARK, NAMESPACE, StateFile
-from eventstore_projections._state.episodes import Episodes
+from eventstore_projections._state.episodes import EPISODES
 from eventstore_projections._state.key_streams import (
     DELETED,
     JOINED,
@@ -30,16 +31,17 @@ from eventstore_projections._state.key_streams import (
     is_live,
     namespace_prefixes,
 )
-from eventstore_projections._state.keys import Keys
+from eventstore_projections._state.key_writes import to_delete, to_save, write
 
-SOURCE = "source"
+SOURCE = "$source"  # a user's own metadata may well have a "source"
 _FOLDER = "state.json/"  # as a source; no file has this name
 STATE_FILE, EPISODES_FILE, CHECKPOINTS_FOLDER = "state.json", "episodes.json", "checkpoints"
+_EARLIEST = datetime.min.replace(tzinfo=UTC)
 
 Saves = dict[str, NewEvent]  # by stream
 
 
-class Imported(msgspec.Struct):
+class JsonImport(msgspec.Struct):
     """What an import recorded."""
 
     saved: int = 0
@@ -53,14 +55,14 @@ class Imported(msgspec.Struct):
         self.deleted += types[DELETED]
 
 
-def import_json(store: Store, path: FilePath, namespace: str = "agent") -> Imported:
+def import_json(store: Store, path: FilePath, namespace: str = "agent") -> JsonImport:
     """Make a JSON object the keys of a namespace, recording what changed since the last import.
 
     A key that is not in the file is deleted if an import wrote it, and otherwise stays. Of this
     log's own ``STATE.json``, only hand edits are taken.
     """
-    keys, source = Keys(store), os.path.basename(path)
-    meta, imported = {SOURCE: source}, Imported()
+    source = os.path.basename(path)
+    meta, imported = {SOURCE: source}, JsonImport()
     with _blaming(path):
         content = _object(read_json(path), path, "the file")
         if isinstance(mark := content.get(MARK), dict) and "digests" in mark:
@@ -69,12 +71,12 @@ def import_json(store: Store, path: FilePath, namespace: str = "agent") -> Impor
                 imported._count(store.atomically(lambda: file.take(found)))
                 return imported
             del content[MARK]
-        saves = [keys.to_save(key, value, namespace, meta=meta) for key, value in content.items()]
+        saves = [to_save(key, value, namespace, meta) for key, value in content.items()]
     (prefix,) = namespace_prefixes(namespace, nested=False)
 
-    def record() -> Imported:
-        imported = Imported()
-        _record_changes(keys, {new.stream: new for new in saves}, prefix, source, imported)
+    def record() -> JsonImport:
+        imported = JsonImport()
+        _record_changes(store, {new.stream: new for new in saves}, prefix, source, imported)
         return imported
 
     return store.atomically(record)
@@ -97,10 +99,11 @@ def _object(value: Any, path: FilePath, what: str) -> dict[str, Any]:
     return value
 
 
-def _record_changes(keys: Keys, saves: Saves, prefix: str, source: str, imported: Imported) -> None:
+def _record_changes(
+    store: Store, saves: Saves, prefix: str, source: str, imported: JsonImport
+) -> None:
     """Record how ``saves`` differ from what was last imported under ``prefix``."""
-    store, changes = keys.store, dict(saves)
-    now = store.now()
+    changes, now = dict(saves), store.now()
     for last in store.latest(prefix, data=False):
         earlier = _last_import(store, last.stream, source)
         if (new := saves.get(last.stream)) is not None:
@@ -113,8 +116,8 @@ def _record_changes(keys: Keys, saves: Saves, prefix: str, source: str, imported
                 del changes[last.stream]
         elif earlier is not None and earlier.type == SAVED and is_live(last, now):
             namespace, key = stream_parts(last.stream)
-            changes[last.stream] = keys.to_delete(key, namespace, meta={SOURCE: source})
-    imported._count(keys.write(changes.values()))
+            changes[last.stream] = to_delete(key, namespace, meta={SOURCE: source})
+    imported._count(write(store, changes.values()))
 
 
 def _last_import(store: Store, stream: str, source: str) -> Event | None:
@@ -130,35 +133,35 @@ class _OldCheckpoint(NamedTuple):
     saves: Saves
 
 
-def import_json_folder(store: Store, folder: FilePath) -> Imported:
+def import_json_folder(store: Store, folder: FilePath) -> JsonImport:
     """Import ``state.json``, ``episodes.json`` and ``checkpoints/*.json``, whichever are there.
 
     The checkpoints become history, under their old ids. A second import adds only what is new.
     """
-    keys, folder = Keys(store), Path(folder)
+    folder = Path(folder)
     if not has_json_layout(folder):
         cause = f"has no {STATE_FILE}, {EPISODES_FILE} or {CHECKPOINTS_FOLDER}/ to import"
         raise problem(folder, None, cause)
     state_file = folder / STATE_FILE
-    state = _joined_saves(keys, read_json(state_file), state_file) if state_file.exists() else None
-    episodes = _read_episodes(store, folder / EPISODES_FILE)
-    checkpoints = _read_checkpoints(keys, folder / CHECKPOINTS_FOLDER)
+    state = _joined_saves(read_json(state_file), state_file) if state_file.exists() else None
+    episodes = _read_episodes(folder / EPISODES_FILE)
+    checkpoints = _read_checkpoints(folder / CHECKPOINTS_FOLDER)
 
-    def record() -> Imported:
-        imported = Imported()
-        recorded = Counter(e.meta["id"] for e in store.read(Episodes.stream, data=False))
+    def record() -> JsonImport:
+        imported = JsonImport()
+        recorded = Counter(e.meta["id"] for e in store.read(EPISODES.stream, data=False))
         known = {checkpoint.id for checkpoint in store.checkpoints()}
         done = 0
         for old in [old for old in checkpoints if old.id not in known]:
             _record_episodes(store, episodes[done : old.episode_count], recorded, imported)
             done = max(done, old.episode_count)
-            _record_changes(keys, old.saves, PREFIX, _FOLDER, imported)
+            _record_changes(store, old.saves, PREFIX, _FOLDER, imported)
             meta = {"timestamp": old.timestamp, "episode_count": old.episode_count}
             store.checkpoint(id=old.id, meta=meta)
             imported.checkpoints += 1
         _record_episodes(store, episodes[done:], recorded, imported)
         if state is not None:
-            _record_changes(keys, state, PREFIX, _FOLDER, imported)
+            _record_changes(store, state, PREFIX, _FOLDER, imported)
         return imported
 
     return store.atomically(record)
@@ -169,7 +172,7 @@ def has_json_layout(folder: Path) -> bool:
 
 
 def _record_episodes(
-    store: Store, episodes: list[NewEvent], recorded: Counter[str], imported: Imported
+    store: Store, episodes: list[NewEvent], recorded: Counter[str], imported: JsonImport
 ) -> None:
     """Ids repeat in real files, so each that the log has accounts for one of the file's."""
     fresh = []
@@ -181,31 +184,31 @@ def _record_episodes(
     imported.episodes += len(store.append_many(fresh))
 
 
-def _joined_saves(keys: Keys, content: Any, path: Path, what: str = "the file") -> Saves:
+def _joined_saves(content: Any, path: Path, what: str = "the file") -> Saves:
     saves: Saves = {}
     with _blaming(path):
         for name, value in _object(content, path, what).items():
             namespace, colon, key = name.partition(":")
             if not colon:
                 namespace, key = "default", name
-            new = keys.to_save(key, value, namespace, meta={JOINED: True, SOURCE: _FOLDER})
+            new = to_save(key, value, namespace, meta={JOINED: True, SOURCE: _FOLDER})
             if saves.setdefault(new.stream, new) is not new:
                 raise problem(path, None, f"has both {key!r:.80} and 'default:' before it")
     return saves
 
 
-def _read_episodes(store: Store, path: Path) -> list[NewEvent]:
+def _read_episodes(path: Path) -> list[NewEvent]:
     found = read_json(path) if path.exists() else []
     if not isinstance(found, list):
         raise problem(path, None, "the file must hold a JSON list of episodes")
-    episodes, events = Episodes(store), []
+    events = []
     with _blaming(path):
         for number, item in enumerate(found, 1):
             item = _object(item, path, f"episode {number}")
             id, timestamp = item.get("episode_id"), item.get("timestamp")
             is_wrapped = "data" in item and item.keys() <= {"episode_id", "timestamp", "data"}
             events.append(
-                episodes.to_record(
+                EPISODES.to_event(
                     item["data"] if is_wrapped else item,
                     id=f"episode-imported-{number}" if id is None else str(id),
                     timestamp=None if timestamp is None else str(timestamp),
@@ -214,24 +217,16 @@ def _read_episodes(store: Store, path: Path) -> list[NewEvent]:
     return events
 
 
-def _read_checkpoints(keys: Keys, folder: Path) -> list[_OldCheckpoint]:
+def _read_checkpoints(folder: Path) -> list[_OldCheckpoint]:
     found: dict[str, _OldCheckpoint] = {}
     for path in sorted(folder.glob("[!.]*.json")):
         content = _object(read_json(path), path, "the file")
         count = content.get("episode_count", 0)
         if type(count) is not int or count < 0:
             raise problem(path, None, "episode_count must be a whole number")
-        saves = _joined_saves(keys, content.get("memory_store"), path, "memory_store")
+        saves = _joined_saves(content.get("memory_store"), path, "memory_store")
         id = str(content.get("checkpoint_id") or path.stem)
         if id in found:
             raise problem(path, None, f"another file has the checkpoint id {id!r:.80} too")
         found[id] = _OldCheckpoint(id, str(content.get("timestamp") or ""), count, saves)
-    return sorted(found.values(), key=lambda old: (_instant(old.timestamp), old.episode_count))
-
-
-def _instant(timestamp: str) -> datetime:
-    try:
-        time = datetime.fromisoformat(timestamp)
-    except ValueError:
-        time = datetime.min
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+    return sorted(found.values(), key=lambda c: (time_or(c.timestamp, _EARLIEST), c.episode_count))

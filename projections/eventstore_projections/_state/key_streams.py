@@ -16,7 +16,7 @@ from typing import Any
 
 import msgspec
 
-from eventstore import Event, NewEvent, stream_name, stream_parts
+from eventstore import Event, NewEvent, Store, stream_name, stream_parts
 from eventstore.toolkit import check_name
 from eventstore_projections._common.deadlines import deadline_of, has_expired
 
@@ -25,7 +25,7 @@ PREFIX = "$key/"
 JOINED = "$joined"
 
 
-class Change(msgspec.Struct, frozen=True):
+class KeyChange(msgspec.Struct, frozen=True):
     """One save or delete of a key."""
 
     namespace: str
@@ -70,13 +70,43 @@ def namespace_prefixes(namespace: str | None, *, nested: bool = True) -> list[st
     return [name + "/", name + ":"] if nested else [name + "/"]
 
 
+def stand_in(store: Store, stream: str, offset: int | None, data: bool = False) -> Event | None:
+    """The imported save that stands in for a key, if there is one at that offset."""
+    joined = joined_stream(stream)
+    event = None if joined is None else store.last(joined, offset, data=data)
+    return event if event is not None and JOINED in event.meta else None
+
+
+def streams_of(store: Store, key: str | None, namespace: str) -> dict[str, bool]:
+    """The streams of a key; or with ``None``, those of a namespace and of all below it.
+
+    Each comes with whether it is the key's own, or only held an imported key that stood in.
+    """
+    if key is None:
+        prefixes = namespace_prefixes(check_name(namespace, "A namespace"))
+        own = [name for prefix in prefixes for name in store.streams(prefix)]
+        others = store.streams(joined) if (joined := joined_stream(prefixes[0])) else []
+    else:
+        stream = key_stream(key, namespace)
+        own = [stream] if store.version(stream) else []
+        others = [joined] if (joined := joined_stream(stream)) else []
+    imported = [name for name in others if _may_have_stood_in(store, name)]
+    return dict.fromkeys(imported, False) | dict.fromkeys(own, True)
+
+
+def _may_have_stood_in(store: Store, stream: str) -> bool:
+    """With no save left to tell by, an archive may still hold an imported one."""
+    marks = [JOINED in save.meta for save in store.read(stream, types=SAVED, data=False)]
+    return any(marks) if marks else store.version(stream) > 0
+
+
 def is_live(event: Event | NewEvent, time: datetime) -> bool:
     return event.type == SAVED and not has_expired(event, time)
 
 
-def to_change(event: Event) -> Change:
+def to_change(event: Event) -> KeyChange:
     namespace, key = stream_parts(event.stream)
-    return Change(
+    return KeyChange(
         namespace,
         key,
         event.data,

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from eventstore import (
     Duration,
     Event,
-    NewEvent,
     Point,
     Removal,
     Store,
@@ -21,32 +21,32 @@ from eventstore import (
     stream_parts,
 )
 from eventstore.toolkit import Aio, check_name, is_identical
-from eventstore_projections._common.attribution import attributed
 from eventstore_projections._common.deadlines import deadline_after, deadline_of
 from eventstore_projections._common.plain import check_store
 from eventstore_projections._errors import UnknownStatePointError
 from eventstore_projections._state.key_streams import (
-    DELETED,
     JOINED,
-    PREFIX,
     SAVED,
-    Change,
+    KeyChange,
     is_live,
     joined_stream,
     key_stream,
     namespace_prefixes,
+    stand_in,
+    streams_of,
     to_change,
 )
+from eventstore_projections._state.key_writes import to_delete, to_save, write
 from eventstore_projections._state.restore import Restore, RestoreFromCopy
 
 
-class KeyDifference(NamedTuple):
+class KeyDifference(msgspec.Struct, frozen=True):
     """A key that differs between two points. ``None`` stands where it was absent."""
 
     namespace: str
     key: str
-    before: Change | None
-    after: Change | None
+    before: KeyChange | None
+    after: KeyChange | None
 
 
 class Keys:
@@ -73,58 +73,19 @@ class Keys:
         expected_version: int | None = None,
     ) -> Event:
         """Save a value. With a ``ttl`` it is short-term, and absent once that has passed."""
-        new = self.to_save(
-            key, value, namespace, ttl=ttl, meta=meta, expected_version=expected_version
-        )
-        return self.write([new])[0]
-
-    def to_save(
-        self,
-        key: str,
-        value: Any,
-        namespace: str = "default",
-        *,
-        ttl: Duration | None = None,
-        meta: Mapping[str, Any] | None = None,
-        expected_version: int | None = None,
-    ) -> NewEvent:
-        """The event that ``save`` would append, for ``write``."""
         deadline = None if ttl is None else deadline_after(self.store, ttl, "ttl")
-        meta = attributed(meta, expires_at=deadline, restored_from=None)
-        stream = key_stream(key, namespace)
-        return NewEvent(stream, SAVED, value, meta=meta or None, expected_version=expected_version)
-
-    def to_delete(
-        self, key: str, namespace: str = "default", *, meta: Mapping[str, Any] | None = None
-    ) -> NewEvent:
-        """The event that ``delete`` would append for a key that is there, for ``write``."""
-        meta = attributed(meta, expires_at=None, restored_from=None)
-        return NewEvent(key_stream(key, namespace), DELETED, meta=meta)
-
-    def write(self, events: Iterable[NewEvent]) -> list[Event]:
-        """Append saves and deletes, and any other events, in one commit."""
-        batch = list(events)
-        if not self._retirements(batch):
-            return self.store.append_many(batch)
-        appended = self.store.atomically(
-            lambda: self.store.append_many([*self._retirements(batch), *batch])
-        )
-        return appended[len(appended) - len(batch) :]
-
-    def _retirements(self, batch: list[NewEvent]) -> list[NewEvent]:
-        """Deletes for the imported keys that stood in for those which ``batch`` changes."""
-        found = (self._stand_in(new.stream, None) for new in batch if new.stream.startswith(PREFIX))
-        streams = {event.stream for event in found if event is not None}
-        return [NewEvent(stream, DELETED, meta=attributed()) for stream in streams]
+        new = to_save(key, value, namespace, meta, deadline, expected_version)
+        return write(self.store, [new])[0]
 
     def delete(
         self, key: str, namespace: str = "default", *, meta: Mapping[str, Any] | None = None
     ) -> bool:
         """Delete a key, and say whether it was there. Its history stays."""
-        new = self.to_delete(key, namespace, meta=meta)
+        new = to_delete(key, namespace, meta)
 
         def delete_if_there() -> bool:
-            return self._live(new.stream, None, data=False) is not None and bool(self.write([new]))
+            is_there = self._live(new.stream, None, data=False) is not None
+            return is_there and bool(write(self.store, [new]))
 
         return self.store.atomically(delete_if_there)
 
@@ -133,14 +94,14 @@ class Keys:
         check_name(namespace, "A namespace")
 
         def delete_all() -> int:
-            found = self.current(namespace, values=False)
-            return len(self.write(self.to_delete(c.key, c.namespace) for c in found))
+            found = self.current(namespace, data=False)
+            return len(write(self.store, (to_delete(c.key, c.namespace) for c in found)))
 
         return self.store.atomically(delete_all)
 
     def restore(
         self, point: Point, namespace: str | None = None, *, source: Store | None = None
-    ) -> list[Change]:
+    ) -> list[KeyChange]:
         """Bring keys back to a point, by appending the saves and deletes that undo what followed.
 
         It is one commit, and can itself be undone. A short-term value keeps its first deadline.
@@ -175,7 +136,7 @@ class Keys:
     def _erase(self, key: str | None, namespace: str, reason: str, dry_run: bool) -> Removal:
         def erase() -> Removal:
             streams, offsets = [], []
-            for stream, is_own in self._streams(key, namespace).items():
+            for stream, is_own in streams_of(self.store, key, namespace).items():
                 saves = [] if is_own else list(self.store.read(stream, types=SAVED, data=False))
                 imported = [save.offset for save in saves if JOINED in save.meta]
                 if len(imported) == len(saves):
@@ -185,24 +146,6 @@ class Keys:
             return self.store.erase(*streams, offsets=offsets, reason=reason, dry_run=dry_run)
 
         return erase() if dry_run else self.store.atomically(erase)
-
-    def streams(self, key: str | None, namespace: str = "default") -> list[str]:
-        """The streams of a key; or with ``None``, those of a namespace and of all below it."""
-        return list(self._streams(key, namespace))
-
-    def _streams(self, key: str | None, namespace: str) -> dict[str, bool]:
-        """Each with whether it is the key's own, or only held an imported key that stood in."""
-        store = self.store
-        if key is None:
-            prefixes = namespace_prefixes(check_name(namespace, "A namespace"))
-            own = [name for prefix in prefixes for name in store.streams(prefix)]
-            others = store.streams(joined) if (joined := joined_stream(prefixes[0])) else []
-        else:
-            stream = key_stream(key, namespace)
-            own = [stream] if store.version(stream) else []
-            others = [joined] if (joined := joined_stream(stream)) else []
-        imported = [name for name in others if _may_have_stood_in(store, name)]
-        return dict.fromkeys(imported, False) | dict.fromkeys(own, True)
 
     # Reading
 
@@ -222,10 +165,13 @@ class Keys:
         return event.data if type is None else convert(event.data, type)
 
     def get(
-        self, key: str, namespace: str = "default", at: Point | None = None, *, values: bool = True
-    ) -> Change | None:
-        """The save that gives a key its value, or ``None`` if it has none."""
-        event = self._live(key_stream(key, namespace), at, values)
+        self, key: str, namespace: str = "default", at: Point | None = None, *, data: bool = True
+    ) -> KeyChange | None:
+        """The save that gives a key its value, or ``None`` if it has none.
+
+        With ``data=False``, here and in ``current``, the value is not read.
+        """
+        event = self._live(key_stream(key, namespace), at, data)
         return None if event is None else to_change(event)
 
     def current(
@@ -234,9 +180,9 @@ class Keys:
         at: Point | None = None,
         *,
         nested: bool = True,
-        values: bool = True,
+        data: bool = True,
         on_pruned: Callable[[str, str], object] | None = None,
-    ) -> Iterator[Change]:
+    ) -> Iterator[KeyChange]:
         """The save behind each key that has a value: of one namespace and those below, or all.
 
         A key whose value at that point was pruned raises ``HistoryPrunedError``; or it is left out,
@@ -248,9 +194,9 @@ class Keys:
         def tell(stream: str) -> object:
             return on_pruned and on_pruned(*stream_parts(stream))
 
-        def saves(prefix: str) -> Iterator[Change]:
+        def saves(prefix: str) -> Iterator[KeyChange]:
             events = self.store.latest(
-                prefix, offset, data=values, on_pruned=tell if on_pruned else None
+                prefix, offset, data=data, on_pruned=tell if on_pruned else None
             )
             return (to_change(event) for event in events if is_live(event, time))
 
@@ -275,12 +221,10 @@ class Keys:
         *,
         reverse: bool = False,
         limit: int | None = None,
-    ) -> Iterator[Change]:
+    ) -> Iterator[KeyChange]:
         """The saves and deletes of a key that remain, oldest first."""
-        events = self.store.read(
-            self.streams(check_name(key, "A key"), namespace), reverse=reverse, limit=limit
-        )
-        return map(to_change, events)
+        streams = list(streams_of(self.store, check_name(key, "A key"), namespace))
+        return map(to_change, self.store.read(streams, reverse=reverse, limit=limit))
 
     def diff(
         self,
@@ -299,7 +243,7 @@ class Keys:
         old_saves, new_saves = (
             {
                 (c.namespace, c.key): c.offset
-                for c in self.current(namespace, at, values=False, on_pruned=note)
+                for c in self.current(namespace, at, data=False, on_pruned=note)
             }
             for at in (before, after)
         )
@@ -311,7 +255,7 @@ class Keys:
             if (old or new) and not (old and new and is_identical(old.value, new.value)):
                 yield KeyDifference(*name, old, new)
 
-    def _change_at(self, offset: int | None) -> Change | None:
+    def _change_at(self, offset: int | None) -> KeyChange | None:
         return next(map(to_change, self.store.events_at([offset] if offset else [])), None)
 
     def _moment(self, at: Point | None) -> tuple[int, datetime]:
@@ -333,15 +277,4 @@ class Keys:
             and (not deadline_of(event) or is_live(event, time or self.store.now()))
         ):
             return event
-        return self._stand_in(stream, offset, data)
-
-    def _stand_in(self, stream: str, offset: int | None, data: bool = False) -> Event | None:
-        joined = joined_stream(stream)
-        event = None if joined is None else self.store.last(joined, offset, data=data)
-        return event if event is not None and JOINED in event.meta else None
-
-
-def _may_have_stood_in(store: Store, stream: str) -> bool:
-    """With no save left to tell by, an archive may still hold an imported one."""
-    marks = [JOINED in save.meta for save in store.read(stream, types=SAVED, data=False)]
-    return any(marks) if marks else store.version(stream) > 0
+        return stand_in(self.store, stream, offset, data)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -12,6 +12,7 @@ import eventstore
 from eventstore import Duration, Point, Removal, Store, UnknownPointError
 from eventstore.toolkit import Aio
 from eventstore_projections._common.attribution import attributed
+from eventstore_projections._common.deadlines import deadline_after
 from eventstore_projections._common.text import FilePath, read_yaml
 from eventstore_projections._errors import UnknownStatePointError
 from eventstore_projections._state.checkpoints import list_checkpoints
@@ -19,13 +20,14 @@ from eventstore_projections._state.chores import Chores
 from eventstore_projections._state.config import Config, read_config
 from eventstore_projections._state.episodes import Episode, Episodes, Introspections
 from eventstore_projections._state.key_limit import KeyLimit
-from eventstore_projections._state.key_streams import Change, is_live, key_stream
+from eventstore_projections._state.key_streams import KeyChange, is_live, key_stream
+from eventstore_projections._state.key_writes import to_save
 from eventstore_projections._state.keys import Keys
 from eventstore_projections._state.statistics import statistics
 from eventstore_projections._state.writes import Guard, WriteBuffer, Writes
 
 if TYPE_CHECKING:
-    from eventstore_projections._sessions.sessions import Session
+    from eventstore_projections._sessions.session import Session
 
 T = TypeVar("T")
 
@@ -98,7 +100,7 @@ class StateManager:
     @property
     def aio(self) -> Aio:
         """The same methods for asyncio: ``await state.aio.save_state(...)``."""
-        return Aio(self)
+        return _StateAio(self)
 
     def flush(self) -> None:
         """Put on disk what ``async_writes`` holds, prune what is due, and update the JSON files."""
@@ -126,8 +128,8 @@ class StateManager:
         meta: Mapping[str, Any] | None = None,
     ) -> None:
         """Save a value. With a ``ttl`` it is short-term, and absent once that has passed."""
-        new = self._keys.to_save(key, value, namespace, ttl=ttl, meta=meta)
-        self._writes.add(new, self._guards)
+        deadline = None if ttl is None else deadline_after(self.store, ttl, "ttl")
+        self._writes.add(to_save(key, value, namespace, meta, deadline), self._guards)
         if ttl is not None:
             self._chores.saved_short_term()
 
@@ -157,7 +159,7 @@ class StateManager:
         self._writes.flush()
         self._keys.clear(namespace)
 
-    def history(self, key: str, namespace: str = "default") -> list[Change]:
+    def history(self, key: str, namespace: str = "default") -> list[KeyChange]:
         """A key's saves and deletes, oldest first."""
         self._writes.flush()
         return list(self._keys.history(key, namespace))
@@ -196,7 +198,7 @@ class StateManager:
 
     def _record(self, records: Episodes, data: Any) -> str:
         timestamp = self.store.now().isoformat() if self._config.persistence.async_writes else None
-        new = records.to_record(data, timestamp=timestamp)
+        new = records._kind.to_event(data, timestamp=timestamp)
         self._writes.add(new)
         self._chores.recorded_episode()
         return str(new.meta["id"])
@@ -274,7 +276,7 @@ class StateManager:
         except UnknownPointError as error:
             raise UnknownStatePointError(*error.args) from None
 
-    def restore(self, point: Point, *, source: Store | None = None) -> list[Change]:
+    def restore(self, point: Point, *, source: Store | None = None) -> list[KeyChange]:
         """Bring keys back to a checkpoint, offset or time, and return the changes that did it.
 
         Episodes stay. An unknown point raises ``StateError``. ``source`` is an open archive, for
@@ -287,3 +289,14 @@ class StateManager:
         """Counts, sizes and latencies. ``memory_size_bytes`` is the current values' size."""
         self._writes.flush()
         return statistics(self.store, self._episodes, self._introspections)
+
+
+class _StateAio(Aio):
+    def __init__(self, state: StateManager) -> None:
+        super().__init__(state)
+        self._state = state
+
+    def session(self, *args: Any, **options: Any) -> AbstractAsyncContextManager[Session]:
+        from eventstore_projections._sessions.in_task import in_task
+
+        return in_task(self._state.session(*args, **options))

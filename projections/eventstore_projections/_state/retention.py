@@ -1,4 +1,4 @@
-"""Retention policies for keys and episodes, to give to ``store.prune``.
+"""Retention policies for keys and episodes.
 
 A policy only names offsets; the pruner spares what a checkpoint or a named consumer needs.
 """
@@ -6,44 +6,31 @@ A policy only names offsets; the pruner spares what a checkpoint or a named cons
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
-from datetime import timedelta
+from collections.abc import Iterator
 from itertools import chain, pairwise
 
-from eventstore import Duration, InvalidInputError, NewEvent, Store
-from eventstore.toolkit import to_seconds
+from eventstore import Duration, NewEvent, Store
+from eventstore_projections._common.deadlines import time_before
 from eventstore_projections._common.expiry import Expiry
 from eventstore_projections._state.episodes import Episodes, Introspections
-from eventstore_projections._state.key_streams import DELETED, SAVED, namespace_prefixes
-
-Policy = Callable[[Store], Iterable[int]]
+from eventstore_projections._state.key_streams import DELETED, PREFIX, SAVED
 
 KEY_EXPIRY = Expiry("key")
 
 
 def superseded_versions(
-    *, keep: int | None = None, older_than: Duration | None = None, namespace: str | None = None
-) -> Policy:
+    store: Store, keep: int | None, older_than: Duration | None
+) -> Iterator[int]:
     """Versions of keys that are not among the last ``keep``, and were replaced ``older_than`` ago.
 
     With both, a version goes only if both say so. A key that was deleted ``older_than`` ago goes
     whole, unless ``keep`` is given.
     """
-    if keep is None and older_than is None:
-        raise InvalidInputError("Say which versions go: give keep, older_than or both.")
-    if keep is not None and (type(keep) is not int or keep < 1):
-        raise InvalidInputError(f"keep must be a whole number from 1 up, not {keep!r}.")
-    age = None if older_than is None else timedelta(seconds=to_seconds(older_than, "older_than"))
-    prefixes = namespace_prefixes(namespace)
-
-    def policy(store: Store) -> Iterator[int]:
-        horizon = store.head if age is None else store.offset_at(store.now() - age)
-        needed = _needed_points(store)
-        for stream in chain.from_iterable(map(store.streams, prefixes)):
-            count = None if keep is None else max(sum(1 for _ in store.offsets(stream)) - keep, 0)
-            yield from _old_versions(store, stream, horizon, count, needed)
-
-    return policy
+    horizon = store.head if older_than is None else store.offset_at(time_before(store, older_than))
+    needed = _needed_points(store)
+    for stream in store.streams(PREFIX):
+        count = None if keep is None else max(sum(1 for _ in store.offsets(stream)) - keep, 0)
+        yield from _old_versions(store, stream, horizon, count, needed)
 
 
 def _old_versions(
@@ -93,13 +80,7 @@ def end_expired_keys(store: Store) -> None:
         store.atomically(lambda: store.append_many(deletes()))
 
 
-def old_episodes(*, max_count: int | None = None, max_age: Duration | None = None) -> Policy:
+def old_episodes(store: Store, keep: int | None, older_than: Duration | None) -> Iterator[int]:
     """Episodes and introspection records past a count or an age."""
-    if max_count is None and max_age is None:
-        raise InvalidInputError("Say which episodes go: give max_count, max_age or both.")
-
-    def policy(store: Store) -> Iterator[int]:
-        for kind in (Episodes, Introspections):
-            yield from kind(store, max_count=max_count, max_age=max_age).archived_offsets()
-
-    return policy
+    for kind in (Episodes, Introspections):
+        yield from kind(store, max_count=keep, max_age=older_than)._archived_offsets()

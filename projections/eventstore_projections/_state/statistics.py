@@ -16,7 +16,7 @@ from eventstore_projections._state.keys import Keys
 def statistics(store: Store, episodes: Episodes, introspections: Introspections) -> dict[str, Any]:
     """It reads each key's last event, but no large value."""
     namespaces, total_keys, size_bytes = set(), 0, 0
-    for change in Keys(store).current(values=False):
+    for change in Keys(store).current(data=False):
         namespaces.add(change.namespace)
         total_keys += 1
         size_bytes += change.size_bytes

@@ -15,6 +15,7 @@ from eventstore import EventStoreError, NewEvent
 from eventstore_projections._common.timer import Timer
 from eventstore_projections._errors import StateError
 from eventstore_projections._state.key_streams import is_live
+from eventstore_projections._state.key_writes import to_delete, write
 from eventstore_projections._state.keys import Keys
 
 T = TypeVar("T")
@@ -36,12 +37,12 @@ class Writes:
         def admit_and_write() -> None:
             for guard in guards:
                 guard.admit(new, {})
-            self._keys.write([new])
+            write(self._store, [new])
 
         if guards:
             self._store.atomically(admit_and_write)
         else:
-            self._keys.write([new])
+            write(self._store, [new])
 
     def delete(self, key: str, namespace: str) -> None:
         self._keys.delete(key, namespace)
@@ -118,10 +119,10 @@ class WriteBuffer(Writes):
                 self.flush_unattended()  # this write is accepted, so it must not raise
 
     def delete(self, key: str, namespace: str) -> None:
-        new = self._keys.to_delete(key, namespace)
+        new = to_delete(key, namespace)
         with self._held():
             if (last := self._last_of_stream.get(new.stream)) is None:
-                is_there = self._keys.get(key, namespace, values=False) is not None
+                is_there = self._keys.get(key, namespace, data=False) is not None
             else:
                 is_there = is_live(last, self._store.now())
             if is_there:
@@ -150,7 +151,7 @@ class WriteBuffer(Writes):
             if not self._events:
                 return
             try:
-                self._keys.write(self._events)
+                write(self._store, self._events)
             except EventStoreError as error:
                 raise self._failure(error) from error
             self._events, self._last_of_stream = [], {}

@@ -68,11 +68,6 @@ class EventLogMemoryStore(Opens, BaseStore):
         interval = _seconds((ttl or {}).get("sweep_interval_minutes"), "sweep_interval_minutes")
         self._sweeper = Sweeper(store, MEMORY_EXPIRY, interval or SWEEP_SECONDS)
 
-    @property
-    def aio(self) -> Aio:
-        """The same methods for asyncio."""
-        return Aio(self)
-
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Reads see the items as they were before the batch; its writes are one commit."""
         now = self.store.now()
@@ -104,7 +99,7 @@ class EventLogMemoryStore(Opens, BaseStore):
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        results: list[Result] = await self.aio.batch(list(ops))
+        results: list[Result] = await Aio(self).batch(list(ops))
         return results
 
     def sweep_ttl(self) -> int:

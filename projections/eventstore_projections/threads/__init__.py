@@ -1,19 +1,19 @@
 """LangGraph threads as the log holds them. None of this needs LangGraph or the graph's classes."""
 
 from eventstore_projections.threads._history import ChannelChange, Step, ThreadState
-from eventstore_projections.threads._threads import (
-    Thread,
-    ThreadNotFoundError,
-    Threads,
-    ThreadUsage,
-)
+from eventstore_projections.threads._sqlite import SkippedRow, SqliteImport, import_sqlite
+from eventstore_projections.threads._threads import Thread, ThreadNotFoundError, Threads
+from eventstore_projections.threads._usage import ThreadUsage
 
 __all__ = [
     "ChannelChange",
+    "SkippedRow",
+    "SqliteImport",
     "Step",
     "Thread",
     "ThreadNotFoundError",
     "ThreadState",
     "ThreadUsage",
     "Threads",
+    "import_sqlite",
 ]

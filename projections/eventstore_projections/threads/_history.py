@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from eventstore import Event
+from eventstore_projections._common.times import time_or
 from eventstore_projections._state.diff import FieldChange, diff_values
 from eventstore_projections.threads._events import LIST, TRANSCRIPT, Saved, Write, typed
 from eventstore_projections.threads._outline import Entry, Outline
@@ -42,6 +43,8 @@ class Step(msgspec.Struct, frozen=True):
 
 
 class ThreadState(msgspec.Struct, frozen=True):
+    """A thread at one step, in plain data."""
+
     step: Step
     values: dict[str, Any]
     metadata: dict[str, Any]
@@ -52,6 +55,8 @@ class ThreadState(msgspec.Struct, frozen=True):
 
 
 class ChannelChange(msgspec.Struct, frozen=True):
+    """What one step did to a channel."""
+
     step: Step
     nodes: list[str]
     """Those that wrote to it, or else those that ran; none for an input or a manual update."""
@@ -59,11 +64,7 @@ class ChannelChange(msgspec.Struct, frozen=True):
 
 
 def time_of(event: Event) -> datetime:
-    try:
-        time = datetime.fromisoformat(event.meta["ts"])
-    except (LookupError, TypeError, ValueError):
-        return event.time
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+    return time_or(event.meta.get("ts"), event.time)
 
 
 def headers(outline: Outline, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Event]]:

@@ -8,27 +8,19 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable
-from datetime import datetime, timedelta
+from functools import partial
 
-from eventstore import Duration, InvalidInputError, NewEvent, Removal, Store
-from eventstore.toolkit import to_seconds
+from msgspec.structs import astuple
+
+from eventstore import Duration, NewEvent, Removal, Store
+from eventstore_projections._common.deadlines import time_before
+from eventstore_projections._common.plain import check_count
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._outline import Entry, Key, Outline
 
 
 def check_keep_last(keep_last: int) -> int:
-    if isinstance(keep_last, bool) or not isinstance(keep_last, int) or keep_last < 1:
-        raise InvalidInputError(f"keep_last must be a whole number from 1 up, not {keep_last!r}.")
-    return keep_last
-
-
-def cutoff(store: Store, idle: Duration) -> datetime:
-    return store.now() - timedelta(seconds=to_seconds(idle, "idle"))
-
-
-def idle_streams(store: Store, since: datetime, prefix: str = "") -> list[str]:
-    latest = store.latest(events.stream_of(prefix), data=False)
-    return [event.stream for event in latest if event.time < since or event.type == events.EXPIRED]
+    return check_count(keep_last, "keep_last", least=1)
 
 
 def with_ancestors(outline: Outline, entries: Iterable[Entry]) -> list[Entry]:
@@ -105,3 +97,35 @@ def drop(outline: Outline, dry_run: bool = False) -> Removal:
     if not dry_run and not outline.is_empty and removal.events < len(outline.offsets):
         store.append_many([NewEvent(outline.stream, events.EXPIRED)])
     return removal
+
+
+def prune_threads(
+    store: Store,
+    keep_last: int | None,
+    idle: Duration | None,
+    prefix: str,
+    dry_run: bool,
+    until: int | None = None,
+) -> Removal:
+    """A thread that was written after the offset ``until`` is left alone."""
+    since = None if idle is None else time_before(store, idle, "idle")
+    if since is not None and keep_last is None:
+        latest = store.latest(events.stream_of(prefix), data=False)
+        streams = [e.stream for e in latest if e.time < since or e.type == events.EXPIRED]
+    else:
+        streams = store.streams(events.stream_of(prefix))
+
+    def prune_one(stream: str) -> Removal:
+        outline = Outline.read(store, stream)
+        if until is not None and max(outline.offsets, default=0) > until:
+            return Removal()
+        if since is not None and outline.is_idle_since(since):
+            return drop(outline, dry_run)
+        return prune(store, [] if keep_last is None else surplus(outline, keep_last), dry_run)
+
+    # Choosing and removing share a commit, so that no fork can come to need what is going.
+    removals = [
+        prune_one(stream) if dry_run else store.atomically(partial(prune_one, stream))
+        for stream in streams
+    ]
+    return Removal(*map(sum, zip(*map(astuple, removals), strict=True)))

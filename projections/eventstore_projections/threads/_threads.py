@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import builtins
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
-from functools import partial
 from itertools import islice
 from typing import Any
 
 import msgspec
-from blake3 import blake3
 
 from eventstore import (
     ConflictError,
@@ -26,6 +24,8 @@ from eventstore import (
 )
 from eventstore.toolkit import Aio, check_name
 from eventstore_projections._common.criteria import check_criteria, matches
+from eventstore_projections._common.deadlines import time_before
+from eventstore_projections._common.plain import check_limit, check_store
 from eventstore_projections._state.diff import FieldChange, diff_values
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads import _history as history
@@ -34,6 +34,7 @@ from eventstore_projections.threads._batches import append_in_batches
 from eventstore_projections.threads._history import ChannelChange, Step, ThreadState
 from eventstore_projections.threads._outline import Entry, Outline
 from eventstore_projections.threads._plain import metadata_of
+from eventstore_projections.threads._usage import ThreadUsage, measure
 
 
 class ThreadNotFoundError(EventStoreError, LookupError):
@@ -41,24 +42,15 @@ class ThreadNotFoundError(EventStoreError, LookupError):
 
 
 class Thread(msgspec.Struct, frozen=True):
+    """A row of ``Threads.list``."""
+
     id: str
     checkpoints: int
     """In all of its namespaces."""
-    updated: datetime
+    updated_at: datetime
     """When the store last took a write for it."""
     metadata: dict[str, Any]
     """Of its latest checkpoint."""
-
-
-class ThreadUsage(msgspec.Struct, frozen=True):
-    thread_id: str
-    checkpoints: int
-    size_bytes: int
-    """The sum of ``channels``."""
-    unshared_bytes: int
-    """What its checkpoints and writes would take if each were stored whole."""
-    channels: dict[str, int]
-    """Largest first: the bytes of each distinct value or list element, before compression."""
 
 
 class Threads:
@@ -68,12 +60,11 @@ class Threads:
     """
 
     def __init__(self, store: Store) -> None:
-        if not isinstance(store, Store):
-            raise InvalidInputError("Give an open store: eventstore.open(location).")
-        self.store = store
+        self.store = check_store(store)
 
     @property
     def aio(self) -> Aio:
+        """The same methods for asyncio."""
         return Aio(self)
 
     @staticmethod
@@ -95,24 +86,24 @@ class Threads:
         prefix: str = "",
         *,
         metadata: Mapping[str, Any] | None = None,
-        older_than: Duration | None = None,
-        newer_than: Duration | None = None,
+        idle: Duration | None = None,
+        active_within: Duration | None = None,
         limit: int | None = None,
     ) -> builtins.list[Thread]:
-        """Threads, the last written first. Age counts from a thread's last write."""
+        """Threads, the last written first. Both durations count from a thread's last write."""
         latest = sorted(
             self.store.latest(events.stream_of(prefix), data=False), key=lambda e: -e.offset
         )
-        if older_than is not None:
-            since = retention.cutoff(self.store, older_than)
+        if idle is not None:
+            since = time_before(self.store, idle, "idle")
             latest = [event for event in latest if event.time < since]
-        if newer_than is not None:
-            since = retention.cutoff(self.store, newer_than)
+        if active_within is not None:
+            since = time_before(self.store, active_within, "active_within")
             latest = [event for event in latest if event.time >= since]
         check_criteria(wanted := metadata or {})
         threads = filter(None, (self._describe(event.stream) for event in latest))
         matching = (thread for thread in threads if matches(thread.metadata, wanted))
-        return [*islice(matching, _limit(limit))]
+        return [*islice(matching, check_limit(limit))]
 
     def _describe(self, stream: str) -> Thread | None:
         outline = Outline.read(self.store, stream)
@@ -137,7 +128,7 @@ class Threads:
     ) -> builtins.list[Step]:
         """A thread's checkpoints, newest first; with ``namespace=None``, its subgraphs' too."""
         outline = self._outline(thread_id)
-        return [*history.steps(outline, outline.newest_first(namespace)[: _limit(limit)])]
+        return [*history.steps(outline, outline.newest_first(namespace)[: check_limit(limit)])]
 
     def state(
         self,
@@ -198,34 +189,11 @@ class Threads:
     ) -> builtins.list[ChannelChange]:
         """Each change of a channel, newest first: when, by which node, and what differs."""
         found = history.changes(self._outline(thread_id), namespace, channel)
-        return [*islice(found, _limit(limit))]
+        return [*islice(found, check_limit(limit))]
 
     def usage(self, thread_id: str) -> ThreadUsage:
         """Where a thread's bytes go. It reads all of the thread."""
-        outline = self._outline(thread_id)
-        channels: dict[str, int] = {}
-        seen: set[bytes] = set()
-        previous: dict[str, set[bytes]] = {}
-        unshared_bytes = 0
-        for event in self.store.events_at(outline.offsets[outline.began :]):
-            if event.type == events.IMPORTED:
-                continue
-            unshared_bytes += event.size_bytes
-            if event.type == events.WRITES:
-                values = [(write.channel, write.value) for write in events.writes_in(event)]
-            else:
-                values = [*events.Saved.from_event(event).values.items()]
-            for channel, value in values:
-                leaves = set(events.leaves(value))
-                for leaf in leaves - previous.get(channel, set()):
-                    if (digest := blake3(leaf).digest(16)) not in seen:
-                        seen.add(digest)
-                        channels[channel] = channels.get(channel, 0) + len(leaf)
-                if event.type == events.CHECKPOINT:
-                    previous[channel] = leaves
-        largest = dict(sorted(channels.items(), key=lambda pair: -pair[1]))
-        count = len(outline.newest_first())
-        return ThreadUsage(str(thread_id), count, sum(largest.values()), unshared_bytes, largest)
+        return measure(self._outline(thread_id))
 
     # Changing
 
@@ -233,7 +201,7 @@ class Threads:
         """Copy a thread under a new id, to another store, or both. Counts its checkpoints."""
         source = self._outline(thread_id)
         name = thread_id if new_id is None else new_id
-        target = self.store if to is None else Threads(to).store
+        target = self.store if to is None else check_store(to)
         stream = events.stream_of(name)
         version = target.version(stream)
         if not Outline.read(target, stream).is_empty:
@@ -260,37 +228,14 @@ class Threads:
         keep_last: int | None = None,
         idle: Duration | None = None,
         prefix: str = "",
-        until: int | None = None,
         dry_run: bool = False,
     ) -> Removal:
-        """Drop threads not written for ``idle``, and all but the others' last checkpoints.
-
-        A thread written after the offset ``until`` is left alone.
-        """
+        """Drop threads not written for ``idle``, and all but the others' last checkpoints."""
         if keep_last is None and idle is None:
             raise InvalidInputError("Say what to prune: give keep_last, idle or both.")
-        since = None if idle is None else retention.cutoff(self.store, idle)
-        streams: Iterable[str] = ()
         if keep_last is not None:
             retention.check_keep_last(keep_last)
-            streams = self.store.streams(events.stream_of(prefix))
-        elif since is not None:
-            streams = retention.idle_streams(self.store, since, prefix)
-
-        def prune_one(stream: str) -> Removal:
-            outline = Outline.read(self.store, stream)
-            if until is not None and max(outline.offsets, default=0) > until:
-                return Removal()
-            if since is not None and outline.is_idle_since(since):
-                return retention.drop(outline, dry_run)
-            doomed = [] if keep_last is None else retention.surplus(outline, keep_last)
-            return retention.prune(self.store, doomed, dry_run)
-
-        # Choosing and removing share a commit, so that no fork can come to need what is going.
-        run: Callable[[Callable[[], Removal]], Removal]
-        run = (lambda work: work()) if dry_run else self.store.atomically
-        removals = [run(partial(prune_one, stream)) for stream in streams]
-        return Removal(*map(sum, zip(*map(msgspec.structs.astuple, removals), strict=True)))
+        return retention.prune_threads(self.store, keep_last, idle, prefix, dry_run)
 
 
 def _named(outline: Outline, checkpoint_id: str, namespace: str) -> Entry:
@@ -305,9 +250,3 @@ def _named(outline: Outline, checkpoint_id: str, namespace: str) -> Entry:
         outline.check_was_not_pruned((namespace, checkpoint_id))
         raise ThreadNotFoundError(f"The thread has no checkpoint {checkpoint_id!r:.100}.")
     return found[0]
-
-
-def _limit(limit: int | None) -> int | None:
-    if limit is not None and (type(limit) is not int or limit < 0):
-        raise InvalidInputError(f"limit must be a whole number from 0 up, not {limit!r}.")
-    return limit

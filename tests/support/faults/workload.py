@@ -11,6 +11,7 @@ from pathlib import Path
 import eventstore
 from eventstore import NewEvent
 from eventstore_projections import Keys, Retention
+from eventstore_projections._state.key_writes import to_save
 from support.audit import ByType, Count
 
 STORE, BACKUP = "data/store", "backups/store"
@@ -69,7 +70,7 @@ class Workload:
         """The three keys are always equal, unless a part of a commit is lost."""
         keys, head = Keys(self.store), self.store.head
         for value in (self._rng.random(), "a bad step"):
-            keys.write([keys.to_save(key, value) for key in "abc"])
+            keys.store.append_many([to_save(key, value) for key in "abc"])
             if value != "a bad step":
                 point = self.store.checkpoint()
         assert len(keys.restore(point)) == 3

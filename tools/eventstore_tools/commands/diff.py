@@ -1,7 +1,8 @@
 import click
 
 from eventstore import Point
-from eventstore_projections import Keys, diff_changes
+from eventstore_projections import Keys
+from eventstore_projections._for_tools import diff_changes
 from eventstore_tools import _options as options
 from eventstore_tools._changes import (
     changes_as_json,
@@ -23,19 +24,18 @@ def command(
     before: Point, after: Point | None, namespace: str | None, full: bool, as_json: bool
 ) -> None:
     """Show how the state differs between two points, or between one and now."""
-    differences = list(
-        Keys(options.open_store()).diff(
-            before, after, namespace, on_pruned=None if as_json else report_pruned
-        )
+    found = Keys(options.open_store()).diff(
+        before, after, namespace, on_pruned=None if as_json else report_pruned
     )
+    differences = [(it.namespace, it.key, diff_changes(it.before, it.after)) for it in found]
     if as_json:
         print_json_array(
-            {"namespace": name, "key": key, "changes": changes_as_json(diff_changes(old, new))}
-            for name, key, old, new in differences
+            {"namespace": name, "key": key, "changes": changes_as_json(changes)}
+            for name, key, changes in differences
         )
         return
-    for name, key, old, new in differences:
+    for name, key, changes in differences:
         click.secho(key_name(name, key), bold=True)
-        print_lines(field_lines(diff_changes(old, new), full=full))
+        print_lines(field_lines(changes, full=full))
     if not differences:
         click.echo("No difference was found.", err=True)

@@ -5,10 +5,9 @@ from typing import Any
 
 import click
 
-from eventstore import Removal, Store
-from eventstore_projections import Episodes, Introspections, Keys, list_archives
-from eventstore_projections._sessions.roster import session_stream
-from eventstore_projections.threads._events import stream_of
+from eventstore import Removal, Store, stream_name
+from eventstore_projections import Episodes, Introspections, Keys, Sessions, list_archives
+from eventstore_projections._for_tools import session_streams, streams_of
 from eventstore_tools import _options as options
 from eventstore_tools._output import FailedError, brief, count, safe
 
@@ -52,6 +51,8 @@ def command(reason: str, yes: bool, **target: Any) -> None:
     )
     for place in _out_of_reach(store):
         click.echo(f"  {safe(place)}")
+    if "session" in target:
+        click.echo("  the session's id, in the metadata of what it wrote")
 
 
 def _choose(store: Store, **target: Any) -> tuple[list[str], Callable[..., Removal]]:
@@ -60,18 +61,18 @@ def _choose(store: Store, **target: Any) -> tuple[list[str], Callable[..., Remov
     match target:
         case {"key": key}:
             namespace = target.get("namespace", "default")
-            return keys.streams(key, namespace), partial(keys.erase, key, namespace)
+            return [*streams_of(store, key, namespace)], partial(keys.erase, key, namespace)
         case {"namespace": namespace}:
-            return keys.streams(None, namespace), partial(keys.erase_namespace, namespace)
+            return [*streams_of(store, None, namespace)], partial(keys.erase_namespace, namespace)
         case {"episodes": criteria}:
             return _describe(Episodes(store), criteria), partial(Episodes(store).erase, criteria)
         case {"introspections": criteria}:
             notes = Introspections(store)
             return _describe(notes, criteria), partial(notes.erase, criteria)
+        case {"session": id}:
+            return session_streams(store, id), partial(Sessions(store).erase, id)
         case {"thread": thread_id}:
-            stream = stream_of(thread_id)
-        case {"session": session_id}:
-            stream = session_stream(session_id)
+            stream = stream_name("thread", thread_id)
         case _:
             stream = target["stream"]
     return [stream] if store.version(stream) else [], partial(store.erase, stream)

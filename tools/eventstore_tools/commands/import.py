@@ -1,16 +1,12 @@
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import click
 
 import eventstore
 from eventstore_projections import Ledger, import_json, import_json_folder
 from eventstore_tools import _options as options
+from eventstore_tools._detect import detect
 from eventstore_tools._output import FailedError, count, progress, safe
-from eventstore_tools.importers._detect import detect
-
-T = TypeVar("T")
 
 
 @click.command("import")
@@ -36,17 +32,19 @@ def command(path: Path, namespace: str | None, accept_loss: bool) -> None:
         raise click.UsageError("-n goes only with a JSON object.")
     if kind == "json":
         name = "agent" if namespace is None else namespace
-        keys = _tried_first(lambda store: import_json(store, path, name))
+        keys = options.write(lambda store: import_json(store, path, name))
         click.echo(safe(f"Saved {count(keys.saved, 'key')} in {name}, and deleted {keys.deleted}."))
     elif kind == "folder":
-        found = _tried_first(lambda store: import_json_folder(store, path))
+        found = options.write(lambda store: import_json_folder(store, path))
         click.echo(
             f"Recorded {count(found.saved + found.deleted, 'change')} to keys, "
             f"{count(found.episodes, 'episode')} and {count(found.checkpoints, 'checkpoint')}."
         )
     elif kind == "progress":
-        sessions, lines = _tried_first(lambda store: Ledger(store).import_file(path))
-        click.echo(f"Added {count(sessions, 'session')} and {count(lines, 'other line')}.")
+        added = options.write(lambda store: Ledger(store).import_file(path))
+        click.echo(
+            f"Added {count(added.sessions, 'session')} and {count(added.lines, 'other line')}."
+        )
     elif kind == "sqlite":
         _import_threads(path)
     else:
@@ -57,28 +55,13 @@ def command(path: Path, namespace: str | None, accept_loss: bool) -> None:
         click.echo(f"Imported {count(log.events, 'event')}, up to offset {log.head}.")
 
 
-def _store_after(check: Callable[[], object]) -> eventstore.Store:
-    """A file that is refused must not leave a new store behind."""
-    try:
-        return options.open_store(write=True)
-    except eventstore.StoreNotFoundError:
-        check()
-        return options.open_store(create=True)
-
-
-def _tried_first(work: Callable[[eventstore.Store], T]) -> T:
-    def rehearse() -> None:
-        with eventstore.open(None) as rehearsal:
-            work(rehearsal)
-
-    return work(_store_after(rehearse))
-
-
 def _import_threads(path: Path) -> None:
-    from eventstore_tools.importers.sqlite import check_sqlite, import_sqlite
+    from eventstore_projections._for_tools import check_sqlite
+    from eventstore_projections.threads import import_sqlite
 
     with progress("Importing") as report:
-        found = import_sqlite(_store_after(lambda: check_sqlite(path)), path, report)
+        store = options.open_or_create(lambda _: check_sqlite(path))
+        found = import_sqlite(store, path, progress=report)
     click.echo(
         f"Imported {count(found.checkpoints, 'checkpoint')} and {count(found.writes, 'write')} "
         f"of {count(found.threads, 'thread')}; {found.already_there:,} were there already."

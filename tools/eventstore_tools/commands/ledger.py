@@ -2,9 +2,9 @@ import re
 import sys
 
 import click
+from msgspec.structs import astuple
 
-from eventstore_projections import Ledger, Sessions
-from eventstore_projections._sessions.ledger import LedgerFinding
+from eventstore_projections import Ledger, LedgerFinding, Sessions
 from eventstore_tools import _options as options
 from eventstore_tools import _session_options as session_options
 from eventstore_tools._output import FailedError, count, print_json, safe
@@ -51,9 +51,9 @@ def _print(text: str, as_json: bool) -> None:
 def _check(findings: list[LedgerFinding], as_json: bool) -> None:
     faults = sum(finding.is_fault for finding in findings)
     if as_json:
-        print_json({"ok": not faults, "findings": [finding._asdict() for finding in findings]})
+        print_json({"ok": not faults, "findings": findings})
     else:
-        for file, line, kind, text, expected in findings:
+        for file, line, kind, text, expected in map(astuple, findings):
             where = file if line is None else f"{file}, line {line}"
             click.echo(f"{where}: {_WORDS.get(kind, kind)}: {safe(text)}")
             if expected is not None:

@@ -1,7 +1,8 @@
 import click
 
 from eventstore import Point, Projection
-from eventstore_projections import replay_fold, replay_keys
+from eventstore_projections import built_in_projections
+from eventstore_projections._for_tools import replay_fold, replay_keys
 from eventstore_tools import _options as options
 from eventstore_tools import _projections as projections
 from eventstore_tools._changes import (
@@ -40,7 +41,7 @@ def command(
         store = options.open_store(write=True)
         with progress("Rebuilding"):
             store.rebuild()
-            store.rebuild(*projections.built_in(store), *loaded)
+            store.rebuild(*built_in_projections(store), *loaded)
         click.echo("Rebuilt. Projections that were not named are derived again when next used.")
         return
     folds = [projection for projection in loaded if isinstance(projection, Projection)]

@@ -7,8 +7,7 @@ import click
 
 from eventstore import EventStoreError
 from eventstore_projections import Session, Sessions
-from eventstore_projections._common.attribution import SESSION_VARIABLE
-from eventstore_projections._sessions.sessions import start_of
+from eventstore_projections._for_tools import SESSION_VARIABLE
 from eventstore_tools import _options as options
 from eventstore_tools import _session_options as session_options
 from eventstore_tools._child import holding_signals, run_child, shell_status
@@ -29,7 +28,7 @@ def command(
     mode: str,
     id: str | None,
     continued: str | None,
-    meta: dict[str, Any],
+    metadata: dict[str, Any],
     directory: str,
     quiet: bool,
     words: tuple[str, ...],
@@ -41,14 +40,17 @@ def command(
     """
     if (task is None) == (continued is None) or None not in (id, continued):
         raise click.UsageError("Give --task for a new session, or --continue alone for an old one.")
-    if task is not None:
-        start_of(task, mode, id, meta)  # refuse it before a store is made for it
     code = None
     with holding_signals():
-        store = options.open_store(write=True, create=continued is None)
+        if task is None:
+            store = options.open_store(write=True)
+        else:
+            store = options.open_or_create(
+                lambda trial: Sessions(trial).start(task, mode, id, metadata=metadata)
+            )
         location = options.location() if "://" in store.location else store.location
         run = Sessions(store).run(
-            task, mode, continued or id, metadata=meta, directory=directory, quiet=quiet
+            task, mode, continued or id, metadata=metadata, directory=directory, quiet=quiet
         )
         try:
             with run as session:

@@ -4,10 +4,9 @@ from typing import Any
 
 import click
 
-from eventstore_projections import Ledger, Session, Sessions
-from eventstore_projections._common.attribution import SESSION_VARIABLE
-from eventstore_projections._sessions.sessions import start_of, unknown_session
-from eventstore_projections._sessions.summary import format_summary
+from eventstore import Store
+from eventstore_projections import Ledger, Session, Sessions, UnknownSessionError
+from eventstore_projections._for_tools import SESSION_VARIABLE, format_summary
 from eventstore_tools import _options as options
 from eventstore_tools import _session_options as session_options
 from eventstore_tools._output import FailedError, print_json, print_table, safe, to_json, when
@@ -26,14 +25,17 @@ def command() -> None:
 @session_options.directory
 @session_options.quiet
 @options.as_json
-def start(task: str, mode: str, id: str | None, meta: dict[str, Any], **rest: Any) -> None:
+def start(task: str, mode: str, id: str | None, metadata: dict[str, Any], **rest: Any) -> None:
     """Start a session that stays open until it is ended, and print its id.
 
     Export the id as EVENTSTORE_SESSION to have writes attributed to it.
     """
-    start_of(task, mode, id, meta)  # refuse it before a store is made for it
-    sessions = Sessions(options.open_store(create=True))
-    _open(sessions, lambda: sessions.start(task, mode, id, metadata=meta), **rest)
+
+    def begin(store: Store) -> Session:
+        return Sessions(store).start(task, mode, id, metadata=metadata)
+
+    store = options.open_or_create(begin)
+    _open(Sessions(store), lambda: begin(store), **rest)
 
 
 @command.command("continue")
@@ -47,7 +49,7 @@ def resume(id: str | None, **rest: Any) -> None:
     sessions.recover()
     session = sessions.last() if id is None else sessions.get(id)
     if session is None:
-        raise FailedError("No session has ended yet.") if id is None else unknown_session(id)
+        raise FailedError("No session has ended yet.") if id is None else UnknownSessionError(id)
     _open(sessions, lambda: sessions.resume(session.id), **rest)
 
 
@@ -71,13 +73,13 @@ def _open(
 @click.option("--result", default="success", show_default=True, help="Or failure, or any text.")
 @session_options.metadata
 @session_options.directory
-def end(id: str | None, result: str, meta: dict[str, Any], directory: str) -> None:
+def end(id: str | None, result: str, metadata: dict[str, Any], directory: str) -> None:
     """End a session, and bring PROGRESS.md and STATE.json up to date.
 
     Without an ID it ends $EVENTSTORE_SESSION, or else the only one that is open.
     """
     sessions = Sessions(options.open_store(write=True))
-    sessions.end(_given_or_only(sessions, id), result, metadata=meta, directory=directory)
+    sessions.end(_given_or_only(sessions, id), result, metadata=metadata, directory=directory)
 
 
 def _given_or_only(sessions: Sessions, id: str | None) -> str:
@@ -113,7 +115,7 @@ def list_(unfinished: bool, as_json: bool) -> None:
 def show(id: str, as_json: bool) -> None:
     """Print one session, with its metadata."""
     if (session := Sessions(options.open_store()).get(id)) is None:
-        raise unknown_session(id)
+        raise UnknownSessionError(id)
     if as_json:
         print_json(session.as_dict())
         return

@@ -3,10 +3,8 @@ from datetime import timedelta
 
 import click
 
-from eventstore import NewEvent
 from eventstore_projections import FileContentError, Keys
-from eventstore_projections._common.text import decode_text, parse_json
-from eventstore_projections._state.key_streams import key_stream
+from eventstore_projections._for_tools import decode_text, parse_json
 from eventstore_tools import _options as options
 from eventstore_tools._output import FailedError
 
@@ -24,5 +22,4 @@ def command(key: str, text: str, namespace: str, ttl: timedelta | None) -> None:
         value = parse_json(text, "The value")
     except FileContentError as error:
         raise FailedError(f"""{error} Text needs JSON's quotes: '"like this"'.""", 2) from error
-    NewEvent(key_stream(key, namespace), "", value)  # refuse it before a store is made for it
-    Keys(options.open_store(create=True)).save(key, value, namespace, ttl=ttl)
+    options.write(lambda store: Keys(store).save(key, value, namespace, ttl=ttl))

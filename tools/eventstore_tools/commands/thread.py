@@ -24,7 +24,6 @@ _OF_THE_STEP = ("source", "step", "parents", "writes", "counters_since_delta_sna
 
 _thread = click.argument("thread_id", metavar="THREAD")
 _namespace = click.option("-n", "--namespace", default="", help="A subgraph's namespace.")
-_full = click.option("--full", is_flag=True, help="Print every difference, and whole values.")
 _limit = click.option("--limit", type=click.IntRange(0), help="At most this many.")
 
 
@@ -51,22 +50,22 @@ def new(user: str | None, as_json: bool) -> None:
 
 @command.command("list")
 @click.argument("prefix", default="")
-@options.criteria("--where", help="Only those whose latest metadata has this value.")
-@click.option("--older-than", type=options.DURATION, help="Not written for this long.")
-@click.option("--newer-than", type=options.DURATION, help="Written within this time.")
+@options.criteria("--metadata", help="Only those whose latest metadata has this value.")
+@click.option("--idle", type=options.DURATION, help="Not written for this long.")
+@click.option("--active-within", type=options.DURATION, help="Written within this time.")
 @_limit
 @options.as_json
 def list_(
     prefix: str,
-    where: dict[str, Any],
-    older_than: timedelta | None,
-    newer_than: timedelta | None,
+    metadata: dict[str, Any],
+    idle: timedelta | None,
+    active_within: timedelta | None,
     limit: int | None,
     as_json: bool,
 ) -> None:
     """List threads, the last written first."""
     threads = Threads(options.open_store()).list(
-        prefix, metadata=where, older_than=older_than, newer_than=newer_than, limit=limit
+        prefix, metadata=metadata, idle=idle, active_within=active_within, limit=limit
     )
     if as_json:
         print_json(threads)
@@ -75,7 +74,7 @@ def list_(
     for thread in threads:
         own = {key: value for key, value in thread.metadata.items() if key not in _OF_THE_STEP}
         rows.append(
-            [thread.id, thread.checkpoints, when(thread.updated), brief(own) if own else ""]
+            [thread.id, thread.checkpoints, when(thread.updated_at), brief(own) if own else ""]
         )
     print_table(["THREAD", "CHECKPOINTS", "UPDATED", "METADATA"], rows)
 
@@ -159,7 +158,7 @@ def _print(differences: list[FieldChange], full: bool) -> None:
 @click.argument("before", metavar="CHECKPOINT")
 @click.argument("after", metavar="[CHECKPOINT]", required=False)
 @_namespace
-@_full
+@options.full
 @options.as_json
 def diff(
     thread_id: str, before: str, after: str | None, namespace: str, full: bool, as_json: bool
@@ -177,7 +176,7 @@ def diff(
 @click.argument("channel")
 @_namespace
 @_limit
-@_full
+@options.full
 @options.as_json
 def changes(
     thread_id: str, channel: str, namespace: str, limit: int | None, full: bool, as_json: bool

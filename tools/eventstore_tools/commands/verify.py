@@ -5,6 +5,7 @@ import msgspec
 
 import eventstore
 from eventstore import Verification
+from eventstore_projections import built_in_projections
 from eventstore_tools import _options as options
 from eventstore_tools import _projections as projections
 from eventstore_tools._isolation import CrashError, Progress, in_child
@@ -41,7 +42,7 @@ def _verify(
     named = projections.load(specs)
     try:
         with eventstore.open(location, readonly=True) as store:
-            known = [*projections.built_in(store), *named]
+            known = [*built_in_projections(store), *named]
             return store.verify(fingerprint, projections=known, progress=progress)
     except eventstore.CorruptionError as error:
         return Verification(0, problem=error.problem)

@@ -7,11 +7,12 @@ from itertools import islice, takewhile
 from operator import eq
 from typing import Any, NamedTuple
 
-from eventstore import Event, HistoryPrunedError, Store
-from eventstore_projections import FieldChange, diff_changes
-from eventstore_projections._state.key_streams import is_live, to_change
+from eventstore import Event, HistoryPrunedError, Store, stream_name
+from eventstore_projections import FieldChange
+from eventstore_projections._for_tools import diff_changes, is_live, to_change
 from eventstore_tools.ui._values import LARGE_BYTES, Json, event_at, label, preview
 
+KEY_PREFIX = stream_name("key", "")
 MOST_FIELDS = 100
 _WIDTH, _CONTEXT = 600, 30
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from itertools import islice
 
 from eventstore import Event, Store, stream_parts
-from eventstore_projections._state.key_streams import PREFIX
 from eventstore_tools.ui import _values as values
-from eventstore_tools.ui._changes import describe, session_of, step_of
+from eventstore_tools.ui._changes import KEY_PREFIX, describe, session_of, step_of
 from eventstore_tools.ui._query import Query
 from eventstore_tools.ui._values import Json
 
@@ -73,7 +72,7 @@ def header_of(event: Event) -> Json:
 
 def event(store: Store, query: Query) -> Json:
     header = values.event_at(store, query.number("offset"), data=False)
-    is_key = header.stream.startswith(PREFIX)
+    is_key = header.stream.startswith(KEY_PREFIX)
     return header_of(header) | {
         "hash": header.hash,
         "data": values.data_node(store, header),

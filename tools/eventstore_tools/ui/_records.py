@@ -7,19 +7,17 @@ from typing import cast
 
 from eventstore import Event, Store, stream_name, stream_parts
 from eventstore_projections import (
-    Episodes,
-    Introspections,
+    Episode,
     JobRecord,
+    JobState,
     Ledger,
     Session,
     Sessions,
     WorkQueue,
 )
-from eventstore_projections._agent.jobs import JobState
-from eventstore_projections._sessions import roster
-from eventstore_projections._state.key_streams import PREFIX
+from eventstore_projections._for_tools import EPISODES, INTROSPECTIONS
 from eventstore_tools.ui import _values as values
-from eventstore_tools.ui._changes import describe, session_of, step_of
+from eventstore_tools.ui._changes import KEY_PREFIX, describe, session_of, step_of
 from eventstore_tools.ui._commands import restore_command
 from eventstore_tools.ui._query import NotFoundError, Query
 from eventstore_tools.ui._values import Json
@@ -30,9 +28,9 @@ _SEARCHED_CHARACTERS, _TEXT_CHARACTERS = 10_000, 2000
 
 def episodes(store: Store, query: Query) -> Json:
     """Newest first, up to the point."""
-    records = Introspections(store) if query.text("of") == "introspections" else Episodes(store)
+    kind = INTROSPECTIONS if query.text("of") == "introspections" else EPISODES
     wanted = query.text("find").casefold()
-    offsets = store.offsets(records.stream, until=query.offset(), reverse=True)
+    offsets = store.offsets(kind.stream, until=query.offset(), reverse=True)
     if wanted:
         offsets = (
             event.offset
@@ -40,14 +38,17 @@ def episodes(store: Store, query: Query) -> Json:
             if wanted in values.preview(event.data, _SEARCHED_CHARACTERS).casefold()
         )
     page, next_start = query.page(offsets, _ROWS)
-    found = [_episode(store, records, header) for header in store.events_at(page, data=False)]
+    found = [
+        _episode(store, header, kind.to_episode(header))
+        for header in store.events_at(page, data=False)
+    ]
     return {"episodes": found, "next": next_start}
 
 
-def _episode(store: Store, records: Episodes, header: Event) -> Json:
+def _episode(store: Store, header: Event, episode: Episode) -> Json:
     return {
         "offset": header.offset,
-        "time": records.to_episode(header)["timestamp"],
+        "time": episode["timestamp"],
         "session": session_of(header),
         "node": values.data_node(store, header),
     }
@@ -56,7 +57,9 @@ def _episode(store: Store, records: Episodes, header: Event) -> Json:
 def sessions(store: Store, query: Query) -> Json:
     """Newest first. Only those on the page are read."""
     reader, wanted = Sessions(store), query.text("find").casefold()
-    streams = sorted(store.streams(roster.PREFIX), key=lambda s: -next(store.offsets(s), 0))
+    streams = sorted(
+        store.streams(stream_name("session", "")), key=lambda s: -next(store.offsets(s), 0)
+    )
     found = filter(None, (reader.get(stream_parts(stream)[0]) for stream in streams))
     matching = (s for s in found if wanted in f"{s.id} {s.task} {s.mode} {s.result}".casefold())
     page, next_start = query.page(matching, _ROWS)
@@ -64,7 +67,7 @@ def sessions(store: Store, query: Query) -> Json:
 
 
 def _session(store: Store, session: Session) -> Json:
-    stream = roster.session_stream(session.id)
+    stream = stream_name("session", session.id)
     return {
         "id": session.id,
         "task": session.task[:_TEXT_CHARACTERS],
@@ -83,7 +86,7 @@ def session(store: Store, query: Query) -> Json:
     if (found := Sessions(store).get(query.text("id"))) is None:
         raise NotFoundError(f"There is no session {query.text('id')!r:.200}.")
     shown = _session(store, found)
-    headers = store.read(prefix=PREFIX, after=shown["start"], until=shown["end"], data=False)
+    headers = store.read(prefix=KEY_PREFIX, after=shown["start"], until=shown["end"], data=False)
     own, next_start = query.page((e for e in headers if session_of(e) == found.id), _ROWS)
     return shown | {
         "metadata": [

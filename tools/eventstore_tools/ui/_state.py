@@ -7,10 +7,10 @@ from contextlib import suppress
 from itertools import takewhile
 
 from eventstore import Event, HistoryPrunedError, Point, Store, stream_parts
-from eventstore_projections import Change, FieldChange, Keys, diff_changes
-from eventstore_projections._state.key_streams import PREFIX
+from eventstore_projections import FieldChange, KeyChange, Keys
+from eventstore_projections._for_tools import diff_changes, streams_of
 from eventstore_tools.ui import _values as values
-from eventstore_tools.ui._changes import MOST_FIELDS, Step, describe, rows, step_of
+from eventstore_tools.ui._changes import KEY_PREFIX, MOST_FIELDS, Step, describe, rows, step_of
 from eventstore_tools.ui._commands import restore_command
 from eventstore_tools.ui._query import NotFoundError, Query
 from eventstore_tools.ui._values import Json
@@ -52,7 +52,7 @@ def state(store: Store, query: Query) -> Json:
 
 def _nearby(store: Store, after: int, until: int, limit: int, reverse: bool) -> list[Step]:
     headers = store.read(
-        prefix=PREFIX, after=after, until=until, reverse=reverse, limit=limit, data=False
+        prefix=KEY_PREFIX, after=after, until=until, reverse=reverse, limit=limit, data=False
     )
     return [step_of(store, header) for header in headers]
 
@@ -74,27 +74,29 @@ def _searched(name: Name) -> str:
     return "/".join(name).casefold()
 
 
-def _current(store: Store, at: Point | None, wanted: str) -> Iterator[tuple[Name, Change | None]]:
+def _current(
+    store: Store, at: Point | None, wanted: str
+) -> Iterator[tuple[Name, KeyChange | None]]:
     if wanted:
         return _one_by_one(store, at, wanted)
-    return (((c.namespace, c.key), c) for c in Keys(store).current(at=at, values=False))
+    return (((c.namespace, c.key), c) for c in Keys(store).current(at=at, data=False))
 
 
 def _one_by_one(
     store: Store, at: Point | None, wanted: str
-) -> Iterator[tuple[Name, Change | None]]:
+) -> Iterator[tuple[Name, KeyChange | None]]:
     """``None`` stands for a value that was pruned, so that the other keys can still be shown."""
     keys = Keys(store)
-    for namespace, key in map(stream_parts, store.streams(PREFIX)):
+    for namespace, key in map(stream_parts, store.streams(KEY_PREFIX)):
         if wanted in _searched((namespace, key)):
             try:
-                if save := keys.get(key, namespace, at, values=False):
+                if save := keys.get(key, namespace, at, data=False):
                     yield (namespace, key), save
             except HistoryPrunedError:
                 yield (namespace, key), None
 
 
-def _key(store: Store, name: Name, save: Change | None, step: Step | None) -> Json:
+def _key(store: Store, name: Name, save: KeyChange | None, step: Step | None) -> Json:
     if save is None:
         return _row(name, None, {"kind": "pruned", "text": "pruned at this point"})
     if save.size_bytes > (_UNMARKED_BYTES if step is None else values.LARGE_BYTES):
@@ -110,7 +112,7 @@ def _key(store: Store, name: Name, save: Change | None, step: Step | None) -> Js
 def _off_the_page(store: Store, name: Name, at: Point | None, step: Step) -> Json:
     """What just changed is always shown, even if it is gone or belongs to another page."""
     with suppress(HistoryPrunedError):
-        if save := Keys(store).get(name[1], name[0], at, values=False):
+        if save := Keys(store).get(name[1], name[0], at, data=False):
             return _key(store, name, save, step)
     was = [values.preview(field.before) for field in step.fields if field.kind == "removed"]
     return _row(name, step.header.offset, {"text": "".join(was[:1]), "mark": "removed"})
@@ -124,9 +126,11 @@ def next_change(store: Store, query: Query) -> Json:
     """The nearest offset at which a key changed, before or after the point."""
     at = query.offset()
     if query.text("back"):
-        found = store.read(prefix=PREFIX, until=max(at - 1, 0), reverse=True, limit=1, data=False)
+        found = store.read(
+            prefix=KEY_PREFIX, until=max(at - 1, 0), reverse=True, limit=1, data=False
+        )
         return {"offset": next((event.offset for event in found), 0)}
-    found = store.read(prefix=PREFIX, after=at, limit=1, data=False)
+    found = store.read(prefix=KEY_PREFIX, after=at, limit=1, data=False)
     return {"offset": next((event.offset for event in found), store.head)}
 
 
@@ -152,7 +156,7 @@ def compare(store: Store, query: Query) -> Json:
     }
 
 
-def _fields(before: Change | None, after: Change | None) -> list[FieldChange]:
+def _fields(before: KeyChange | None, after: KeyChange | None) -> list[FieldChange]:
     """Values that differ only in the order of their keys have no field that differs."""
     old, new = (change and change.value for change in (before, after))
     return diff_changes(before, after) or [FieldChange((), "changed", old, new)]
@@ -160,11 +164,11 @@ def _fields(before: Change | None, after: Change | None) -> list[FieldChange]:
 
 def key(store: Store, query: Query) -> Json:
     keys, namespace, name = Keys(store), query.text("namespace", "default"), query.text("key")
-    if not (streams := keys.streams(name, namespace)):
+    if not (streams := [*streams_of(store, name, namespace)]):
         raise NotFoundError(f"There is no key {name!r:.200} in the namespace {namespace!r:.200}.")
     headers, next_start = query.page(store.read(streams, reverse=True, data=False), _VERSIONS)
     try:
-        save = keys.get(name, namespace, query.point(), values=False)
+        save = keys.get(name, namespace, query.point(), data=False)
         header = save and values.event_at(store, save.offset, data=False)
         value = header and {"offset": header.offset, "node": values.data_node(store, header)}
     except HistoryPrunedError:

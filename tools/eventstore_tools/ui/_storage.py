@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from eventstore import Store
 from eventstore.toolkit import to_jsonable
-from eventstore_projections import measure_usage
-from eventstore_tools._projections import built_in
+from eventstore_projections import built_in_projections, measure_usage
 from eventstore_tools.ui._query import Query
 from eventstore_tools.ui._values import Json
 
@@ -23,6 +22,6 @@ def usage(store: Store, query: Query) -> Json:
 
 
 def verify(store: Store, query: Query) -> Json:
-    report = store.verify(projections=built_in(store))
+    report = store.verify(projections=built_in_projections(store))
     fingerprint = store.fingerprint() if report.ok else None
     return {**to_jsonable(report), "fingerprint": fingerprint}

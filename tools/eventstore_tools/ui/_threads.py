@@ -27,7 +27,7 @@ def threads(store: Store, query: Query) -> Json:
 
 
 def _summary(reader: Threads, thread: Thread) -> Json:
-    shown: Json = {"id": thread.id, "steps": thread.checkpoints, "updated": thread.updated}
+    shown: Json = {"id": thread.id, "steps": thread.checkpoints, "updated": thread.updated_at}
     with suppress(HistoryPrunedError, ThreadNotFoundError):
         latest = reader.history(thread.id, limit=1)
         if latest and latest[0].size_bytes <= values.LARGE_BYTES:

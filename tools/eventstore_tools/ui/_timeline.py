@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice, pairwise
+from itertools import islice, pairwise
 
-from eventstore import Store, stream_parts
+from eventstore import Store
 from eventstore.toolkit import REMOVALS_STREAM
-from eventstore_projections._sessions import roster
-from eventstore_projections._state.key_streams import PREFIX
+from eventstore_projections._for_tools import stretches
+from eventstore_tools.ui._changes import KEY_PREFIX
 from eventstore_tools.ui._commands import location_of
 from eventstore_tools.ui._events import header_of, kind_of
 from eventstore_tools.ui._query import Query
@@ -17,7 +17,6 @@ from eventstore_tools.ui._values import Json
 
 _BARS, _SAMPLES_PER_BAR, _MARKS = 200, 4, 200
 _TASK_CHARACTERS = 200
-_TURNS = (roster.STARTED, roster.CONTINUED, roster.DELETED)
 
 
 def about(store: Store, query: Query) -> Json:
@@ -65,23 +64,9 @@ def _bar(store: Store, after: int, until: int) -> Json:
 
 def _sessions(store: Store, low: int, high: int) -> Iterator[Json]:
     """Each stretch from an opening to its end, newest first."""
-    ends = islice(roster.latest_ends(store), 10 * _MARKS)
-    for last in chain(store.events_at(e.offset for e in roster.openings(store)), ends):
-        is_ended = last.type == roster.ENDED
-        if last.type == roster.IMPORTED or (is_ended and last.offset <= low):
-            continue
-        events = list(store.read(last.stream, types=_TURNS))
-        opening = next((e for e in reversed(events) if e.offset <= last.offset), last)
-        if opening.offset > high or any(e.type == roster.DELETED for e in events[-1:]):
-            continue
-        task = last.data.get("task") or next((e.data.get("task", "") for e in events), "")
-        yield {
-            "id": stream_parts(last.stream)[0],
-            "task": task[:_TASK_CHARACTERS],
-            "result": last.data["result"][:_TASK_CHARACTERS] if is_ended else None,
-            "start": opening.offset,
-            "end": last.offset if is_ended else None,
-        }
+    for it in stretches(store, low, high, most_ends=10 * _MARKS):
+        result = it.result and it.result[:_TASK_CHARACTERS]
+        yield it._asdict() | {"task": it.task[:_TASK_CHARACTERS], "result": result}
 
 
 def restores(store: Store, query: Query) -> list[dict[str, int]]:
@@ -91,7 +76,7 @@ def restores(store: Store, query: Query) -> list[dict[str, int]]:
     previous = after  # not always the offset before: one of a restore's keys may have been erased
     for event in store.read(after=after, until=until, data=False):
         source = event.meta.get("restored_from")
-        if type(source) is int and event.stream.startswith(PREFIX):
+        if type(source) is int and event.stream.startswith(KEY_PREFIX):
             if found and found[-1] == {"source": source, "offset": previous}:
                 found.pop()
             found.append({"source": source, "offset": event.offset})

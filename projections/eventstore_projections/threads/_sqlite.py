@@ -20,12 +20,13 @@ import msgspec
 
 from eventstore import FormatError, InvalidInputError, NewEvent, Store
 from eventstore_projections._common.attribution import attributed
+from eventstore_projections._common.plain import check_store
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._batches import append_in_batches
 from eventstore_projections.threads._events import Write
 from eventstore_projections.threads._outline import Key, Outline
 from eventstore_projections.threads._plain import DECODING_FAILURES
-from eventstore_tools.importers._sqlite_rows import to_saved, to_value
+from eventstore_projections.threads._sqlite_rows import to_saved, to_value
 
 _COPY_ATTEMPTS = 3
 _GONE_ON = "the store's thread has gone on without it"
@@ -39,7 +40,9 @@ _COLUMNS = {
 }
 
 
-class RowProblem(msgspec.Struct, frozen=True):
+class SkippedRow(msgspec.Struct, frozen=True):
+    """A row that an import left out, and why."""
+
     thread_id: str
     checkpoint_id: str
     cause: str
@@ -56,21 +59,24 @@ class SqliteImport(msgspec.Struct):
     writes: int = 0
     already_there: int = 0
     """Checkpoints that an earlier import brought."""
-    problems: list[RowProblem] = []
+    problems: list[SkippedRow] = []
 
 
 def import_sqlite(
     store: Store,
     path: str | os.PathLike[str],
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    *,
+    progress: Callable[[int, int], object] | None = None,
 ) -> SqliteImport:
-    """Add the file's checkpoints and writes that the store lacks. The file is only read."""
+    """Add what a SqliteSaver's file has and the store lacks. The file is only read."""
+    check_store(store)
     report = SqliteImport()
     with _source(path) as source:
         thread_ids = source.thread_ids()
         for done, thread_id in enumerate(thread_ids, 1):
             _Thread(store, source, thread_id, report).add()
-            progress(done, len(thread_ids))
+            if progress is not None:
+                progress(done, len(thread_ids))
     return report
 
 
@@ -180,7 +186,7 @@ class _Thread:
         self._last_added: Key | None = None
 
     def _leave_out(self, checkpoint_id: object, cause: str) -> None:
-        self._report.problems.append(RowProblem(str(self._id), str(checkpoint_id), cause))
+        self._report.problems.append(SkippedRow(str(self._id), str(checkpoint_id), cause))
 
     def add(self) -> None:
         keys = self._source.keys(self._id)

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 from eventstore import Backup, Duration, Removal, Store
 from eventstore.toolkit import to_seconds
+from eventstore_projections._agent.jobs import ended_jobs
 from eventstore_projections._common.deadlines import EXPIRED
-from eventstore_projections._common.expiry import expired_cache_entries, expired_memory_items
+from eventstore_projections._common.expiry import CACHE_EXPIRY, MEMORY_EXPIRY
+from eventstore_projections._common.plain import check_count
 from eventstore_projections._sessions.session_retention import spent_session_events
 from eventstore_projections._state.retention import (
-    Policy,
     end_expired_keys,
     expired_keys,
     old_episodes,
     superseded_versions,
 )
-from eventstore_projections.threads import Threads
-from eventstore_projections.threads._retention import check_keep_last
+from eventstore_projections.threads._retention import prune_threads
 
 _ARCHIVES = "$archives"
+
+Policy = Callable[[Store], Iterable[int]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,15 @@ class Retention:
     episodes_older_than: Duration | None = None
     keep_thread_checkpoints: int | None = None
     threads_idle_for: Duration | None = None
+    jobs_older_than: Duration | None = None
+    """Counted from a job's end."""
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            if limit is not None and name.startswith("keep_"):
+                check_count(limit, name, least=0 if name == "keep_episodes" else 1)
+            elif limit is not None:
+                to_seconds(limit, name)
 
     def prune(self, store: Store, *, dry_run: bool = False) -> dict[str, Removal]:
         """Returns what went, or would go, for each reason."""
@@ -59,25 +70,17 @@ class Retention:
         return backup, self._prune(store, policies, backup.head, dry_run=False)
 
     def _policies(self) -> dict[str, list[Policy]]:
-        """Checks every field, before anything is done."""
-        policies: dict[str, list[Policy]] = {
-            EXPIRED: [
-                expired_keys,
-                expired_cache_entries,
-                expired_memory_items,
-                spent_session_events,
-            ]
-        }
-        if (self.keep_versions, self.versions_older_than) != (None, None):
-            old = superseded_versions(keep=self.keep_versions, older_than=self.versions_older_than)
-            policies["superseded"] = [old]
-        if (self.keep_episodes, self.episodes_older_than) != (None, None):
-            old = old_episodes(max_count=self.keep_episodes, max_age=self.episodes_older_than)
-            policies["$episodes"] = [old]
-        if self.keep_thread_checkpoints is not None:
-            check_keep_last(self.keep_thread_checkpoints)
-        if self.threads_idle_for is not None:
-            to_seconds(self.threads_idle_for, "threads_idle_for")
+        """By the reason that the log gives for what they prune."""
+        expired = [expired_keys, CACHE_EXPIRY.expired, MEMORY_EXPIRY.expired, spent_session_events]
+        policies: dict[str, list[Policy]] = {EXPIRED: [*expired]}
+        for reason, policy, keep, age in (
+            ("superseded", superseded_versions, self.keep_versions, self.versions_older_than),
+            ("$episodes", old_episodes, self.keep_episodes, self.episodes_older_than),
+        ):
+            if (keep, age) != (None, None):
+                policies[reason] = [partial(policy, keep=keep, older_than=age)]
+        if self.jobs_older_than is not None:
+            policies["$jobs"] = [partial(ended_jobs, older_than=self.jobs_older_than)]
         return policies
 
     def _prune(
@@ -102,10 +105,7 @@ class Retention:
         }
         keep_last, idle = self.keep_thread_checkpoints, self.threads_idle_for
         if (keep_last, idle) != (None, None):  # a thread is judged and pruned in one commit
-            threads = Threads(store)
-            removals["threads"] = threads.prune(
-                keep_last=keep_last, idle=idle, until=until, dry_run=dry_run
-            )
+            removals["threads"] = prune_threads(store, keep_last, idle, "", dry_run, until)
         return removals
 
 

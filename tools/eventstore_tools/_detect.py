@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from eventstore_projections._common.text import detect_encoding, problem
+from eventstore_projections._for_tools import detect_encoding, problem
 
 Kind = Literal["folder", "sqlite", "export", "json", "progress"]
 

@@ -1,0 +1,130 @@
+"""One session: what its events add up to, and what may go into them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal
+
+from eventstore import Event, InvalidInputError, Store, stream_parts
+from eventstore.toolkit import Aio, check_name
+from eventstore_projections._common.deadlines import has_expired
+from eventstore_projections._common.lease import holding
+from eventstore_projections._common.plain import as_stored
+from eventstore_projections._common.times import parse_time
+from eventstore_projections._sessions.process import is_alive
+from eventstore_projections._sessions.roster import (
+    CONTINUED,
+    DELETED,
+    ENDED,
+    IMPORTED,
+    STARTED,
+    UPDATED,
+)
+
+if TYPE_CHECKING:
+    from eventstore_projections._sessions.sessions import Sessions
+
+_TYPES = (STARTED, UPDATED, CONTINUED, ENDED, IMPORTED, DELETED)
+
+
+@dataclass
+class Session:
+    """A session as it was when read. Within ``Sessions.run``, set ``result`` to choose it."""
+
+    _sessions: Sessions = field(repr=False, compare=False)
+    id: str
+    task: str
+    mode: str
+    metadata: dict[str, Any]
+    started_at: datetime
+    ended_at: datetime | None = None
+    result: str | None = None
+    status: Literal["open", "running", "interrupted", "ended"] = "open"
+    """``running`` is in a process; ``interrupted`` has lost it, which is not yet recorded."""
+
+    @property
+    def aio(self) -> Aio:
+        """The same methods for asyncio."""
+        return Aio(self)
+
+    def update(self, /, **metadata: Any) -> None:
+        """Add to the session's metadata."""
+        self.metadata = self._sessions.update(self.id, metadata=metadata).metadata
+
+    def end(self, result: str = "success") -> None:
+        """End the session now."""
+        vars(self).update(vars(self._sessions.end(self.id, result)))
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields, with the id as ``session_id``."""
+        fields = {name: value for name, value in vars(self).items() if name != "_sessions"}
+        return {"session_id": fields.pop("id"), **fields}
+
+
+def replay(sessions: Sessions, stream: str, until: int | None = None) -> Session | None:
+    session = None
+    for event in sessions.store.read(stream, types=_TYPES, until=until):
+        session = _apply(sessions, session, event)
+    return session
+
+
+def _apply(sessions: Sessions, session: Session | None, event: Event) -> Session | None:
+    data = event.data
+    if event.type in (STARTED, IMPORTED):
+        time = parse_time(data["time"]) if event.type == IMPORTED else event.time
+        session = Session(sessions, stream_parts(event.stream)[0], "", "", {}, time)
+    if session is None or event.type == DELETED:
+        return None
+    session.task, session.mode = data.get("task", session.task), data.get("mode", session.mode)
+    session.metadata |= data.get("metadata", {})
+    if event.type == CONTINUED:
+        session.status, session.result, session.ended_at = "open", None, None
+    elif event.type in (ENDED, IMPORTED):
+        time = session.started_at if event.type == IMPORTED else event.time
+        session.status, session.result, session.ended_at = "ended", data["result"], time
+    return session
+
+
+def status_of(store: Store, stream: str) -> Literal["open", "running", "interrupted"]:
+    """Of a session that has not ended."""
+    holder = holding(store, stream)
+    if holder is None:
+        return "open"
+    opening = next(store.read(stream, types=(STARTED, CONTINUED), reverse=True), None)
+    process = opening and opening.data.get("process")
+    alive = is_alive(process) if process else None
+    if alive is None:
+        alive = not has_expired(holder, store.now())
+    return "running" if alive else "interrupted"
+
+
+def start_of(
+    task: str | None, mode: str, id: str | None, metadata: Mapping[str, Any] | None
+) -> tuple[str, str, dict[str, Any]]:
+    """The id, the type and the data of the event that starts a session, all checked."""
+    if task is None or mode is None:
+        raise InvalidInputError("A session needs a task and a mode.")
+    id = os.urandom(6).hex() if id is None else checked(id=id)["id"]
+    if not id.isprintable():
+        raise InvalidInputError(f"A session's id must be printable text, not {id!r:.200}.")
+    return id, STARTED, checked(task=task, mode=mode, metadata=metadata)
+
+
+def checked(metadata: Mapping[str, Any] | None = None, **texts: str | None) -> dict[str, Any]:
+    """Those of a session's fields that are given, once they are checked."""
+    fields: dict[str, Any] = {}
+    for name, text in texts.items():
+        if text is not None:
+            limit = {"limit": sys.maxsize} if name == "task" else {}
+            fields[name] = check_name(text, f"A session's {name}", **limit)
+            if not text and name != "task":
+                raise InvalidInputError(f"A session's {name} must not be empty.")
+    if metadata is not None:
+        if not isinstance(metadata, Mapping):
+            raise InvalidInputError("A session's metadata must be a dict.")
+        fields["metadata"] = as_stored(dict(metadata))
+    return fields

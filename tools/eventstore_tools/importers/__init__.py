@@ -1,1 +1,0 @@
-"""Importers for files that other programs wrote."""
