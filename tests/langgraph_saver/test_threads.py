@@ -121,7 +121,9 @@ def test_a_thread_is_copied_and_deleted(saver, threads, path, tmp_path):
     say(graph, "two", "twin")
     assert "exists" in run(path, "thread", "copy", "t", "twin", status=1).stderr
     run(path, "thread", "copy", "twin", "--to", tmp_path / "other")
-    assert run(path, "thread", "prune", "--keep-last", 1).stdout == "Pruned 13 events.\n"
+    # A task's writes may land after the step that follows them, and a stream's last event stays.
+    late = sum(event.type == "$ThreadWrites" for event in saver.store.latest("$thread/"))
+    assert run(path, "thread", "prune", "--keep-last", 1).stdout == f"Pruned {13 - late} events.\n"
     run(path, "thread", "delete", "twin")
     assert (texts(graph), texts(graph, "twin")) == (conversation("one"), [])
     with EventLogSaver.from_conn_string(tmp_path / "other") as other:
