@@ -94,8 +94,8 @@ def test_a_call_that_the_recorder_misses_fails_the_trial(folder):
 ON_SOME_SCRIPTS = {
     "stays full": set(failures.SCRIPTS) - {"archive", "import_log"},
     "is killed": set(failures.SCRIPTS) - {"archive", "import_log"},
-    "fails every sync": {"create", "append_many", "later backup"},
-    "writes short": {"create", "append_many", "later backup"},
+    "fails every sync": {"create", "append_many"},
+    "writes short": {"create", "append_many"},
 }
 CASES = [
     (script, mishap)

@@ -95,8 +95,7 @@ def break_every_call(folder, script, mishap, seed=0):
                 step()
             workload.append()
             workload.close()
-        when = f"call {number} of {script}, which {mishap}"
-        check(disk.root, _cut_power(disk.entries, folder, number, when))
+        check(disk.root, _cut_power(disk.entries, folder, number, script, mishap))
         shutil.rmtree(disk.root)
         if outcome is None:
             break
@@ -104,9 +103,13 @@ def break_every_call(folder, script, mishap, seed=0):
     return counts
 
 
-def _cut_power(entries, folder, seed, when):
-    """As work resumes, just before its first sync, and at the end. Returns the promises."""
-    platter, rng, is_due = Platter(), random.Random(seed), False
+def _cut_power(entries, folder, number, script, mishap):
+    """As work resumes, and at the end. Returns the promises.
+
+    After an I/O error, also before the next sync: the disk may have a commit that LMDB took back.
+    """
+    platter, rng, is_due = Platter(), random.Random(number), False
+    when = f"call {number} of {script}, which {mishap}"
     for entry in entries:
         if is_due and entry[0] == "s" and entry[1].endswith("data.mdb"):
             check_cut(platter, folder, rng, 0.5, when)
@@ -114,6 +117,6 @@ def _cut_power(entries, folder, seed, when):
         platter.play(*entry)
         if entry[0] == "!" and ["step", "resumed"] in platter.marks[-2:]:
             check_cut(platter, folder, rng, 0.5, when)
-            is_due = platter.marks[-1] == ["step", "resumed"]
+            is_due = mishap.startswith("fails") and platter.marks[-1] == ["step", "resumed"]
     check_cut(platter, folder, rng, 0, when)
     return platter.marks
