@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 import click
+import scores
 from harness import Options
 
 NAMES = sorted(file.stem[len("bench_") :] for file in Path(__file__).parent.glob("bench_*.py"))
@@ -20,11 +21,18 @@ NAMES = sorted(file.stem[len("bench_") :] for file in Path(__file__).parent.glob
 )
 @click.option("--rounds", type=click.IntRange(1), default=5, show_default=True)
 @click.option("--quick", is_flag=True, help="Tiny sizes, to see that the benchmarks run.")
-def main(names: tuple[str, ...], runs: Path | None, rounds: int, quick: bool) -> None:
+@click.option("--chart", type=click.Path(path_type=Path), help="Draw the ratios, in an SVG file.")
+def main(
+    names: tuple[str, ...], runs: Path | None, rounds: int, quick: bool, chart: Path | None
+) -> None:
     """Measure eventstore beside its peers. A figure is a median, with its range in brackets."""
     print(f"Python {platform.python_version()}, {platform.platform()}, {os.cpu_count()} cores")
     for name in names or NAMES:
         import_module(f"bench_{name}").run(Options(runs, 1 if quick else rounds, quick))
+    if scores.SCORES:
+        print(f"\n{scores.table()}")
+    if chart is not None:
+        chart.write_text(scores.chart(), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -11,42 +11,41 @@ from itertools import count, cycle
 
 import lmdb
 from harness import SMALL_VALUE, Figures, Options, agent_runs, compare, megabytes, scratch, seconds
+from scores import score
 
 import eventstore
 from eventstore_projections import StateManager
 
+_IMPORTS = "import lmdb, msgspec, click"
+
 
 def run(options: Options) -> None:
-    single, rounds = options.size(2000, 20), options.rounds
-    compare(
-        "One durable write at a time",
-        {
-            "bare LMDB commit": lambda: _bare_commits(single),
-            "eventstore append": lambda: _appends(single),
-            "eventstore save_state": lambda: _saves(single),
-        },
-        rounds,
-    )
-    loads = options.size(50_000, 50)
-    compare(
-        "Reading one of 1,000 keys",
-        {
-            "SQLite select and json.loads": lambda: _selects(loads),
-            "eventstore load_state": lambda: _loads(loads),
-        },
-        rounds,
-    )
-    starts = options.size(10, 1)
-    compare(
-        "As a process",
-        {
-            "import lmdb, msgspec, click": lambda: _process(
-                ["-c", "import lmdb, msgspec, click"], starts
-            ),
-            "eventstore get": lambda: _get(starts),
-        },
-        rounds,
-    )
+    single, rounds = options.size(1000, 20), 3 * options.rounds  # these rounds are short
+    writers = {
+        "a bare LMDB commit": lambda: _bare_commits(single),
+        "append": lambda: _appends(single),
+        "save_state": lambda: _saves(single),
+    }
+    bare, append, save = compare("One durable write at a time", writers, rounds).values()
+    score("One durable append", "a bare LMDB commit", bare["µs"], append["µs"], 0.6)
+    score("One durable save_state", "a bare LMDB commit", bare["µs"], save["µs"], 0.6)
+
+    loads = options.size(20_000, 50)
+    readers = {
+        "a SQLite select with json.loads": lambda: _selects(loads),
+        "load_state": lambda: _loads(loads),
+    }
+    select, load = compare("Reading one of 1,000 keys", readers, rounds).values()
+    score("load_state", "a SQLite select with json.loads", select["µs"], load["µs"], 1)
+
+    starts = options.size(3, 1)
+    programs = {
+        "import lmdb, msgspec, click": lambda: _process(["-c", _IMPORTS], starts),
+        "eventstore get": lambda: _get(starts),
+    }
+    imports, get = compare("As a process", programs, rounds).values()
+    score("eventstore get", "importing lmdb, msgspec and click", imports["ms"], get["ms"], 0.5)
+
     compare(
         "Agent runs, the list saved after each message", {"eventstore": lambda: _runs(options)}, 1
     )

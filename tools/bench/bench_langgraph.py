@@ -16,6 +16,7 @@ from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
+from scores import score
 
 from eventstore_projections.langgraph import EventLogSaver
 
@@ -89,7 +90,12 @@ def measure(work: Callable[[Any, type], None], opener: Opener, state: type) -> F
     with scratch() as folder:
         with opener(folder) as saver:
             took = seconds(partial(work, saver, state))
-        return {"s": took, "MB": megabytes(folder)}
+        figures = {"s": took, "MB": megabytes(folder)}
+        if opener is ours:
+            with ours(folder) as saver:
+                saver.store.compact()
+            figures["MB compacted"] = megabytes(folder)
+        return figures
 
 
 def put(saver: Any, config: Any, messages: list[Any], step: int) -> Any:
@@ -148,12 +154,23 @@ def chat_turns(count: int) -> list[tuple[str, str]]:
 
 def run(options: Options) -> None:
     runs, turns = agent_runs(options), chat_turns(options.size(1000, 5))
-    for title, work, rounds in [
-        (f"LangGraph, {len(runs)} agent runs", partial(replay_runs, runs), options.rounds),
-        # One round: SqliteSaver takes a minute and gigabytes.
-        (f"LangGraph, one chat of {len(turns):,} turns", partial(chat, turns), 1),
-    ]:
-        compare(title, {name: partial(measure, work, *how) for name, how in GRAPHS.items()}, rounds)
+
+    def graphs(title: str, work: Callable[[Any, type], None], rounds: int) -> Any:
+        each = {name: partial(measure, work, *how) for name, how in GRAPHS.items()}
+        return compare(f"LangGraph, {title}", each, rounds).values()
+
+    title = f"{len(runs)} agent runs"
+    us, plain, _, _ = graphs(title, partial(replay_runs, runs), 2 * options.rounds)
+    score(f"{title}: bytes", "SqliteSaver", plain["MB"], us["MB"], 35)
+    score(f"{title}: bytes, compacted", "SqliteSaver", plain["MB"], us["MB compacted"], 60)
+    score(f"{title}: time", "SqliteSaver", plain["s"], us["s"], 1 / 0.75)
+
+    title = f"A chat of {len(turns):,} turns"  # SqliteSaver takes a minute and gigabytes a round
+    us, plain, delta, _ = graphs(title, partial(chat, turns), min(options.rounds, 3))
+    score(f"{title}: bytes", "SqliteSaver", plain["MB"], us["MB"], 400)
+    score(f"{title}: time", "SqliteSaver", plain["s"], us["s"], 3)
+    score(f"{title}: time", "DeltaChannel", delta["s"], us["s"], 1)
+
     savers = {"EventLogSaver": ours, "SqliteSaver": sqlite}
     times, threads = options.size(20, 2), options.size(10_000, 10)
     each = {name: partial(large_state, opener, times) for name, opener in savers.items()}

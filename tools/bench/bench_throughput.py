@@ -11,12 +11,14 @@ from contextlib import closing
 from functools import partial
 from itertools import count
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import salamander
 from eventsourcing.persistence import StoredEvent
 from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
 from harness import SMALL_VALUE, Figures, Options, compare, scratch, seconds
+from scores import score
 
 import eventstore
 
@@ -101,16 +103,25 @@ _PEERS = {
 
 
 def run(options: Options) -> None:
-    appends, batches = options.size(1600, 100), options.size(50, 1)
-    for title, work, size in [
-        ("Durable appends from 16 threads", _threads, appends),
-        ("Durable appends from 100 asyncio tasks", _tasks, appends),
-        ("Appends in batches of 1,000, and their replay", _batches, batches),
-        ("Beside a CPU-bound thread: one writer", _with_busy_thread(_alone), options.size(100, 2)),
-        ("Beside a CPU-bound thread: batches", _with_busy_thread(_batches), options.size(2, 1)),
-    ]:
+    def measure(title: str, work: Callable[[Any, int], Figures], size: int, rounds: int) -> Any:
         contenders = {name: partial(_on_fresh, peer, work, size) for name, peer in _PEERS.items()}
-        compare(title, contenders, options.rounds)
+        return compare(title, contenders, rounds)
+
+    appends, rounds = options.size(1600, 100), 2 * options.rounds
+    for title, work in [("Appends from 16 threads", _threads), ("Appends from 100 tasks", _tasks)]:
+        _score(title, measure(title, work, appends, rounds), "appends/s", 3)
+    figures = measure("Batches of 1,000, and their replay", _batches, options.size(50, 1), rounds)
+    _score("Appends in batches of 1,000", figures, "appends/s", 0.8)
+    _score("Replay, checked and decoded", figures, "replayed/s", 2.5)
+    for title, work, size in [("one writer", _alone, 100), ("batches", _batches, 2)]:
+        title = f"Beside a CPU-bound thread: {title}"
+        measure(title, _with_busy_thread(work), options.size(size, 1), min(rounds, 3))
+
+
+def _score(work: str, figures: dict[str, dict[str, list[float]]], unit: str, aim: float) -> None:
+    ours = figures["eventstore"][unit]
+    fastest = max(figures.keys() - {"eventstore"}, key=lambda name: median(figures[name][unit]))
+    score(work, fastest, ours, figures[fastest][unit], aim)
 
 
 def _on_fresh(peer: Any, work: Callable[[Any, int], Figures], size: int) -> Figures:

@@ -32,22 +32,21 @@ class Options:
 
 def compare(
     title: str, contenders: Mapping[str, Callable[[], Figures]], rounds: int
-) -> dict[str, dict[str, float]]:
-    """Run each contender once a round, in turn; print and return the median of each figure."""
-    samples: dict[str, list[Figures]] = {name: [] for name in contenders}
+) -> dict[str, dict[str, list[float]]]:
+    """Run each contender once a round, in turn. Print the medians, and return every figure."""
+    samples: dict[str, dict[str, list[float]]] = {name: {} for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
-            samples[name].append(contender())
+            for unit, figure in contender().items():
+                samples[name].setdefault(unit, []).append(figure)
     print(f"\n{title}")
-    medians: dict[str, dict[str, float]] = {name: {} for name in contenders}
     for name, figures in samples.items():
-        cells = []
-        for unit in figures[0]:
-            seen = [figure[unit] for figure in figures]
-            median = medians[name][unit] = statistics.median(seen)
-            cells.append(f"{_number(median)} {unit} ({_number(min(seen))}-{_number(max(seen))})")
+        cells = [
+            f"{_number(statistics.median(seen))} {unit} ({_number(min(seen))}-{_number(max(seen))})"
+            for unit, seen in figures.items()
+        ]
         print(f"  {name:<34}{'   '.join(cells)}", flush=True)
-    return medians
+    return samples
 
 
 def _number(value: float) -> str:
