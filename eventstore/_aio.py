@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextvars
 import os
-import threading
 import warnings
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from contextlib import suppress
 from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any
 
-from eventstore._subscribe import cancellation
+from eventstore._subscribe import is_cancelled
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -93,16 +93,33 @@ class _Call(Coroutine[Any, Any, Any]):
 
 
 async def _in_thread(call: Callable[[], Any]) -> Any:
+    """As ``asyncio.to_thread``, but the call can see that it was cancelled."""
     import asyncio
 
-    cancelled = threading.Event()
-    context = contextvars.copy_context()
-    context.run(cancellation.set, cancelled)
+    loop = asyncio.get_running_loop()
+    future = loop.create_future()
+
+    def settle(result: Any, error: BaseException | None) -> None:
+        if not future.cancelled():
+            future.set_result((result, error))
+
+    def work() -> None:
+        is_cancelled.set(future.cancelled)
+        with suppress(RuntimeError):  # the loop has been closed
+            loop.call_soon_threadsafe(settle, *_outcome(call))
+
+    _workers().submit(contextvars.copy_context().run, work)
+    result, error = await future
+    if error is not None:
+        raise error
+    return result
+
+
+def _outcome(call: Callable[[], Any]) -> tuple[Any, BaseException | None]:
     try:
-        return await asyncio.get_running_loop().run_in_executor(_workers(), context.run, call)
-    except asyncio.CancelledError:
-        cancelled.set()
-        raise
+        return None if is_cancelled.get()() else call(), None
+    except BaseException as error:
+        return None, error
 
 
 @cache

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
 from eventstore import _rows as rows
@@ -19,7 +18,7 @@ _WAIT_SLICE_SECONDS = 0.2  # how soon a wait notices a close or a cancellation
 _PAUSE_SECONDS = 0.2  # a consumer that is idle for so long saves its position
 _SAVE_EVERY_SECONDS = 1.0  # a save is a commit, so not one for each event
 
-cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
+is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", default=bool)
 """Set for a call made from asyncio, whose waits must end when its task is cancelled."""
 
 
@@ -34,9 +33,8 @@ def wait(log: Log, after: int, timeout_seconds: float) -> bool:
             "Nothing can be waited for inside atomically(), which holds the lock."
         )
     started = time.monotonic()
-    cancelled = cancellation.get()
     while True:
-        if cancelled is not None and cancelled.is_set():
+        if is_cancelled.get()():
             raise Cancelled
         if log.head() > after:
             return True

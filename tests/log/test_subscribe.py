@@ -75,3 +75,11 @@ def test_a_cancelled_wait_lets_the_program_exit(store):
     command = [sys.executable, "-c", code, store.location]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.stdout, done.stderr) == ("cancelled\n", "")
+
+
+def test_any_exception_reaches_the_task_that_awaits(store):
+    async def main():
+        await asyncio.wait_for(store.aio.atomically(lambda: next(iter(()))), 10)
+
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        asyncio.run(main())
