@@ -10,7 +10,8 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
-from datetime import datetime
+from datetime import UTC, datetime
+from io import BytesIO
 
 from msgspec import Raw, Struct
 from msgspec.structs import astuple, replace
@@ -30,10 +31,13 @@ from eventstore._errors import (
 from eventstore._event import Event, NewEvent
 from eventstore._log import WHOLE_LOG, Log, records_at
 from eventstore._pieces import find_new, gather
-from eventstore._records import FIRST_HASH, SALT_BYTES, make_record, offset_key, open_record
+from eventstore._records import FIRST_HASH, SALT_BYTES, is_same_event, make_record, open_record
+from eventstore._seals import with_seals
 from eventstore._split import INLINE_MAX_BYTES, Tree
 from eventstore._values import decode, encode, encode_text, pack
 from eventstore.backends import LOG, PIECES, Item, Writer
+
+_MAX_KNOWN_VERSIONS = 4096
 
 
 class _Draft(Struct, gc=False):
@@ -47,17 +51,23 @@ class _Draft(Struct, gc=False):
 class Batch:
     """Events that commit together. All that needs no lock is done here, by the caller's thread."""
 
-    def __init__(self, log: Log, events: Sequence[NewEvent], expected_head: int | None) -> None:
-        self.drafts = [
-            _Draft(
-                new,
-                rows.name_id(new.stream),
-                *log.types.identify(new),
-                Tree(new._data, log.recent_lists) if len(new._data) > INLINE_MAX_BYTES else None,
-            )
-            for new in events
-        ]
+    __slots__ = ("drafts", "error", "events", "expected_head", "last_record", "with_data")
+
+    def __init__(
+        self,
+        log: Log,
+        events: Sequence[NewEvent],
+        expected_head: int | None = None,
+        with_data: bool = True,
+    ) -> None:
+        self.drafts = []
+        for new in events:
+            stream_id, data = rows.name_id(new.stream), new._data
+            type, schema_version = log.types.identify(new)
+            tree = Tree(data, log.recent_lists, stream_id) if len(data) > INLINE_MAX_BYTES else None
+            self.drafts.append(_Draft(new, stream_id, type, schema_version, tree))
         self.expected_head = expected_head
+        self.with_data = with_data
         self.events: list[Event] = []
         self.error: Exception | None = None
         self.last_record: Item | None = None
@@ -69,20 +79,28 @@ class Batch:
         return self.events
 
 
-class _Plan:
+class Tip(Struct, gc=False):
+    """How the log ends. A writer that finds its own last record there has nothing to look up."""
+
+    record: Item | None
+    offset: int
+    hash: bytes
+    time: datetime
+    versions: dict[bytes, int]
+    """Of some streams, by their ids."""
+
+
+class _Plan(Struct, gc=False):
     """What a batch will add if it is taken, and where the log will then end."""
 
-    __slots__ = ("appended", "by_id", "hash", "head", "records", "rows", "trees", "versions")
-
-    def __init__(self, head: int, hash: bytes) -> None:
-        self.head = head
-        self.hash = hash
-        self.versions: dict[bytes, int] = {}
-        self.by_id: dict[str, tuple[Event, bytes]] = {}
-        self.records: list[Item] = []
-        self.rows: list[Item] = []
-        self.trees: list[tuple[bytes, Tree]] = []
-        self.appended: list[Event] = []
+    head: int
+    hash: bytes
+    versions: dict[bytes, int] = {}
+    by_id: dict[str, tuple[Event, bytes]] = {}
+    records: list[Item] = []
+    rows: list[Item] = []
+    trees: list[tuple[bytes, Tree]] = []
+    appended: list[Event] = []
 
 
 def commit(log: Log, txn: Writer, batches: Sequence[Batch]) -> None:
@@ -91,7 +109,7 @@ def commit(log: Log, txn: Writer, batches: Sequence[Batch]) -> None:
     for batch in batches:
         if batch.last_record is not None:
             key, record = batch.last_record
-            if txn.get_many(LOG, [key]) == [record]:
+            if is_same_event(record, txn.get_many(LOG, [key])[0] or b""):
                 continue
         batch.error = batch.last_record = None
         try:
@@ -106,44 +124,50 @@ def commit(log: Log, txn: Writer, batches: Sequence[Batch]) -> None:
 
 def append_now(log: Log, txn: Writer, events: Sequence[NewEvent]) -> list[Event]:
     """Append within a transaction that does other things too."""
-    batch = Batch(log, events, None)
+    batch = Batch(log, events)
     commit(log, txn, [batch])
+    log.tip = None  # those things may change a stream's version
     return batch.outcome()
+
+
+def _take_tip(log: Log, txn: Writer) -> Tip:
+    tip, log.tip = log.tip, None
+    (last,) = txn.last_of(LOG, [WHOLE_LOG])
+    if last is None:
+        return Tip(None, 0, FIRST_HASH, datetime.min.replace(tzinfo=UTC), {})
+    if tip is not None and tip.record == last and len(tip.versions) < _MAX_KNOWN_VERSIONS:
+        return tip
+    body, own_hash = open_record(int.from_bytes(last[0]), last[1])
+    return Tip(last, body.offset, own_hash, body.time, {})
 
 
 class _Appender:
     def __init__(self, log: Log, txn: Writer, batches: Sequence[Batch]) -> None:
         self._log = log
         self._txn = txn
-        self._first_head, first_hash, self._time = self._read_head()
-        self._taken = _Plan(self._first_head, first_hash)
+        tip = _take_tip(log, txn)
+        self._first_head = tip.offset
+        self._time = max(log.backend.now(), tip.time)
+        self._taken = _Plan(tip.offset, tip.hash, tip.versions)
         self._index_rows: dict[Definition, list[Item]] = {d: [] for d in [*log.indexes.values()]}
         drafts = [draft for batch in batches for draft in batch.drafts]
         salts = os.urandom(SALT_BYTES * len(drafts))  # one call: each gives up the GIL
-        self._salts = (salts[n : n + SALT_BYTES] for n in range(0, len(salts), SALT_BYTES))
-        stream_ids = list({draft.stream_id for draft in drafts})
-        for stream_id, entry in zip(stream_ids, streams.last_entries(txn, stream_ids), strict=True):
-            self._taken.versions[stream_id] = 0 if entry is None else entry.version
+        self._read_salts = BytesIO(salts).read
+        if unknown := [*{draft.stream_id for draft in drafts}.difference(tip.versions)]:
+            for stream_id, entry in zip(unknown, streams.last_entries(txn, unknown), strict=True):
+                tip.versions[stream_id] = 0 if entry is None else entry.version
         self._id_offsets: dict[str, bytes | None] = {}
         if ids := [draft.new.id for draft in drafts if draft.new.id is not None]:
             found = rows.get_many(txn, [streams.id_key(id) for id in ids])
             self._id_offsets = dict(zip(ids, found, strict=True))
 
-    def _read_head(self) -> tuple[int, bytes, datetime]:
-        """The last offset and hash, and the time for this commit's events."""
-        (last,) = self._txn.last_of(LOG, [WHOLE_LOG])
-        now = self._log.backend.now()
-        if last is None:
-            return 0, FIRST_HASH, now
-        body, own_hash = open_record(int.from_bytes(last[0]), last[1])
-        return body.offset, own_hash, max(now, body.time)
-
     def take(self, batch: Batch) -> None:
         taken = self._taken
+        with_data = batch.with_data or any(d.code.needs_data for d in self._index_rows)
         plan = _Plan(taken.head, taken.hash)
         events = [
             (draft.new.id is not None and self._repeat(plan, draft, draft.new.id))
-            or self._add(plan, draft)
+            or self._add(plan, draft, with_data)
             for draft in batch.drafts
         ]
         is_retry = bool(events) and not plan.records
@@ -152,16 +176,17 @@ class _Appender:
                 f"The log's head is {taken.head}, not {batch.expected_head} as expected. "
                 "Read what was appended, and retry."
             )
-        index_rows = [_rows_for(definition, plan.appended) for definition in self._index_rows]
-        for gathered, items in zip(self._index_rows.values(), index_rows, strict=True):
-            gathered += items
+        if self._index_rows:
+            index_rows = [_rows_for(definition, plan.appended) for definition in self._index_rows]
+            for gathered, items in zip(self._index_rows.values(), index_rows, strict=True):
+                gathered += items
         taken.head, taken.hash = plan.head, plan.hash
         taken.versions |= plan.versions
         taken.by_id |= plan.by_id
         taken.records += plan.records
         taken.rows += plan.rows
         taken.trees += plan.trees
-        batch.events = events
+        batch.events = events if batch.with_data else [replace(e, data=None) for e in events]
         batch.last_record = plan.records[-1] if plan.records else None
 
     def _repeat(self, plan: _Plan, draft: _Draft, id: str) -> Event | None:
@@ -194,7 +219,7 @@ class _Appender:
         event_type = self._log.types.by_name.get(draft.type)
         return data if event_type is None else event_type._lift(data, draft.schema_version, offset)
 
-    def _add(self, plan: _Plan, draft: _Draft) -> Event:
+    def _add(self, plan: _Plan, draft: _Draft, with_data: bool) -> Event:
         new, stream_id, type, schema_version, tree = astuple(draft)
         version = plan.versions.get(stream_id) or self._taken.versions[stream_id]
         if new.expected_version is not None and new.expected_version != version:
@@ -207,7 +232,7 @@ class _Appender:
         offset, time = plan.head + 1, self._time
         version += 1
         body = (  # the fields of _records.Body
-            next(self._salts),
+            self._read_salts(SALT_BYTES),
             offset,
             time,
             encode_text(new.stream),
@@ -227,7 +252,7 @@ class _Appender:
             version,
             type,
             schema_version,
-            self._data_of(draft, offset),
+            self._data_of(draft, offset) if with_data else None,
             new.meta,
             time,
             in_hex[:32] if new.id is None else new.id,
@@ -236,13 +261,13 @@ class _Appender:
         )
         plan.head, plan.hash = offset, own_hash
         plan.versions[stream_id] = version
-        plan.records.append((offset_key(offset), record))
+        plan.records.append((key := offset.to_bytes(8), record))
         plan.rows.append(streams.event_row(stream_id, offset, version))
         plan.appended.append(event)
         if tree is not None:
             plan.trees.append((stream_id, tree))
         if new.id is not None:
-            plan.rows.append((streams.id_key(new.id), offset_key(offset)))
+            plan.rows.append((streams.id_key(new.id), key))
             plan.by_id[new.id] = event, new._data
         return event
 
@@ -255,12 +280,13 @@ class _Appender:
             find_new(txn, stream_id, tree, pieces)
         if pieces:  # in this order, so that a read from a signal handler finds all that is named
             txn.put(PIECES, list(pieces.items()))
-        txn.append(taken.records)
+        txn.append(with_seals(txn, taken.records))
         for definition, fresh in self._index_rows.items():
             # An event of another writer's that the index cannot take leaves it behind.
             with suppress(ProjectionError):
                 indexes.advance(self._log, txn, definition, self._first_head, taken.head, fresh)
         rows.put(txn, taken.rows)
+        self._log.tip = Tip(taken.records[-1], taken.head, taken.hash, self._time, taken.versions)
 
 
 def _rows_for(definition: Definition, events: list[Event]) -> list[Item]:

@@ -1,32 +1,37 @@
-"""Compression of pieces and snapshots. No hash depends on it; a first byte names the method."""
+"""Compression of records, pieces and snapshots. No hash depends on it; a byte names the method."""
 
 from __future__ import annotations
 
-import threading
-from functools import cache
-from typing import Any
+from collections import deque
 
 from eventstore._errors import CorruptionError
 
 _STORED, _ZSTANDARD = b"\x00", b"\x01"
 
 
-@cache
-def _codec() -> Any:
-    import zstandard
+class _Codec:
+    """It serves one call at a time."""
 
-    class Codec(threading.local):  # zstandard's objects serve one thread each
-        def __init__(self) -> None:
-            self.compress = zstandard.ZstdCompressor(level=3).compress
-            self.decompress = zstandard.ZstdDecompressor().decompress
-            self.content_size = zstandard.frame_content_size
-            self.error = zstandard.ZstdError
+    def __init__(self) -> None:
+        import zstandard
 
-    return Codec()
+        from eventstore._vocabulary import VOCABULARY
+
+        words = zstandard.ZstdCompressionDict(VOCABULARY, zstandard.DICT_TYPE_RAWCONTENT)
+        self.well = zstandard.ZstdCompressor(3, words).compress
+        self.quickly = zstandard.ZstdCompressor(-1, words).compress
+        self.decompress = zstandard.ZstdDecompressor(words).decompress
+        self.content_size = zstandard.frame_content_size
+        self.error = zstandard.ZstdError
 
 
-def compress(content: bytes) -> bytes:
-    packed: bytes = _codec().compress(content)
+_idle: deque[_Codec] = deque(maxlen=16)  # not one for each thread: threads come and go
+
+
+def compress(content: bytes, *, quickly: bool = False) -> bytes:
+    codec = _borrow()
+    packed = (codec.quickly if quickly else codec.well)(content)
+    _idle.append(codec)
     return _ZSTANDARD + packed if len(packed) < len(content) else _STORED + content
 
 
@@ -34,11 +39,19 @@ def decompress(stored: bytes, max_bytes: int) -> bytes:
     method, payload = stored[:1], stored[1:]
     if method == _STORED:
         return payload
-    codec = _codec()
+    codec = _borrow()
     try:
         if method == _ZSTANDARD and 0 <= codec.content_size(payload) <= max_bytes:
-            content: bytes = codec.decompress(payload)
-            return content
+            return codec.decompress(payload)
     except codec.error:
         pass
+    finally:
+        _idle.append(codec)
     raise CorruptionError("compressed data cannot be read")
+
+
+def _borrow() -> _Codec:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return _Codec()

@@ -27,20 +27,21 @@ from eventstore._event import Event
 from eventstore._metrics import Meter
 from eventstore._names import REMOVALS_STREAM, Selection
 from eventstore._pieces import PieceCache, gather
-from eventstore._records import Body, is_hole, offset_key, open_record, time_of
+from eventstore._records import Body, names_offset, offset_key, open_record, time_of
+from eventstore._seals import open_records
 from eventstore._split import INLINE_MAX_BYTES, RecentLists
 from eventstore._types import EventTypes
-from eventstore._values import decode, pack
+from eventstore._values import decode
 from eventstore.backends import LOG, Backend, Reader, Writer
 
 if TYPE_CHECKING:
+    from eventstore._append import Tip
     from eventstore._derived import Definition
 
 T = TypeVar("T")
 Work = TypeVar("Work")
 
 WHOLE_LOG = (offset_key(1), b"\xff" * 9)
-_OFFSET_START = 60  # in a record; the head is checked by this alone, to spare two hashes
 _PAGE_BYTES = 4 * 1024 * 1024
 _MAX_KNOWN_FOLDS = 64
 _MAX_MERGED_STREAMS = 1000
@@ -56,6 +57,7 @@ class Log:
         self.is_closed = False
         self.cache = PieceCache(cache_bytes // 2)
         self.recent_lists = RecentLists(cache_bytes // 2)
+        self.tip: Tip | None = None
         self.meter = Meter()
         self.types = EventTypes()
         self.folds: dict[str, Definition] = {}
@@ -105,9 +107,7 @@ class Log:
     def head(self) -> int:
         (last,) = self.read(lambda txn: txn.last_of(LOG, [WHOLE_LOG]))
         head = 0 if last is None else int.from_bytes(last[0])
-        if last is not None and (
-            head > streams.END or not last[1].startswith(pack(head), _OFFSET_START)
-        ):
+        if last is not None and (head > streams.END or not names_offset(last[1], head)):
             raise CorruptionError("the last record is not at its offset")
         return head
 
@@ -239,9 +239,9 @@ class Log:
         events: list[Event] = []
         size_bytes = done = 0
         try:
-            for offset, record in zip(offsets, records_at(txn, offsets), strict=True):
-                if not is_hole(record):
-                    body, own_hash = open_record(offset, record)
+            for opened in open_records(offsets, records_at(txn, offsets)):
+                if opened is not None:
+                    body, own_hash = opened
                     if selection is None or selection.has(body.stream, body.type):
                         events.append(self.to_event(txn, body, own_hash, with_data))
                         size_bytes += body.size

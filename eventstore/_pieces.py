@@ -54,9 +54,9 @@ def find_new(txn: Reader, stream_id: bytes, tree: Tree, new: dict[bytes, bytes])
         for key, stored in zip(keys, txn.get_many(PIECES, keys), strict=True):
             if stored is None:
                 part = key[len(stream_id) :]
-                new[key] = compress(tree.pieces[part])
+                new[key] = compress(content := tree.piece(part))
                 if part.startswith(NODE):
-                    level += references(_parts(tree.pieces[part]))
+                    level += references(_parts(content))
 
 
 def open_piece(part: bytes, stored: bytes | None) -> tuple[Piece, int]:

@@ -1,16 +1,18 @@
 """What the log table holds at an offset: an event's record, or the hole that it left.
 
-    record = 0x01, the previous hash, the first 8 bytes of its own hash, body
+    record = kind, the previous hash, the first 8 bytes of its own hash, body
     hole   = 0x00, digest, time, CRC-32
 
     digest = BLAKE3(body)        hash = BLAKE3(previous hash + digest)
 
-A record can thus be checked alone, and is on every read.
+A record can thus be checked alone, and is on every read. A long body is stored compressed, and
+some records end with a seal (see ``_seals``); neither changes the digest.
 """
 
 from __future__ import annotations
 
 import struct
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 from zlib import crc32
@@ -18,15 +20,21 @@ from zlib import crc32
 import msgspec
 from blake3 import blake3
 
+from eventstore._compression import compress, decompress
 from eventstore._errors import CorruptionError
 from eventstore._split import INLINE_MAX_BYTES
-from eventstore._values import DECODING_FAILURES, read_extension
+from eventstore._values import DECODING_FAILURES, pack, read_extension
 
 FIRST_HASH = bytes(32)
 SALT_BYTES = 16
+SEALED, SEAL_BYTES = 4, 16  # a flag in the kind
 
-_RECORD, _HOLE = b"\x01", b"\x00"
-_CHECK_START, _BODY_START = 33, 41
+_HOLE = b"\x00"
+_PLAIN, _COMPRESSED = 1, 2
+_CHECK_START, _BODY_START, _OFFSET_START = 33, 41, 60
+_CLEAR_BYTES = 28  # the start of a body, up to the longest offset, is never compressed
+_PLAIN_MAX_BYTES = 384  # a small value with little metadata has nothing to gain
+_MAX_BODY_BYTES = 1 << 20
 _HOLE_FIELDS = struct.Struct(">c32sq")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -85,15 +93,41 @@ def chain(previous_hash: bytes, digest: bytes) -> bytes:
 def make_record(previous_hash: bytes, body: bytes) -> tuple[bytes, bytes]:
     """The record for an encoded body, and its hash."""
     own_hash = blake3(previous_hash + blake3(body).digest()).digest()
-    return _RECORD + previous_hash + own_hash[:8] + body, own_hash
+    kind = _PLAIN
+    if len(body) > _PLAIN_MAX_BYTES:
+        packed = body[:_CLEAR_BYTES] + compress(body[_CLEAR_BYTES:], quickly=True)
+        if len(packed) < 0.9 * len(body):
+            kind, body = _COMPRESSED, packed
+    return b"%c%b%.8b%b" % (kind, previous_hash, own_hash, body), own_hash
 
 
 def open_record(offset: int, record: bytes) -> tuple[Body, bytes]:
     """The checked body of a record, and its hash."""
-    encoded = record[_BODY_START:]
+    encoded = encoded_body(offset, record)
     own_hash = blake3(record[1:_CHECK_START] + blake3(encoded).digest()).digest()
-    if record[_CHECK_START:_BODY_START] != own_hash[:8] or record[0] != _RECORD[0]:
-        raise CorruptionError(f"the event at offset {offset} does not match its digest")
+    if record[_CHECK_START:_BODY_START] != own_hash[:8]:
+        raise _mismatch(offset)
+    return decode_body(offset, encoded), own_hash
+
+
+def encoded_body(offset: int, record: bytes) -> bytes:
+    kind = record[0] if record else 0
+    if kind == _PLAIN:
+        return record[_BODY_START:]
+    stored = record[_BODY_START : -SEAL_BYTES if kind & SEALED else None]
+    if kind & ~SEALED == _PLAIN:
+        return stored
+    if kind & ~SEALED == _COMPRESSED:
+        with suppress(CorruptionError):
+            return stored[:_CLEAR_BYTES] + decompress(stored[_CLEAR_BYTES:], _MAX_BODY_BYTES)
+    raise _mismatch(offset)
+
+
+def _mismatch(offset: int) -> CorruptionError:
+    return CorruptionError(f"the event at offset {offset} does not match its digest")
+
+
+def decode_body(offset: int, encoded: bytes) -> Body:
     try:
         try:
             body: Body = _decode_usual(encoded)
@@ -105,15 +139,25 @@ def open_record(offset: int, record: bytes) -> tuple[Body, bytes]:
         raise CorruptionError(f"the event at offset {offset} cannot be decoded") from error
     if body.offset != offset:
         raise CorruptionError(f"offset {offset} holds the event of offset {body.offset}")
-    return body, own_hash
+    return body
 
 
 def previous_hash_of(record: bytes) -> bytes:
     return record[1:_CHECK_START]
 
 
-def digest_of(record: bytes) -> bytes:
-    return blake3(record[_BODY_START:]).digest()
+def names_offset(record: bytes, offset: int) -> bool:
+    """A check of a record's key that holds even if the rest of it is damaged."""
+    return record.startswith(pack(offset), _OFFSET_START)
+
+
+def is_same_event(record: bytes, other: bytes) -> bool:
+    """Whether or not either has a seal."""
+    return record[1:_BODY_START] == other[1:_BODY_START]
+
+
+def digest_of(offset: int, record: bytes) -> bytes:
+    return blake3(encoded_body(offset, record)).digest()
 
 
 def is_hole(record: bytes) -> bool:

@@ -70,7 +70,7 @@ def _punch(log: Log, txn: Writer, targets: list[_Target]) -> None:
     holes, doomed = [], []
     for target in targets:
         body = target.body
-        hole = make_hole(body.offset, Hole(digest_of(target.record), body.time))
+        hole = make_hole(body.offset, Hole(digest_of(body.offset, target.record), body.time))
         holes.append((offset_key(body.offset), hole))
         doomed.append(streams.entry_key(rows.name_id(body.stream), body.offset))
         if body.id is not None:

@@ -16,6 +16,7 @@ Events' digests cover the parts: every number in this module is part of the form
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -71,20 +72,27 @@ def reference(kind: bytes, content: bytes) -> bytes:
     return kind + blake3(content).digest(HASH_BYTES)
 
 
-_RECENT_MIN_BYTES = 8192  # the one number here that is no part of the format
+# These two are no part of the format.
+_RECENT_MIN_BYTES = 2048
+_RECENT_KEY_BYTES = 256
+
+_Pile = list[list[list[bytes]]]
+"""By level, from the lowest, the things that are in no node yet; for each thing, its parts."""
 
 
 class _Cut(NamedTuple):
     """A list's first elements, as they were encoded and as they were cut."""
 
-    encoded: bytes
+    encoded: memoryview
     length: int
-    groups: list[list[bytes]]
-    pieces: dict[bytes, bytes]
+    pile: _Pile
+
+
+_UNCUT = _Cut(memoryview(b""), 0, [[]])
 
 
 class RecentLists:
-    """Long lists that were cut lately, so that one which has only grown is not hashed again.
+    """Long lists that were cut lately, so that one which has only grown costs what is new.
 
     It changes no cut, only the time to find it. It is emptied when full.
     """
@@ -97,65 +105,79 @@ class RecentLists:
         self._cuts: dict[bytes, _Cut] = {}
         self.size_bytes = 0
 
-    def start_of(self, encoded: bytes, start: int) -> _Cut:
-        known = self._cuts.get(encoded[start : start + _RECENT_MIN_BYTES])
-        if known is not None and encoded.startswith(known.encoded, start):
-            return known
-        return _Cut(b"", 0, [], {})
+    def start_of(self, key: bytes, encoded: bytes, start: int) -> _Cut:
+        known = self._cuts.get(key, _UNCUT)
+        return known if encoded.startswith(known.encoded, start) else _UNCUT
 
-    def add(self, cut: _Cut) -> None:
-        key = cut.encoded[:_RECENT_MIN_BYTES]
-        replaced, self._cuts[key] = self._cuts.get(key), cut
-        self.size_bytes += 3 * (len(cut.encoded) - (len(replaced.encoded) if replaced else 0))
+    def add(self, key: bytes, cut: _Cut) -> None:
+        replaced, self._cuts[key] = self._cuts.get(key, _UNCUT), cut
+        self.size_bytes += 2 * (len(cut.encoded) - len(replaced.encoded))
         if self.size_bytes > self.max_bytes:
             self.clear()
 
 
 class Tree:
-    """A value's encoding as ``root``, a short list of parts, and the ``pieces`` below it."""
+    """A value's encoding as ``root``, a short list of parts, and the ``pieces`` below it.
 
-    def __init__(self, encoded: bytes, recent: RecentLists | None = None) -> None:
+    Given ``recent``, it leaves out of ``pieces`` those that it cut for an earlier value.
+    """
+
+    def __init__(
+        self, encoded: bytes, recent: RecentLists | None = None, stream_id: bytes = b""
+    ) -> None:
+        self._encoded = encoded
         self._recent = recent
+        self._stream_id = stream_id
         self.pieces: dict[bytes, bytes] = {}
         self.root = self._open(encoded)
 
+    def piece(self, part: bytes) -> bytes:
+        """The content that a part of this tree names."""
+        if part not in self.pieces:  # that earlier value was refused, or has been removed
+            self.pieces = Tree(self._encoded).pieces
+        return self.pieces[part]
+
     def _open(self, encoded: bytes) -> list[bytes]:
-        head, groups = self._divide(encoded)
-        parts = [LITERAL + head, *self._pile(groups)]
+        head, pile = self._divide(encoded)
+        parts = [LITERAL + head]
+        for level in reversed(pile):
+            for own in level:
+                parts += own
         if sum(map(len, parts)) > _OPEN_PARTS_MAX_BYTES:
             return [self._piece(NODE, pack(parts))]
         return parts
 
-    def _divide(self, encoded: bytes) -> tuple[bytes, list[list[bytes]]]:
-        """The header, which holds a length and so changes, and parts for each thing after it."""
+    def _divide(self, encoded: bytes) -> tuple[bytes, _Pile]:
+        """The header, which holds a length and so changes, and the things after it."""
         first = encoded[0]
         if size := _ARRAY_HEADER_BYTES.get(first):
             return encoded[:size], self._cut_list(encoded, size)
         if size := _MAP_HEADER_BYTES.get(first):
-            pairs = int.from_bytes(encoded[1:size]) if size > 1 else first & 0x0F
-            keys_and_values = _elements(header(ARRAY, 2 * pairs) + encoded[size:])
-            return encoded[:size], self._cut_elements(keys_and_values)
+            keys_and_values = _elements(header(ARRAY, 2 * _length(encoded, size)) + encoded[size:])
+            return encoded[:size], self._pile(self._cut_elements(keys_and_values))
         size = _TEXT_HEADER_BYTES[first]
         if _is_collection(encoded):
-            head, groups = self._divide(encoded[size:])
-            return encoded[:size] + head, groups
-        return encoded[:size], self._cut_bytes(encoded[size:], _TEXT)
+            head, pile = self._divide(encoded[size:])
+            return encoded[:size] + head, pile
+        return encoded[:size], self._pile(self._cut_bytes(encoded[size:], _TEXT))
 
-    def _cut_list(self, encoded: bytes, start: int) -> list[list[bytes]]:
-        elements = _elements(encoded)
+    def _cut_list(self, encoded: bytes, start: int) -> _Pile:
+        if self._recent is None or len(encoded) < _RECENT_MIN_BYTES:
+            return self._pile(self._cut_elements(_elements(encoded)))
+        key = self._stream_id + encoded[start : start + _RECENT_KEY_BYTES]
+        known, length = self._recent.start_of(key, encoded, start), _length(encoded, start)
+        if known is _UNCUT:
+            elements = _elements(encoded)
+        else:
+            rest = encoded[start + len(known.encoded) :]
+            elements = _elements(header(ARRAY, length - known.length) + rest)
+        pile = self._pile(self._cut_elements(elements), known.pile)
         # Small elements are cut together, so only a large one ends a stretch for good.
-        is_long = len(encoded) - start >= _RECENT_MIN_BYTES
-        if self._recent is None or not is_long or len(elements[-1]) < _ELEMENT_MIN_BYTES:
-            return self._cut_elements(elements)
-        if 2 * max(map(len, elements)) > len(encoded):  # a wrapper, which would only fill the cache
-            return self._cut_elements(elements)
-        known = self._recent.start_of(encoded, start)
-        others, self.pieces = self.pieces, known.pieces.copy()
-        groups = known.groups + self._cut_elements(elements[known.length :])
-        if known.length < len(elements):
-            self._recent.add(_Cut(encoded[start:], len(elements), groups, self.pieces))
-        self.pieces = self.pieces | others
-        return groups
+        if elements and len(elements[-1]) >= _ELEMENT_MIN_BYTES:
+            is_wrapper = known is _UNCUT and 2 * max(map(len, elements)) > len(encoded)
+            if not is_wrapper:
+                self._recent.add(key, _Cut(memoryview(encoded)[start:], length, pile))
+        return pile
 
     def _cut_elements(self, elements: list[msgspec.Raw]) -> list[list[bytes]]:
         groups: list[list[bytes]] = []
@@ -170,34 +192,50 @@ class Tree:
             encoded = bytes(element)
             is_whole = len(encoded) <= _whole_max_bytes(encoded)
             groups.append([self._piece(LEAF, encoded)] if is_whole else self._open(encoded))
-        return groups + self._cut_bytes(b"".join(run), _RUNS)
+        return groups + self._cut_bytes(b"".join(run), _RUNS) if run else groups
 
     def _cut_bytes(self, data: bytes, chunking: _Chunking) -> list[list[bytes]]:
+        if len(data) <= _LITERAL_MAX_BYTES:
+            return [[LITERAL + data]]
         return [
             [LITERAL + chunk if len(chunk) <= _LITERAL_MAX_BYTES else self._piece(LEAF, chunk)]
             for chunk in chunking.cut(data)
         ]
 
-    def _pile(self, groups: list[list[bytes]]) -> list[bytes]:
-        """Seal neighbours into nodes, level by level; the unfinished end of each stays open."""
-        still_open: list[bytes] = []
-        while len(groups) > _UNGROUPED_MAX:
-            sealed: list[list[bytes]] = []
-            gathered: list[bytes] = []
-            count = 0
-            for parts in groups:
-                gathered += parts
-                count += 1
-                if count == _GROUP_MAX or (count >= _GROUP_MIN and parts[-1][-1] & 1):
-                    sealed.append([self._piece(NODE, pack(gathered))])
-                    gathered, count = [], 0
-            groups, still_open = sealed, gathered + still_open
-        return [part for parts in groups for part in parts] + still_open
+    def _pile(self, things: list[list[bytes]], below: _Pile = _UNCUT.pile) -> _Pile:
+        """Add things to a pile. Neighbours are sealed into nodes, which go a level up."""
+        pile, height = below.copy(), 0
+        while things:
+            things = pile[height] + things
+            if height == len(pile) - 1:
+                if len(things) <= _UNGROUPED_MAX:
+                    pile[height] = things
+                    break
+                pile.append([])
+            things, pile[height] = self._seal(things)
+            height += 1
+        return pile
+
+    def _seal(self, things: list[list[bytes]]) -> tuple[list[list[bytes]], list[list[bytes]]]:
+        """The nodes that can be finished, and the things after the last."""
+        nodes: list[list[bytes]] = []
+        group: list[list[bytes]] = []
+        for parts in things:
+            group.append(parts)
+            if len(group) == _GROUP_MAX or (len(group) >= _GROUP_MIN and parts[-1][-1] & 1):
+                nodes.append([self._piece(NODE, pack([*chain.from_iterable(group)]))])
+                group = []
+        return nodes, group
 
     def _piece(self, kind: bytes, content: bytes) -> bytes:
         part = reference(kind, content)
         self.pieces[part] = content
         return part
+
+
+def _length(encoded: bytes, header_bytes: int) -> int:
+    """Of an array or a map."""
+    return int.from_bytes(encoded[1:header_bytes]) if header_bytes > 1 else encoded[0] & 0x0F
 
 
 def _is_collection(encoded: bytes) -> bool:

@@ -28,6 +28,7 @@ from eventstore._group import GroupCommit
 from eventstore._keys import KeyRange
 from eventstore._log import Log
 from eventstore._names import (
+    RESERVED_PREFIX,
     Selection,
     check_name,
     check_stream,
@@ -158,20 +159,24 @@ class Store(Upkeep):
         """
         check_writable_stream(stream)
         new = NewEvent(stream, type, data, meta=meta, expected_version=expected_version, id=id)
-        return self._commits.submit(Batch(self._log, [new], None))[0]
+        return self._commits.submit(Batch(self._log, [new]))[0]
 
     def append_many(
-        self, events: Iterable[NewEvent], *, expected_head: int | None = None
+        self, events: Iterable[NewEvent], *, expected_head: int | None = None, data: bool = True
     ) -> list[Event]:
-        """Append all of the events or none, at consecutive offsets."""
-        batch = list(events) if isinstance(events, Iterable) else [None]
+        """Append all of the events or none, at consecutive offsets.
+
+        With ``data=False``, those returned have no ``data``, which spares a copy of each value.
+        """
+        batch: list[Any] = list(events) if hasattr(events, "__iter__") else [None]
         for new in batch:
             if not isinstance(new, NewEvent):
                 raise InvalidInputError("append_many takes a list of eventstore.NewEvent.")
-            check_writable_stream(new.stream)
+            if new.stream.startswith(RESERVED_PREFIX):
+                check_writable_stream(new.stream)
         if expected_head is not None:
             check_count(expected_head, "expected_head")
-        return self._commits.submit(Batch(self._log, batch, expected_head))
+        return self._commits.submit(Batch(self._log, batch, expected_head, data))
 
     def atomically(self, work: Callable[[], T]) -> T:
         """Run ``work`` while nobody else can write, and commit all that it wrote, or nothing.

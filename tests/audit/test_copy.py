@@ -10,11 +10,21 @@ from hypothesis import strategies as st
 
 import eventstore
 from eventstore import CorruptionError, InvalidInputError, NewEvent, _walk
-from eventstore._compression import decompress
 from eventstore._copying import sweep as _sweep
 from eventstore._copying.copy import Copy
 from eventstore.backends import LOG, PIECES, ROWS
-from support.audit import ByType, Count, change, files, furnish, large, observed, stored, table
+from support.audit import (
+    ByType,
+    Count,
+    all_bytes,
+    change,
+    files,
+    furnish,
+    large,
+    observed,
+    stored,
+    table,
+)
 from support.cli import run, run_json
 from support.servers import SERVERS
 
@@ -87,15 +97,11 @@ def test_no_erased_byte_stays_in_the_store_or_in_its_backup(store, path, tmp_pat
     single = store.append("0other", "T", marker * 100)
     store.backup(tmp_path / "backup")
     store.erase(*(f"{n}{marker}" for n in range(600)), offsets=[single.offset])
-    assert any(marker.encode() in (content or b"") for content in files(path).values())
+    assert marker.encode() in all_bytes(path)
     store.compact()
     assert store.backup(tmp_path / "backup").removed == 601
     for folder in (path, tmp_path / "backup"):
-        assert not any(marker.encode() in (content or b"") for content in files(folder).values())
-        with eventstore.open(folder, readonly=True) as copy:
-            pieces = [decompress(piece, 1 << 16) for piece in table(copy, PIECES).values()]
-        assert pieces
-        assert not any(marker.encode() in piece for piece in pieces)
+        assert marker.encode() not in all_bytes(folder)
 
 
 def test_compaction_keeps_owner_and_mode(store, path):

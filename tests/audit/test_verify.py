@@ -59,7 +59,7 @@ def swap(store):
 
 
 def punch(store):
-    hole = _records.Hole(_records.digest_of(table(store, LOG)[key(2)]), store.time_at(2))
+    hole = _records.Hole(_records.digest_of(2, table(store, LOG)[key(2)]), store.time_at(2))
     change(store, LOG, {key(2): _records.make_hole(2, hole)})
     change(store, ROWS, deletes=[entry("user", 2)])
 

@@ -1,15 +1,13 @@
 import json
 import os
-from contextlib import suppress
 
-import lmdb
 import pytest
-import zstandard
 from langgraph.graph import MessagesState, StateGraph
 
 import eventstore
 from eventstore_projections import Keys, StateManager
 from eventstore_projections.langgraph import EventLogSaver
+from support.audit import all_bytes
 from support.cli import run, run_json
 
 
@@ -31,21 +29,6 @@ def chat(store, thread_id, text):
     graph = StateGraph(MessagesState).add_node("echo", lambda state: {}).set_entry_point("echo")
     config = {"configurable": {"thread_id": thread_id}}
     return graph.compile(EventLogSaver(store)).invoke({"messages": [text]}, config)["messages"]
-
-
-def all_bytes(folder):
-    """Every file, and whatever in the tables can be decompressed."""
-    found = [file.read_bytes() for file in folder.rglob("*") if file.is_file()]
-    (data,) = folder.glob("*/data.mdb")
-    with lmdb.open(str(data.parent), readonly=True, max_dbs=3, lib_version=0) as env:
-        for table in map(env.open_db, (b"log", b"pieces", b"rows")):
-            with env.begin(table) as txn:
-                for _, value in txn.cursor():
-                    with suppress(zstandard.ZstdError):
-                        found.append(
-                            zstandard.ZstdDecompressor().decompressobj().decompress(value[1:])
-                        )
-    return b"".join(found)
 
 
 def test_after_erase_and_compact_a_marker_is_nowhere(path):

@@ -14,6 +14,8 @@ import eventstore
 import eventstore_projections
 from eventstore._split import INLINE_MAX_BYTES, Tree
 from eventstore._values import decode, encode, pack
+from eventstore._vocabulary import VOCABULARY
+from eventstore.backends import LOG
 from guarantees.make_format1 import (
     FOLDER,
     LARGE_VALUES,
@@ -25,6 +27,7 @@ from guarantees.make_format1 import (
     chat,
     thread,
 )
+from support.audit import table
 from support.values import exactly
 
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
@@ -126,6 +129,17 @@ def test_the_encoding_of_a_value(name):
 def test_the_root_of_a_large_value(name):
     tree = Tree(encode(LARGE_VALUES[name]))
     assert (len(tree.root), len(tree.pieces), blake3(pack(tree.root)).hexdigest(8)) == ROOTS[name]
+
+
+def test_the_vocabulary():
+    assert blake3(VOCABULARY).hexdigest(8) == "97bdd4cc351fb802"
+
+
+def test_the_old_store_holds_every_kind_of_record(path):
+    copy_files(path)
+    with eventstore.open(path, readonly=True) as store:
+        kinds = {record[0] for record in table(store, LOG).values()}
+    assert kinds >= {0, 1, 2} and kinds & {5, 6}
 
 
 def test_the_size_from_which_a_value_is_cut():

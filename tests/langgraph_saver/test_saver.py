@@ -20,6 +20,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 
 from eventstore import ConflictError, InvalidInputError, LimitError, VersionConflictError
 from eventstore_projections.langgraph import EventLogMemoryStore, EventLogSaver
+from support.audit import all_bytes
 from support.graphs import chain, chat, config, conversation, delta_state, reply, say, texts
 
 
@@ -27,10 +28,6 @@ def put(saver, where, values=None, id=None, **metadata):
     versions = dict.fromkeys(values or {}, 1)
     checkpoint = empty_checkpoint() | {"channel_values": values or {}, "channel_versions": versions}
     return saver.put(where, checkpoint | ({"id": id} if id else {}), metadata, versions)
-
-
-def on_disk(path):
-    return b"".join(file.read_bytes() for file in path.rglob("*") if file.is_file())
 
 
 def test_an_unchanged_megabyte_is_stored_once(saver):
@@ -66,6 +63,7 @@ def test_a_paused_listing_blocks_no_put(saver):
 
 TALKER = """
 import sys
+from support.audit import all_bytes
 from support.graphs import chat, say
 from eventstore_projections.langgraph import EventLogSaver
 
@@ -203,8 +201,8 @@ def test_a_redacted_key_is_not_in_the_files(store, path):
     where = config(api_key="sk-secret", user="visible-ana") | {"metadata": {"api_key": "sk-other"}}
     say(chat(saver := EventLogSaver(store, redact=["api_key"])), "hello", where)
     assert saver.get_tuple(config()).metadata["user"] == "visible-ana"
-    assert b"visible-ana" in on_disk(path)
-    assert b"sk-secret" not in on_disk(path) and b"sk-other" not in on_disk(path)
+    assert b"visible-ana" in all_bytes(path)
+    assert b"sk-secret" not in all_bytes(path) and b"sk-other" not in all_bytes(path)
 
 
 @pytest.mark.parametrize("state", [MessagesState, delta_state(2)])
@@ -214,7 +212,7 @@ def test_an_encrypting_serializer_leaves_nothing_in_plain(store, path, state):
         say(graph := chat(EventLogSaver(store, serde=serde), state), f"classified {turn}")
     assert texts(graph) == conversation(*(f"classified {turn}" for turn in range(3)))
     assert not any("classified" in repr(event) for event in store.read())
-    assert b"classified" not in on_disk(path)
+    assert b"classified" not in all_bytes(path)
     assert graph.checkpointer.threads.state("t").values["messages"][0].startswith("<msgpack+aes")
 
 

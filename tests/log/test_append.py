@@ -188,3 +188,34 @@ def test_atomically_refuses_an_async_function(store):
 
     with pytest.raises(InvalidInputError, match="async"):
         store.atomically(work)
+
+
+def test_a_batch_can_be_returned_without_its_data(store):
+    class ByValue(eventstore.Index):
+        name = "by-value"
+
+        def rows(self, event):
+            yield (event.data,), None
+
+    assert store.append_many([NewEvent("s", "T", "a", id="1")], data=False)[0].data is None
+    store.register(ByValue())
+    again = store.append_many(
+        [NewEvent("s", "T", "a", id="1"), NewEvent("s", "T", "b")], data=False
+    )
+    assert again == list(store.read(data=False))
+    assert [row.key for row in store.query(ByValue())] == [("a",), ("b",)]
+
+
+def test_a_writer_sees_what_happened_since_its_last_append(store):
+    def abandoned():
+        store.append("s", "T")
+        raise KeyError
+
+    with eventstore.open(store.location) as other:
+        assert [each.append("s", "T").version for each in (store, other, store)] == [1, 2, 3]
+        with pytest.raises(KeyError):
+            store.atomically(abandoned)
+        assert store.append("s", "T").version == 4
+        for eraser in (store, other):
+            eraser.erase("s")
+            assert store.append("s", "T").version == 1

@@ -120,4 +120,17 @@ def test_remembering_lists_changes_no_cut():
             del items[rng.randrange(len(items)) :]
         encoded = encode([1, [0, items], items[:-1]])
         quick, plain = Tree(encoded, recent), Tree(encoded)
-        assert (quick.root, quick.pieces) == (plain.root, plain.pieces)
+        assert quick.root == plain.root
+        assert {part: quick.piece(part) for part in plain.pieces} == plain.pieces
+
+
+def test_a_list_that_grows_from_a_refused_or_erased_one_is_whole(store):
+    items = [random.Random(n).randbytes(500) for n in range(60)]
+    with pytest.raises(eventstore.VersionConflictError):
+        store.append("s", "T", items[:40], expected_version=9)
+    store.append("s", "T", items[:50])
+    with eventstore.open(store.location) as other:
+        assert other.last("s").data == items[:50]
+        other.erase("s")
+        store.append("s", "T", items)
+        assert other.last("s").data == items

@@ -5,6 +5,8 @@ import random
 import eventstore
 from eventstore import NewEvent
 from eventstore import _walk as walk
+from eventstore._compression import decompress
+from eventstore._records import encoded_body, is_hole
 from eventstore.backends import LOG, PIECES, ROWS
 
 
@@ -77,6 +79,16 @@ def observed(store):
     names, points = store.streams(), range(store.head + 1)
     past = {name: (store.version(name), [last(name, at) for at in points]) for name in names}
     return list(store.read()), past, store.consumers(), store.checkpoints(), store.fingerprint()
+
+
+def all_bytes(folder):
+    """Every file of a store, and what is compressed in them."""
+    with eventstore.open(folder, readonly=True) as store:
+        log, pieces, rows = stored(store)
+    found = [content for content in files(folder).values() if content]
+    found += [encoded_body(0, record) for record in log.values() if not is_hole(record)]
+    snapshots = [value[:-4] for key, value in rows.items() if key.startswith(b"f")]
+    return b"".join(found + [decompress(each, 1 << 24) for each in (*pieces.values(), *snapshots)])
 
 
 def files(folder):

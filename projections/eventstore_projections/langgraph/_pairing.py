@@ -46,7 +46,7 @@ class Pairing:
                 else:
                     waiter.released.acquire()
             if not waiter.is_stored:
-                self._store.append_many([event])
+                self._store.append_many([event], data=False)
         finally:
             del self._under_way[waiter]
 

@@ -218,7 +218,9 @@ class EventLogSaver(Opens, BaseCheckpointSaver[Any]):
             elif transcript_writes:
                 transcripts.check_replay(outline, known, transcript_writes)
                 return outline, []
-            appended = self.store.append_many([*writes(), ready or saved.to_event(stream)])
+            appended = self.store.append_many(
+                [*writes(), ready or saved.to_event(stream)], data=False
+            )
             if self._keep_last is not None:
                 self._keep(stream, self._keep_last)
             return outline, appended
@@ -276,13 +278,13 @@ class EventLogSaver(Opens, BaseCheckpointSaver[Any]):
 
     def delete_thread(self, thread_id: str) -> None:
         self.threads.delete(thread_id)
-        self._codec.forget()
+        self._codec.memos.clear()
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Erase these runs' checkpoints, except those that another's DeltaChannel is made of."""
         for stream, keys in listing.of_runs(self.store, self._codec, _names(run_ids)).items():
             self.store.atomically(partial(self._erase, stream, keys))
-        self._codec.forget()
+        self._codec.memos.clear()
 
     def _erase(self, stream: str, keys: Collection[tuple[str, str]]) -> None:
         outline = self._outlines.get(stream)

@@ -17,7 +17,6 @@ from itertools import islice
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from eventstore import Event, HistoryPrunedError, Point, Store
 from eventstore.toolkit import REMOVALS_STREAM
@@ -251,7 +250,7 @@ class Outlines:
         with self._lock:
             for event in appended:
                 if not outline.offsets or event.offset > outline.offsets[-1]:
-                    outline.apply(replace(event, data=None))
+                    outline.apply(event)
             self._newest = outline, appended[-1].offset
 
     def get(self, stream: str) -> Outline:

@@ -1,0 +1,86 @@
+"""How records are stored: compressed if they are long, and sealed in runs."""
+
+import random
+
+import pytest
+
+import eventstore
+from eventstore import CorruptionError, NewEvent, _seals
+from eventstore._records import SEALED, offset_key
+from eventstore.backends import LOG
+from support.audit import change, table
+
+WORDY = {"role": "assistant", "content": "again and again " * 25}
+
+
+def fill(store, sizes):
+    values = (WORDY if n % 7 == 0 else n for n in range(sum(sizes)))
+    return [
+        event
+        for size in sizes
+        for event in store.append_many(NewEvent("s", "T", next(values)) for _ in range(size))
+    ]
+
+
+def sealed(store):
+    return [int.from_bytes(key) for key, record in table(store, LOG).items() if record[0] & SEALED]
+
+
+def flip(store, offset, position):
+    record = bytearray(table(store, LOG)[offset_key(offset)])
+    record[position] ^= 1
+    change(store, LOG, {offset_key(offset): bytes(record)})
+
+
+@pytest.mark.parametrize("sizes", [[200], [1] * 200, [63, 1, 64, 72], [10, 150, 40]])
+def test_runs_are_sealed_however_they_were_appended(store, sizes, monkeypatch):
+    events = fill(store, sizes)
+    assert sealed(store) == [64, 128, 192]
+    assert list(store.read(reverse=True)) == events[::-1]
+
+    alone, open_record = [], _seals.open_record
+    monkeypatch.setattr(_seals, "open_record", lambda n, r: alone.append(n) or open_record(n, r))
+    assert list(store.read()) == events
+    assert not set(alone) & set(range(129, 192))
+
+
+@pytest.mark.parametrize("offset", [129, 134, 191, 192])
+def test_a_seal_hides_no_damage(path, offset):
+    with eventstore.open(path) as store:
+        events = fill(store, [200])
+        for position in range(len(table(store, LOG)[offset_key(offset)])):
+            flip(store, offset, position)
+            read = []
+            try:
+                read.extend(store.read())
+            except CorruptionError as error:
+                assert f"offset {offset}" in str(error)
+                assert read == events[: offset - 1]
+            else:  # the bit was in the seal, or one that the compressed form does not use
+                assert read == events
+            flip(store, offset, position)
+
+
+def test_damage_is_not_sealed(path):
+    with eventstore.open(path) as store:
+        fill(store, [60])
+        flip(store, 2, -1)
+        fill(store, [140])
+        assert sealed(store) == [128, 192]
+        with pytest.raises(CorruptionError, match="offset 2 "):
+            list(store.read())
+
+
+def test_a_removal_leaves_the_rest_of_a_run_readable(store):
+    events = fill(store, [250])
+    store.erase(offsets=[130, 192, 200])
+    events += fill(store, [10])
+    assert list(store.read("s")) == [e for e in events if e.offset not in (130, 192, 200)]
+
+
+def test_a_long_record_is_compressed_if_that_pays(store):
+    noise = random.Random(0).randbytes(400)
+    events = store.append_many([NewEvent("s", "T", WORDY), NewEvent("s", "T", noise)])
+    wordy, noisy = table(store, LOG).values()
+    assert len(wordy) < 200 and noise in noisy
+    assert list(store.read()) == events
