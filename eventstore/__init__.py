@@ -31,7 +31,7 @@ from eventstore._event import Event, NewEvent, Point
 from eventstore._metrics import Metrics
 from eventstore._names import stream_name, stream_parts
 from eventstore._objects import convert
-from eventstore._projection import Index, Key, Projection, Row
+from eventstore._projection import Index, IndexKey, IndexRow, Projection
 from eventstore._removal import Removal
 from eventstore._store import Store, open
 from eventstore._types import EventType
@@ -52,9 +52,10 @@ __all__ = [
     "FormatError",
     "HistoryPrunedError",
     "Index",
+    "IndexKey",
+    "IndexRow",
     "InvalidInputError",
     "InvalidValueError",
-    "Key",
     "LeaseLostError",
     "LimitError",
     "Metrics",
@@ -65,7 +66,6 @@ __all__ = [
     "ProjectionError",
     "ReadOnlyError",
     "Removal",
-    "Row",
     "StorageError",
     "Store",
     "StoreClosedError",

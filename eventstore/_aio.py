@@ -8,8 +8,9 @@ import warnings
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
 from contextlib import suppress
 from functools import cache, partial, wraps
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
+from eventstore._errors import InvalidInputError
 from eventstore._subscribe import is_cancelled
 
 if TYPE_CHECKING:
@@ -75,6 +76,13 @@ class _Call(Coroutine[Any, Any, Any]):
 
     def close(self) -> None:
         self._started().close()
+
+    async def __aenter__(self) -> NoReturn:
+        self.close()
+        raise InvalidInputError(f"{self._name} has no async form: use it in a plain `with`.")
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
 
     def __aiter__(self) -> AsyncIterator[Any]:
         self._is_iterated = True

@@ -16,7 +16,7 @@ from eventstore._errors import CorruptionError
 from eventstore._event import Event
 from eventstore._keys import KeyRange, encode_key
 from eventstore._log import Log
-from eventstore._projection import Row
+from eventstore._projection import IndexRow
 from eventstore._values import decode, encode, pack
 from eventstore.backends import ROWS, Item, Reader, Writer
 
@@ -107,7 +107,7 @@ def remove_rows(txn: Writer, index_id: bytes, offsets: Sequence[int]) -> None:
 
 def query(
     log: Log, definition: Definition, wanted: KeyRange, until: int, reverse: bool
-) -> Iterator[Row]:
+) -> Iterator[IndexRow]:
     low, high = (rows.INDEX_ROW + definition.id + bound for bound in (wanted.low, wanted.high))
     done = min(log.read(lambda txn: progress(txn, definition.id)), until)
     recent = [
@@ -124,4 +124,4 @@ def query(
         if type(fields) is not list or not fields:
             raise CorruptionError("an index's row cannot be decoded")
         if wanted.has(parts := tuple(fields[:-1])):
-            yield Row(parts, fields[-1], int.from_bytes(key[-8:]))
+            yield IndexRow(parts, fields[-1], int.from_bytes(key[-8:]))

@@ -13,7 +13,7 @@ from blake3 import blake3
 
 from eventstore._errors import InvalidInputError, LimitError
 from eventstore._names import to_bytes
-from eventstore._projection import Key
+from eventstore._projection import IndexKey
 from eventstore._rows import past
 
 _SORTED_BYTES = 80
@@ -21,7 +21,7 @@ _MAX_KEY_BYTES = 480
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
 
 
-def encode_key(key: Key) -> bytes:
+def encode_key(key: IndexKey) -> bytes:
     if not isinstance(key, tuple):
         raise InvalidInputError(f"An index key must be a tuple, not {type(key).__name__}.")
     encoded = b"".join(map(_encode_part, key))
@@ -37,7 +37,7 @@ class KeyRange:
     key that shares its sorted bytes, and ``has`` decides.
     """
 
-    def __init__(self, prefix: Key, start: Key | None, stop: Key | None) -> None:
+    def __init__(self, prefix: IndexKey, start: IndexKey | None, stop: IndexKey | None) -> None:
         self.low = encode_key(prefix)
         self.high = past(self.low)
         if start is not None:
@@ -49,18 +49,18 @@ class KeyRange:
             )
         self._start, self._stop = (None if key is None else _whole(key) for key in (start, stop))
 
-    def has(self, key: Key) -> bool:
+    def has(self, key: IndexKey) -> bool:
         if self._start is None and self._stop is None:
             return True
         whole = _whole(key)
         return whole >= (self._start or b"") and (self._stop is None or whole < self._stop)
 
 
-def _whole(key: Key) -> bytes:
+def _whole(key: IndexKey) -> bytes:
     return b"".join(_encode_part(part, sys.maxsize) for part in key)
 
 
-def _sorted_start(key: Key) -> bytes:
+def _sorted_start(key: IndexKey) -> bytes:
     """The stored form, up to where it first stops sorting as the key does."""
     encode_key(key)  # for its checks
     start = b""

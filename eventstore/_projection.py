@@ -16,7 +16,7 @@ from eventstore._objects import convert, is_model
 from eventstore._types import EventType
 
 State = TypeVar("State")
-Key = tuple[str | bytes | int | datetime, ...]
+IndexKey = tuple[str | bytes | int | datetime, ...]
 
 
 class Derived:
@@ -32,7 +32,7 @@ class Derived:
     """If given, only events of these types."""
     needs_data: bool = True
     """If false, ``event.data`` is ``None``, and large values are not gathered."""
-    event_types: Sequence[type | EventType] = ()
+    typed_events: Sequence[type | EventType] = ()
     """Typed events that it relies on; they are registered with it."""
 
 
@@ -70,13 +70,13 @@ class Index(Derived, ABC):
     """Maps one event to ordered rows, which are removed with the event."""
 
     @abstractmethod
-    def rows(self, event: Event) -> Iterable[tuple[Key, Any]]:
+    def rows(self, event: Event) -> Iterable[tuple[IndexKey, Any]]:
         """Pairs of a key and a value. A key is a tuple of str, bytes, int or aware datetime."""
 
 
-class Row(NamedTuple):
+class IndexRow(NamedTuple):
     """A row of an index, and the offset of the event that it came from."""
 
-    key: Key
+    key: IndexKey
     value: Any
     offset: int

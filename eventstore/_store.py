@@ -28,14 +28,13 @@ from eventstore._group import GroupCommit
 from eventstore._keys import KeyRange
 from eventstore._log import Log
 from eventstore._names import (
-    RESERVED_PREFIX,
     Selection,
     check_name,
     check_stream,
     check_writable_stream,
     name_tuple,
 )
-from eventstore._projection import Index, Key, Projection, Row
+from eventstore._projection import Index, IndexKey, IndexRow, Projection
 from eventstore._types import EventType
 from eventstore._upkeep import Upkeep
 from eventstore.backends import Location, open_backend
@@ -172,8 +171,7 @@ class Store(Upkeep):
         for new in batch:
             if not isinstance(new, NewEvent):
                 raise InvalidInputError("append_many takes a list of eventstore.NewEvent.")
-            if new.stream.startswith(RESERVED_PREFIX):
-                check_writable_stream(new.stream)
+            check_writable_stream(new.stream)
         if expected_head is not None:
             check_count(expected_head, "expected_head")
         return self._commits.submit(Batch(self._log, batch, expected_head, data))
@@ -337,7 +335,7 @@ class Store(Upkeep):
         definition = Definition(code)
         if definition.description.kind != kind:
             raise InvalidInputError("Use store.project() for a fold, store.query() for an index.")
-        self.register(*code.event_types)
+        self.register(*code.typed_events)
         return definition
 
     def _fold(self, projection: Projection[Any]) -> Definition:
@@ -376,14 +374,14 @@ class Store(Upkeep):
     def query(
         self,
         index: Index,
-        prefix: Key = (),
+        prefix: IndexKey = (),
         *,
-        start: Key | None = None,
-        stop: Key | None = None,
+        start: IndexKey | None = None,
+        stop: IndexKey | None = None,
         at: Point | None = None,
         reverse: bool = False,
         limit: int | None = None,
-    ) -> Iterator[Row]:
+    ) -> Iterator[IndexRow]:
         """An index's rows whose keys begin with ``prefix`` and have ``start <= key < stop``.
 
         They come in order of key, then of offset.

@@ -9,7 +9,7 @@ from typing import IO, Any, Self
 
 from eventstore import _checkpoints as checkpoints
 from eventstore import _removal as removal
-from eventstore._audit.fingerprint import Fingerprint, as_copied, erased_since
+from eventstore._audit.fingerprint import Fingerprint, erased_since
 from eventstore._audit.verify import Verification, verify
 from eventstore._copying.backup import Backup, backup
 from eventstore._copying.compact import Compaction, compact, estimate
@@ -85,7 +85,7 @@ class Upkeep:
         """
         parsed = None if fingerprint is None else Fingerprint.parse(fingerprint)
         definitions = [Definition(projection) for projection in projections]
-        for given in chain.from_iterable(d.code.event_types for d in definitions):
+        for given in chain.from_iterable(d.code.typed_events for d in definitions):
             self._log.types.add(given if isinstance(given, EventType) else EventType(given))
         return verify(self._log, parsed, definitions, progress or no_progress)
 
@@ -128,10 +128,6 @@ class Upkeep:
             raise InvalidInputError("export takes a file that is open for writing in binary mode.")
         offset = None if until is None else checkpoints.offset_at(self._log, until)
         return export(self._log, file, offset, progress or no_progress)
-
-    def descends_from(self, copy: Upkeep) -> bool:
-        """Whether ``copy`` is this log as it once was, or is now: its head is in this chain."""
-        return as_copied(copy._log).is_in(self._log)
 
     def erased_since(self, copy: Upkeep) -> set[int]:
         """The offsets that this log has erased since it was as the earlier ``copy`` is."""

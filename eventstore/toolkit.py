@@ -1,7 +1,7 @@
 """For writing a projection as ours are written. A program that only uses them needs none of it."""
 
 from eventstore._aio import Aio
-from eventstore._arguments import to_seconds
+from eventstore._arguments import check_count, to_seconds
 from eventstore._diagnostics import diagnose
 from eventstore._json import to_jsonable
 from eventstore._names import CHECKPOINTS_STREAM, REMOVALS_STREAM, RESERVED_PREFIX, check_name
@@ -12,6 +12,7 @@ __all__ = [
     "REMOVALS_STREAM",
     "RESERVED_PREFIX",
     "Aio",
+    "check_count",
     "check_name",
     "diagnose",
     "is_identical",

@@ -212,7 +212,10 @@ class Transaction:
             if len(keys) == 1:
                 return [self._txn.get(keys[0], None, db)]
             # One call, since each gives up the GIL and may have to wait for it.
-            return list(map(dict(self._txn.cursor(db).getmulti(keys)).get, keys))
+            found = self._txn.cursor(db).getmulti(keys)
+            if len(found) == len(keys):
+                return [value for _, value in found]
+            return list(map(dict(found).get, keys))
         except lmdb.Error as error:
             raise self._failure(error) from error
 

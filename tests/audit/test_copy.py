@@ -284,7 +284,8 @@ def test_what_was_erased_since_an_earlier_copy(store, tmp_path):
     store.erase("$a", offsets=[6])
     store.append("$a", "T")
     with eventstore.open(tmp_path / "archive") as archive:
-        assert (store.descends_from(archive), archive.descends_from(store)) == (True, False)
+        with pytest.raises(InvalidInputError, match="not an earlier copy"):
+            archive.erased_since(store)
         assert store.erased_since(archive) == {1, 2, 6}
         archive.append("x", "T")
         with pytest.raises(InvalidInputError, match="not an earlier copy"):

@@ -59,7 +59,7 @@ def test_kills_among_three_writers_lose_no_acknowledged_event(store, path, tmp_p
             if what == backup:
                 with eventstore.open(backup, readonly=True) as copy:
                     assert copy.verify().problem is None
-                    assert store.descends_from(copy)
+                    assert store.verify(copy.fingerprint()).ok
         assert store.verify().problem is None
         assert [writer.poll() for writer in writers] == [None] * 3
     finally:

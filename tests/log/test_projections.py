@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eventstore
-from eventstore import EventType, InvalidInputError, NewEvent, ProjectionError, Row
+from eventstore import EventType, IndexRow, InvalidInputError, NewEvent, ProjectionError
 
 
 class Totals(eventstore.Projection):
@@ -130,7 +130,7 @@ def test_rows_come_in_order_whether_stored_or_in_the_tail(all_keys, start, stop,
         store.register(ByData())
         store.append_many(NewEvent("s", "T", key) for key in all_keys[:stored])
         unaware.append_many(NewEvent("s", "T", key) for key in all_keys[stored:])
-        rows = sorted(Row(key, "s", n) for n, key in enumerate(all_keys, 1))
+        rows = sorted(IndexRow(key, "s", n) for n, key in enumerate(all_keys, 1))
         assert list(store.query(ByData())) == rows
         assert list(store.query(ByData(), reverse=True, limit=2)) == rows[::-1][:2]
         within = [row for row in rows if start <= row.key < stop]

@@ -83,3 +83,12 @@ def test_any_exception_reaches_the_task_that_awaits(store):
 
     with pytest.raises(RuntimeError, match="StopIteration"):
         asyncio.run(main())
+
+
+def test_async_with_on_a_method_without_that_form_says_so(store):
+    async def main():
+        async with store.aio.fingerprint():
+            pass
+
+    with pytest.raises(eventstore.InvalidInputError, match="plain `with`"):
+        asyncio.run(main())

@@ -20,7 +20,7 @@ from eventstore import (
     stream_name,
     stream_parts,
 )
-from eventstore.toolkit import REMOVALS_STREAM, Aio, check_name
+from eventstore.toolkit import REMOVALS_STREAM, Aio, check_count, check_name
 from eventstore_projections._agent.jobs import (
     CLAIMED,
     COMPLETED,
@@ -39,7 +39,7 @@ from eventstore_projections._agent.jobs import (
 )
 from eventstore_projections._common.attribution import attributed
 from eventstore_projections._common.lease import RELEASED, Lease, lease_seconds
-from eventstore_projections._common.plain import check_count, check_limit, check_store
+from eventstore_projections._common.plain import check_limit, check_store
 from eventstore_projections._common.waiting import Wait, WaitTimeoutError
 from eventstore_projections._errors import StateError
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from eventstore import InvalidInputError, NewEvent, Store
+from eventstore.toolkit import check_count
 
 
 def as_stored(value: Any) -> Any:
@@ -17,12 +18,6 @@ def check_store(store: Store) -> Store:
             "or a StateManager's .store."
         )
     return store
-
-
-def check_count(number: int, what: str, least: int = 0) -> int:
-    if type(number) is not int or not least <= number < 1 << 63:
-        raise InvalidInputError(f"{what} must be a whole number from {least} up, not {number!r}.")
-    return number
 
 
 def check_limit(limit: int | None, what: str = "limit") -> int | None:

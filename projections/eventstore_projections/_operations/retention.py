@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from eventstore import Backup, Duration, Removal, Store
-from eventstore.toolkit import to_seconds
+from eventstore.toolkit import check_count, to_seconds
 from eventstore_projections._agent.jobs import ended_jobs
 from eventstore_projections._common.deadlines import EXPIRED
 from eventstore_projections._common.expiry import CACHE_EXPIRY, MEMORY_EXPIRY
-from eventstore_projections._common.plain import check_count
 from eventstore_projections._sessions.session_retention import spent_session_events
 from eventstore_projections._state.retention import (
     end_expired_keys,

@@ -45,12 +45,15 @@ class KeyChange(msgspec.Struct, frozen=True):
 
 
 def key_stream(key: str, namespace: str) -> str:
-    return _key_stream(check_name(namespace, "A namespace"), check_name(key, "A key"))
+    is_text = type(key) is str and type(namespace) is str
+    return (_cached_key_stream if is_text else _key_stream)(key, namespace)
 
 
-@lru_cache(maxsize=2048)
-def _key_stream(namespace: str, key: str) -> str:
-    return stream_name("key", namespace, key)
+def _key_stream(key: str, namespace: str) -> str:
+    return stream_name("key", check_name(namespace, "A namespace"), check_name(key, "A key"))
+
+
+_cached_key_stream = lru_cache(maxsize=2048)(_key_stream)
 
 
 def joined_stream(stream: str) -> str | None:

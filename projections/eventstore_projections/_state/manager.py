@@ -20,7 +20,7 @@ from eventstore_projections._state.chores import Chores
 from eventstore_projections._state.config import Config, read_config
 from eventstore_projections._state.episodes import Episode, Episodes, Introspections
 from eventstore_projections._state.key_limit import KeyLimit
-from eventstore_projections._state.key_streams import KeyChange, is_live, key_stream
+from eventstore_projections._state.key_streams import KeyChange, is_live
 from eventstore_projections._state.key_writes import to_save
 from eventstore_projections._state.keys import Keys
 from eventstore_projections._state.statistics import statistics
@@ -143,7 +143,7 @@ class StateManager:
         type: Any = None,
     ) -> Any:
         """A key's value, now or at a point; as an instance of ``type``, if one is named."""
-        new = self._writes.last_unwritten(key_stream(key, namespace)) if at is None else None
+        new = self._writes.last_unwritten(key, namespace) if at is None else None
         if new is None:
             return self._keys.load(key, default, namespace, at, type=type)
         if not is_live(new, self.store.now()):

@@ -14,7 +14,7 @@ from typing import Protocol, TypeVar
 from eventstore import EventStoreError, NewEvent
 from eventstore_projections._common.timer import Timer
 from eventstore_projections._errors import StateError
-from eventstore_projections._state.key_streams import is_live
+from eventstore_projections._state.key_streams import is_live, key_stream
 from eventstore_projections._state.key_writes import to_delete, write
 from eventstore_projections._state.keys import Keys
 
@@ -50,7 +50,7 @@ class Writes:
     def atomically(self, work: Callable[[], T]) -> T:
         return self._store.atomically(work)
 
-    def last_unwritten(self, stream: str) -> NewEvent | None:
+    def last_unwritten(self, key: str, namespace: str) -> NewEvent | None:
         return None
 
     def read(self, work: Callable[[Sequence[NewEvent]], T]) -> T:
@@ -137,9 +137,9 @@ class WriteBuffer(Writes):
             finally:
                 self._transacting = outer
 
-    def last_unwritten(self, stream: str) -> NewEvent | None:
+    def last_unwritten(self, key: str, namespace: str) -> NewEvent | None:
         with self._held():
-            return self._last_of_stream.get(stream)
+            return self._last_of_stream.get(key_stream(key, namespace))
 
     def read(self, work: Callable[[Sequence[NewEvent]], T]) -> T:
         with self._held():

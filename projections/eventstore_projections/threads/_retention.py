@@ -13,8 +13,8 @@ from functools import partial
 from msgspec.structs import astuple
 
 from eventstore import Duration, NewEvent, Removal, Store
+from eventstore.toolkit import check_count
 from eventstore_projections._common.deadlines import time_before
-from eventstore_projections._common.plain import check_count
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._outline import Entry, Key, Outline
 
