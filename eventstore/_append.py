@@ -30,9 +30,9 @@ from eventstore._errors import (
 )
 from eventstore._event import Event, NewEvent
 from eventstore._log import WHOLE_LOG, Log, records_at
-from eventstore._pieces import find_new, gather
+from eventstore._pieces import find_new
 from eventstore._records import FIRST_HASH, SALT_BYTES, is_same_event, make_record, open_record
-from eventstore._seals import with_seals
+from eventstore._seals import seal
 from eventstore._split import INLINE_MAX_BYTES, Tree
 from eventstore._values import decode, encode, encode_text, pack
 from eventstore.backends import LOG, PIECES, Item, Writer
@@ -88,6 +88,8 @@ class Tip(Struct, gc=False):
     time: datetime
     versions: dict[bytes, int]
     """Of some streams, by their ids."""
+    run: list[bytes]
+    """The last records, as far as they are our own and have no seal yet."""
 
 
 class _Plan(Struct, gc=False):
@@ -134,11 +136,11 @@ def _take_tip(log: Log, txn: Writer) -> Tip:
     tip, log.tip = log.tip, None
     (last,) = txn.last_of(LOG, [WHOLE_LOG])
     if last is None:
-        return Tip(None, 0, FIRST_HASH, datetime.min.replace(tzinfo=UTC), {})
+        return Tip(None, 0, FIRST_HASH, datetime.min.replace(tzinfo=UTC), {}, [])
     if tip is not None and tip.record == last and len(tip.versions) < _MAX_KNOWN_VERSIONS:
         return tip
     body, own_hash = open_record(int.from_bytes(last[0]), last[1])
-    return Tip(last, body.offset, own_hash, body.time, {})
+    return Tip(last, body.offset, own_hash, body.time, {}, [])
 
 
 class _Appender:
@@ -146,7 +148,7 @@ class _Appender:
         self._log = log
         self._txn = txn
         tip = _take_tip(log, txn)
-        self._first_head = tip.offset
+        self._first_head, self._run = tip.offset, tip.run
         self._time = max(log.backend.now(), tip.time)
         self._taken = _Plan(tip.offset, tip.hash, tip.versions)
         self._index_rows: dict[Definition, list[Item]] = {d: [] for d in [*log.indexes.values()]}
@@ -208,11 +210,10 @@ class _Appender:
             return None
         offset = int.from_bytes(found[:8])
         body, own_hash = open_record(offset, records_at(self._txn, [offset])[0])
-        event = self._log.to_event(self._txn, body, own_hash, with_data=False)
+        event = self._log.to_event(body, own_hash, with_data=False)
         if body.size <= INLINE_MAX_BYTES:
             return event, encode(body.value)
-        stream_id = rows.name_id(body.stream)
-        return event, gather(self._txn, stream_id, body.value, body.size, self._log.cache)
+        return event, self._log.gather(body)
 
     def _data_of(self, draft: _Draft, offset: int) -> object:
         data = decode(draft.new._data)
@@ -280,13 +281,15 @@ class _Appender:
             find_new(txn, stream_id, tree, pieces)
         if pieces:  # in this order, so that a read from a signal handler finds all that is named
             txn.put(PIECES, list(pieces.items()))
-        txn.append(with_seals(txn, taken.records))
+        seal(txn, self._run, taken.records)
+        txn.append(taken.records)
         for definition, fresh in self._index_rows.items():
             # An event of another writer's that the index cannot take leaves it behind.
             with suppress(ProjectionError):
                 indexes.advance(self._log, txn, definition, self._first_head, taken.head, fresh)
         rows.put(txn, taken.rows)
-        self._log.tip = Tip(taken.records[-1], taken.head, taken.hash, self._time, taken.versions)
+        last = taken.records[-1]
+        self._log.tip = Tip(last, taken.head, taken.hash, self._time, taken.versions, self._run)
 
 
 def _rows_for(definition: Definition, events: list[Event]) -> list[Item]:

@@ -18,7 +18,7 @@ class _Codec:
         from eventstore._vocabulary import VOCABULARY
 
         words = zstandard.ZstdCompressionDict(VOCABULARY, zstandard.DICT_TYPE_RAWCONTENT)
-        self.well = zstandard.ZstdCompressor(3, words).compress
+        self.well = zstandard.ZstdCompressor(1, words).compress
         self.quickly = zstandard.ZstdCompressor(-1, words).compress
         self.decompress = zstandard.ZstdDecompressor(words).decompress
         self.content_size = zstandard.frame_content_size

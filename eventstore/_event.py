@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import datetime
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -96,7 +97,8 @@ class NewEvent:
 
 
 def _encode_meta(meta: Mapping[str, Any]) -> bytes:
-    if not isinstance(meta, Mapping) or not all(isinstance(key, str) for key in meta):
+    is_mapping = type(meta) is dict or isinstance(meta, Mapping)  # the first is far quicker
+    if not is_mapping or not all(map(isinstance, meta, repeat(str))):
         raise InvalidInputError("meta must be a dict whose keys are str.")
     encoded = encode(dict(meta))
     if len(encoded) > MAX_META_BYTES:

@@ -12,14 +12,13 @@ from datetime import datetime
 from functools import partial
 from itertools import islice
 from time import perf_counter
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from eventstore import _rows as rows
 from eventstore import _streams as streams
 from eventstore._errors import (
     CorruptionError,
     HistoryPrunedError,
-    ProjectionError,
     ReadOnlyError,
     StoreClosedError,
 )
@@ -27,7 +26,7 @@ from eventstore._event import Event
 from eventstore._metrics import Meter
 from eventstore._names import REMOVALS_STREAM, Selection
 from eventstore._pieces import PieceCache, gather
-from eventstore._records import Body, names_offset, offset_key, open_record, time_of
+from eventstore._records import Body, is_hole, names_offset, offset_key, open_record, time_of
 from eventstore._seals import open_records
 from eventstore._split import INLINE_MAX_BYTES, RecentLists
 from eventstore._types import EventTypes
@@ -42,7 +41,6 @@ T = TypeVar("T")
 Work = TypeVar("Work")
 
 WHOLE_LOG = (offset_key(1), b"\xff" * 9)
-_PAGE_BYTES = 4 * 1024 * 1024
 _MAX_KNOWN_FOLDS = 64
 _MAX_MERGED_STREAMS = 1000
 _EVENTS_PER_SEEK = 8  # scanning so many events costs about as much as looking into one stream
@@ -120,18 +118,19 @@ class Log:
         return 0 if entry is None else entry.offset
 
     def time_at(self, offset: int) -> datetime:
-        return time_of(offset, self.read(lambda txn: records_at(txn, [offset])[0]))
+        return time_of(offset, self._record_at(offset))
+
+    def _record_at(self, offset: int) -> bytes:
+        return self.read(lambda txn: records_at(txn, [offset])[0])
 
     def offset_at(self, time: datetime) -> int:
         """The last offset whose time is not after ``time``."""
         return bisect_right(range(1, self.head() + 1), time, key=self.time_at)
 
-    def to_event(self, txn: Reader, body: Body, own_hash: bytes, with_data: bool) -> Event:
+    def to_event(self, body: Body, own_hash: bytes, with_data: bool) -> Event:
         data, schema_version = None, body.schema_version
         if with_data:
-            data = body.value
-            if body.size > INLINE_MAX_BYTES:
-                data = decode(gather(txn, rows.name_id(body.stream), data, body.size, self.cache))
+            data = body.value if body.size <= INLINE_MAX_BYTES else decode(self.gather(body))
             if self.types.by_name and (event_type := self.types.by_name.get(body.type)):
                 data = event_type._lift(data, schema_version, body.offset)
                 schema_version = event_type.schema_version
@@ -150,6 +149,11 @@ class Log:
             body.size,
         )
 
+    def gather(self, body: Body) -> bytes:
+        """The encoding of a large value."""
+        stream_id = rows.name_id(body.stream)
+        return self.read(lambda txn: gather(txn, stream_id, body.value, body.size, self.cache))
+
     def last(self, stream: str, at: int | None, with_data: bool) -> Event | None:
         """The stream's last event up to an offset, or now: one seek and one record."""
 
@@ -163,7 +167,7 @@ class Log:
             body, own_hash = open_record(entry.offset, record or b"")
             if body.stream != stream:
                 raise CorruptionError(f"the stream index is wrong about offset {entry.offset}")
-            return self.to_event(txn, body, own_hash, with_data)
+            return self.to_event(body, own_hash, with_data)
 
         return self.read(look_up)
 
@@ -208,10 +212,15 @@ class Log:
         first_page: int = rows.FIRST_PAGE,
     ) -> Iterator[Event]:
         for page in batches(offsets, first_page):
-            while page:
-                events, done = self.read(partial(self._load, page, selection, with_data))
-                yield from events
-                del page[:done]
+            for body, own_hash in open_records(page, self.read(partial(records_at, offsets=page))):
+                if selection is None or selection.has(body.stream, body.type):
+                    try:
+                        event = self.to_event(body, own_hash, with_data)
+                    except CorruptionError:  # its pieces are gone; so may it be, by now
+                        if not is_hole(self._record_at(body.offset)):
+                            raise
+                    else:
+                        yield event
 
     def _candidates(
         self, selection: Selection, after: int, until: int, reverse: bool
@@ -229,30 +238,6 @@ class Log:
         each = [streams.offsets(self, name, after, until, reverse) for name in names]
         return each[0] if len(each) == 1 else heapq.merge(*each, reverse=reverse)
 
-    def _load(
-        self, offsets: list[int], selection: Selection | None, with_data: bool, txn: Reader
-    ) -> tuple[list[Event], int]:
-        """The events at the first of ``offsets``, and how many offsets that covers.
-
-        An event that cannot be read ends the page, so that those before it are still delivered.
-        """
-        events: list[Event] = []
-        size_bytes = done = 0
-        try:
-            for opened in open_records(offsets, records_at(txn, offsets)):
-                if opened is not None:
-                    body, own_hash = opened
-                    if selection is None or selection.has(body.stream, body.type):
-                        events.append(self.to_event(txn, body, own_hash, with_data))
-                        size_bytes += body.size
-                done += 1
-                if with_data and size_bytes > _PAGE_BYTES:
-                    break
-        except (CorruptionError, ProjectionError):
-            if not done:
-                raise
-        return events, done
-
 
 def _pruned(stream: str, at: int) -> HistoryPrunedError:
     return HistoryPrunedError(
@@ -263,7 +248,8 @@ def _pruned(stream: str, at: int) -> HistoryPrunedError:
 
 def records_at(txn: Reader, offsets: Sequence[int]) -> list[bytes]:
     """What is stored at offsets up to the head. A missing record reads as a damaged one."""
-    return [record or b"" for record in txn.get_many(LOG, [n.to_bytes(8) for n in offsets])]
+    found: list[Any] = txn.get_many(LOG, [n.to_bytes(8) for n in offsets])
+    return found if all(found) else [record or b"" for record in found]
 
 
 def batches(items: Iterable[T], size: int = rows.FIRST_PAGE) -> Iterator[list[T]]:

@@ -12,8 +12,10 @@ some records end with a seal (see ``_seals``); neither changes the digest.
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 from typing import Annotated, Any
 from zlib import crc32
 
@@ -107,7 +109,7 @@ def open_record(offset: int, record: bytes) -> tuple[Body, bytes]:
     own_hash = blake3(record[1:_CHECK_START] + blake3(encoded).digest()).digest()
     if record[_CHECK_START:_BODY_START] != own_hash[:8]:
         raise _mismatch(offset)
-    return decode_body(offset, encoded), own_hash
+    return _decode_body(offset, encoded), own_hash
 
 
 def encoded_body(offset: int, record: bytes) -> bytes:
@@ -127,7 +129,7 @@ def _mismatch(offset: int) -> CorruptionError:
     return CorruptionError(f"the event at offset {offset} does not match its digest")
 
 
-def decode_body(offset: int, encoded: bytes) -> Body:
+def _decode_body(offset: int, encoded: bytes) -> Body:
     try:
         try:
             body: Body = _decode_usual(encoded)
@@ -142,8 +144,18 @@ def decode_body(offset: int, encoded: bytes) -> Body:
     return body
 
 
-def previous_hash_of(record: bytes) -> bytes:
-    return record[1:_CHECK_START]
+def decode_bodies(offsets: list[int], records: Sequence[bytes]) -> Iterable[Body]:
+    """Of records that are known to be sound. The usual ones are decoded without a call of ours."""
+    if {*map(_kind_of, records)} == {_PLAIN}:
+        with suppress(*DECODING_FAILURES):
+            bodies: list[Body] = [*map(_decode_usual, map(_plain_body_of, records))]
+            if [body.offset for body in bodies if body.size <= INLINE_MAX_BYTES] == offsets:
+                return bodies
+    return map(_decode_body, offsets, map(encoded_body, offsets, records))
+
+
+_kind_of, _plain_body_of = itemgetter(0), itemgetter(slice(_BODY_START, None))
+previous_hash_of: Callable[[bytes], bytes] = itemgetter(slice(1, _CHECK_START))
 
 
 def names_offset(record: bytes, offset: int) -> bool:

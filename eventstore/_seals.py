@@ -16,8 +16,7 @@ from eventstore._records import (
     SEAL_BYTES,
     SEALED,
     Body,
-    decode_body,
-    encoded_body,
+    decode_bodies,
     is_hole,
     offset_key,
     open_record,
@@ -28,16 +27,22 @@ from eventstore.backends import LOG, Item, Reader
 _RUN = 64
 
 
-def with_seals(txn: Reader, records: list[Item]) -> list[Item]:
-    """The records that are about to be appended, with a seal on each that ends a run."""
+def seal(txn: Reader, sound: list[bytes], records: list[Item]) -> None:
+    """Put a seal on each of the new ``records`` that ends a run.
+
+    ``sound`` holds those just before them that need no check, and is brought up to date.
+    """
     first = int.from_bytes(records[0][0])
-    for last in range(-first % _RUN, len(records), _RUN):
-        stored = _sound_records(txn, range(first + last + 1 - _RUN, first))
-        run = [*stored, *[record for _, record in records[max(0, last + 1 - _RUN) : last + 1]]]
-        if len(run) == _RUN and not any(map(is_hole, run)):
-            run[-1] = bytes([run[-1][0] | SEALED]) + run[-1][1:]
-            records[last] = records[last][0], run[-1] + blake3(b"".join(run)).digest(SEAL_BYTES)
-    return records
+    for n, (key, record) in enumerate(records):
+        if (first + n) % _RUN:
+            sound.append(record)
+            continue
+        start = first + n + 1 - _RUN
+        run = _sound_records(txn, range(start, first + n - len(sound))) + sound
+        if len(run) == _RUN - 1:
+            record = bytes([record[0] | SEALED]) + record[1:]
+            records[n] = key, record + blake3(b"".join([*run, record])).digest(SEAL_BYTES)
+        sound.clear()
 
 
 def _sound_records(txn: Reader, offsets: range) -> list[bytes]:
@@ -52,18 +57,17 @@ def _sound_records(txn: Reader, offsets: range) -> list[bytes]:
     return records
 
 
-def open_records(
-    offsets: Sequence[int], records: Sequence[bytes]
-) -> Iterator[tuple[Body, bytes] | None]:
-    """``open_record`` for each, or ``None`` for a hole."""
-    vouched = 0
-    for n, (offset, record) in enumerate(zip(offsets, records, strict=True), 1):
-        if offset % _RUN == 1 and _is_sealed(records[n - 1 : n - 1 + _RUN]):
-            vouched = n - 1 + _RUN
-        if n < vouched:
-            yield decode_body(offset, encoded_body(offset, record)), previous_hash_of(records[n])
-        else:
-            yield None if is_hole(record) else open_record(offset, record)
+def open_records(offsets: list[int], records: Sequence[bytes]) -> Iterator[tuple[Body, bytes]]:
+    """``open_record`` for each that is no hole, when it is asked for."""
+    n = 0
+    while n < len(offsets):
+        if offsets[n] % _RUN == 1 and _is_sealed(run := records[n : n + _RUN]):
+            bodies = decode_bodies(offsets[n : n + _RUN - 1], run[:-1])
+            yield from zip(bodies, map(previous_hash_of, run[1:]), strict=True)
+            n += _RUN - 1  # the last is opened alone: each of the others has its hash in the next
+        if not is_hole(records[n]):
+            yield open_record(offsets[n], records[n])
+        n += 1
 
 
 def _is_sealed(run: Sequence[bytes]) -> bool:

@@ -33,10 +33,10 @@ pack = msgspec.msgpack.Encoder().encode
 
 
 def encode(value: Any) -> bytes:
-    survey = _Survey()
+    notes: _Notes = {}
     try:
-        survey.measure(value, 0)
-        encoded = _encode_exactly(value) if survey.is_special else _encode_natively(value)
+        _survey(value, 0, notes)
+        encoded = _encode_exactly(value) if _IS_SPECIAL in notes else _encode_natively(value)
     except _RefusedError as refusal:
         path = "".join(reversed(refusal.path))
         raise InvalidValueError(f"Cannot store value{path}: {refusal}.") from None
@@ -83,64 +83,64 @@ def _too_large() -> LimitError:
     return LimitError("The value is larger than the limit of 256 MiB; store it in several parts.")
 
 
-class _Survey:
-    """A walk before any byte is written: it refuses early, and says if msgspec alone will do."""
+_Notes = dict[tuple[int, int], tuple[object, int]]
+"""Large containers and their sizes, by id and depth: without them, a list that holds another twice,
+forty levels deep, would take hours. And ``_IS_SPECIAL``, if msgspec alone will not do."""
 
-    __slots__ = ("_measured", "is_special")
+_IS_SPECIAL = 0, 0
 
-    def __init__(self) -> None:
-        self.is_special = False
-        # Without this, a list that holds another twice, forty levels deep, would take hours.
-        self._measured: dict[tuple[int, int], tuple[object, int]] = {}
 
-    def measure(self, value: Any, depth: int) -> int:
-        """A lower bound of the encoded size."""
-        if self._measured and (known := self._measured.get((id(value), depth))):
-            return known[1]
-        plain, kind = value, type(value)
-        if kind is not dict and kind is not list:
-            plain = to_plain(value)
-            kind = type(plain)
-            self.is_special |= plain is not value or kind not in _NATIVE_TYPES
-            if kind not in _CONTAINER_TYPES:
-                return self._measure_scalar(plain)
-        if depth >= MAX_DEPTH:
-            raise LimitError(f"The value nests deeper than {MAX_DEPTH} levels, or contains itself.")
-        size = len(plain) + 1
-        if kind is dict:
-            for key in plain:
-                size += len(key) if type(key) is str else self._measure_key(key, depth)
-        item = None
-        try:
-            for item in plain.values() if kind is dict else plain:
-                item_kind = type(item)
-                if item_kind is str or item_kind is bytes:
-                    size += len(item)
-                elif item_kind not in _FIXED_SIZE_TYPES:
-                    size += self.measure(item, depth + 1)
-        except _RefusedError as refusal:
-            refusal.path.append(_step_to(item, plain))
-            raise
-        if size > _WORTH_REMEMBERING_BYTES:
-            if size > MAX_VALUE_BYTES:
-                raise _too_large()
-            self._measured[id(value), depth] = value, size
-        return size
+def _survey(value: Any, depth: int, notes: _Notes) -> int:
+    """A walk before any byte is written, so as to refuse early. Returns the least size."""
+    if notes and (known := notes.get((id(value), depth))):
+        return known[1]
+    plain, kind = value, type(value)
+    if kind is not dict and kind is not list:
+        plain = to_plain(value)
+        kind = type(plain)
+        if plain is not value or kind not in _NATIVE_TYPES:
+            notes[_IS_SPECIAL] = None, 0
+        if kind not in _CONTAINER_TYPES:
+            return _survey_scalar(plain)
+    if depth >= MAX_DEPTH:
+        raise LimitError(f"The value nests deeper than {MAX_DEPTH} levels, or contains itself.")
+    size = len(plain) + 1
+    if kind is dict:
+        for key in plain:
+            size += len(key) if type(key) is str else _survey_key(key, depth, notes)
+    item = None
+    try:
+        for item in plain.values() if kind is dict else plain:
+            item_kind = type(item)
+            if item_kind is str or item_kind is bytes:
+                size += len(item)
+            elif item_kind not in _FIXED_SIZE_TYPES:
+                size += _survey(item, depth + 1, notes)
+    except _RefusedError as refusal:
+        refusal.path.append(_step_to(item, plain))
+        raise
+    if size > _WORTH_REMEMBERING_BYTES:
+        if size > MAX_VALUE_BYTES:
+            raise _too_large()
+        notes[id(value), depth] = value, size
+    return size
 
-    def _measure_scalar(self, plain: Any) -> int:
-        if type(plain) not in PLAIN_TYPES:
-            raise _RefusedError(
-                f"{type(plain).__qualname__} is not a type that comes back as it went in; "
-                "turn it into plain data first"
-            )
-        return len(plain) if isinstance(plain, str | bytes) else 0
 
-    def _measure_key(self, key: Any, depth: int) -> int:
-        try:
-            return self.measure(key, depth + 1)
-        except _RefusedError as refusal:
-            refusal.path.append(".keys()")
-            raise
+def _survey_scalar(plain: Any) -> int:
+    if type(plain) not in PLAIN_TYPES:
+        raise _RefusedError(
+            f"{type(plain).__qualname__} is not a type that comes back as it went in; "
+            "turn it into plain data first"
+        )
+    return len(plain) if isinstance(plain, str | bytes) else 0
+
+
+def _survey_key(key: Any, depth: int, notes: _Notes) -> int:
+    try:
+        return _survey(key, depth + 1, notes)
+    except _RefusedError as refusal:
+        refusal.path.append(".keys()")
+        raise
 
 
 _FIXED_SIZE_TYPES = frozenset({type(None), bool, int, float})

@@ -28,7 +28,7 @@ from eventstore._log import WHOLE_LOG, Log, records_at
 from eventstore._records import is_hole, open_hole, open_record
 from eventstore._subscribe import consumers
 from eventstore._walk import Progress
-from eventstore.backends import LOG, Reader, open_backend
+from eventstore.backends import LOG, open_backend
 
 T = TypeVar("T")
 
@@ -120,7 +120,7 @@ class _Exporter:
                     if is_hole(record):
                         yield self._hole(offset, record, how, by_then != UNLISTED)
                     else:
-                        yield log.read(partial(self._event, offset, record))
+                        yield self._event(offset, record)
                         self.report.events += 1
                 except CorruptionError as error:
                     self.report._lose(offset, error.problem)
@@ -162,11 +162,11 @@ class _Exporter:
         removal: lines.Removal = "pruned" if how == AS_PRUNED else "erased"
         return lines.Hole(offset, hole.time, hole.digest.hex(), removal, is_explained)
 
-    def _event(self, offset: int, record: bytes, txn: Reader) -> lines.Event:
+    def _event(self, offset: int, record: bytes) -> lines.Event:
         if not record:
             raise CorruptionError(f"the event at offset {offset} is missing")
         body, own_hash = open_record(offset, record)
-        event = self._log.to_event(txn, body, own_hash, with_data=True)
+        event = self._log.to_event(body, own_hash, with_data=True)
         return lines.Event(
             offset,
             body.time,

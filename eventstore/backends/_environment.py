@@ -21,6 +21,7 @@ from eventstore.backends._structure import tree_flaw
 
 _TABLE_NAMES = (b"log", b"pieces", b"rows")
 _MIN_MAP_BYTES = 64 * 1024 * 1024
+_GROWTH_BYTES = 64 * 1024
 _MAX_READERS = 1024
 _STALE_COMMITS = 1000
 _PAGE_HEADER_BYTES, _NODE_HEADER_BYTES = 16, 10
@@ -73,6 +74,7 @@ class Environment:
         self.path = path
         self.writable = writable
         self.data_path = os.path.join(path, "data.mdb")
+        self._is_growing = False
         size = 0 if create else self._existing_size()
         lock_path = os.path.join(path, "lock.mdb")
         can_lock = writable or os.access(lock_path if os.path.exists(lock_path) else path, os.W_OK)
@@ -176,9 +178,20 @@ class Environment:
     def is_in_place(self) -> bool:
         """Whether the file is still the one at the path; a write to another would be lost."""
         try:
-            return os.stat(self.data_path).st_ino == self.inode
+            status = os.stat(self.data_path)
         except FileNotFoundError:
             return False
+        self._is_growing = status.st_size % _GROWTH_BYTES != 0
+        return status.st_ino == self.inode
+
+    def grow_ahead(self) -> None:
+        """If LMDB has lengthened the file, fill it up to a round size. The caller holds the lock.
+
+        To sync a file that has grown takes half as long again, so it should grow seldom.
+        """
+        if self._is_growing:
+            with contextlib.suppress(OSError), open(self.data_path, "r+b", buffering=0) as file:
+                file.write(bytes(-file.seek(0, os.SEEK_END) % _GROWTH_BYTES))
 
     def close(self) -> None:
         """It may be called again, as after a Ctrl-C."""
@@ -244,6 +257,10 @@ class Transaction:
         return found
 
     def append(self, records: Sequence[Item]) -> None:
+        self.environment.grow_ahead()
+        self._append(records)
+
+    def _append(self, records: Sequence[Item]) -> None:
         if self._put(LOG, records, append=True) != len(records):
             raise CorruptionError("the log holds a record past its head")
 
@@ -293,6 +310,9 @@ class PackingTransaction(Transaction):
     """For a copy, whose keys mostly come in order: appending them leaves full pages."""
 
     __slots__ = ()
+
+    def append(self, records: Sequence[Item]) -> None:
+        self._append(records)
 
     def put(self, table: int, items: Sequence[Item]) -> None:
         if self._put(table, items, append=True) != len(items):
