@@ -211,6 +211,7 @@ class Log:
         selection: Selection | None = None,
         first_page: int = rows.FIRST_PAGE,
     ) -> Iterator[Event]:
+        """Records are fetched a page at a time, and each is decoded when it is asked for."""
         for page in batches(offsets, first_page):
             for body, own_hash in open_records(page, self.read(partial(records_at, offsets=page))):
                 if selection is None or selection.has(body.stream, body.type):
@@ -254,7 +255,8 @@ def records_at(txn: Reader, offsets: Sequence[int]) -> list[bytes]:
 
 def batches(items: Iterable[T], size: int = rows.FIRST_PAGE) -> Iterator[list[T]]:
     """Lists that start small, for a reader who wants little, and grow."""
-    iterator = iter(items)
+    iterator, done = iter(items), 0
     while batch := list(islice(iterator, size)):
         yield batch
-        size = min(4 * size, rows.LARGEST_PAGE)
+        done += size
+        size = min(3 * done, rows.LARGEST_PAGE)  # so that they end where sealed runs do

@@ -38,7 +38,7 @@ def forge(store, offset, rechain=True, **fields):
         if _records.is_hole(record):
             previous = _records.chain(previous, _records.open_hole(n, record).digest)
             continue
-        body = record[41:]
+        body = _records.encoded_body(n, record)
         if n == offset:
             body = pack(msgspec.structs.replace(_records.open_record(n, record)[0], **fields))
         forged[at], previous = _records.make_record(previous, body)

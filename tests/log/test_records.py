@@ -61,14 +61,14 @@ def test_a_seal_hides_no_damage(path, offset):
             flip(store, offset, position)
 
 
-def test_damage_is_not_sealed(path):
-    with eventstore.open(path) as store:
+@pytest.mark.parametrize("by_another", [False, True])
+def test_damage_is_not_sealed(path, by_another):
+    with eventstore.open(path) as store, eventstore.open(path) as other:
         fill(store, [60])
         flip(store, 2, -1)
-        fill(store, [140])
-        assert sealed(store) == [128, 192]
+        fill(other if by_another else store, [140])
         with pytest.raises(CorruptionError, match="offset 2 "):
-            list(store.read())
+            list(store.events_at(range(1, 201)))
 
 
 def test_a_removal_leaves_the_rest_of_a_run_readable(store):
