@@ -19,7 +19,7 @@ from eventstore.backends import PIECES, Reader
 _MAX_PIECE_BYTES = 1 << 16
 _CACHE_ENTRY_BYTES = 200  # what Python spends on an entry beyond its content
 
-Piece = bytes | list[bytes]  # a leaf's content, or a node's parts
+Piece = bytes | list[bytes]  # a leaf's content; a node's parts, or all that they stand for
 
 _parts = msgspec.msgpack.Decoder(list[bytes]).decode
 
@@ -96,13 +96,23 @@ def gather(txn: Reader, stream_id: bytes, root: list[bytes], size: int, cache: P
             cache.add(part, piece, piece_size)
         nodes = [piece for part in wanted if type(piece := pieces[part]) is list]
         level = references(part for node in nodes for part in node)
-    return _join(root, pieces, size)
+    stretches, walked = _walk(root, pieces, size)
+    if len(root) > 1:  # a lone node is new with each version, but these the next will have too
+        for part in walked.keys() & root:
+            first, past, node_size = walked[part]
+            cache.add(part, b"".join(stretches[first:past]), node_size)
+    return b"".join(stretches)
 
 
-def _join(root: list[bytes], pieces: dict[bytes, Piece], size: int) -> bytes:
-    """Nodes can name one another many times over, so each is walked once, and then copied."""
+def _walk(
+    root: list[bytes], pieces: dict[bytes, Piece], size: int
+) -> tuple[list[bytes], dict[bytes, tuple[int, int, int]]]:
+    """The stretches of the encoding, and for each node the range of its own, and their size.
+
+    Nodes can name one another many times over, so each is walked once, and then copied.
+    """
     stretches: list[bytes] = []  # none is empty, so the size also bounds the work of copying
-    walked: dict[bytes, tuple[int, int, int]] = {}  # each node's stretches, and their size
+    walked: dict[bytes, tuple[int, int, int]] = {}
     stack = [(b"", 0, 0, iter(root))]
     done = 0
     while stack:
@@ -127,7 +137,7 @@ def _join(root: list[bytes], pieces: dict[bytes, Piece], size: int) -> bytes:
             stack.pop()
     if done != size:
         raise _wrong_size()
-    return b"".join(stretches)
+    return stretches, walked
 
 
 def _wrong_size() -> CorruptionError:

@@ -8,13 +8,15 @@ its memo, and is encoded again.
 from __future__ import annotations
 
 import marshal
-from itertools import takewhile
-from operator import attrgetter, itemgetter
-from typing import Any
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 from langchain_core import messages
 
 from eventstore_projections.threads._events import Value, is_plain, typed
+
+T = TypeVar("T")
 
 # Subclasses may have validators, private state or serializers of their own.
 MESSAGE_CLASSES = frozenset(
@@ -23,12 +25,19 @@ MESSAGE_CLASSES = frozenset(
 
 _MAX_BYTES = 64 * 1024 * 1024
 _MEMO_BYTES = 1500  # what Python spends on a message beyond its text
+_RUN_ITEM_BYTES = 24
 _MARSHAL_VERSION = 2  # the last whose bytes depend on the value alone
+
+_EMPTY: dict[type, Any] = {list: [], dict: {}}  # compared with, and never handed out
 
 _set = object.__setattr__
 _fields_of, _extra_of = attrgetter("__dict__"), attrgetter("__pydantic_extra__")
-_kind, _fields, _stored = attrgetter("kind"), attrgetter("fields"), attrgetter("stored")
-_id = itemgetter("id")
+
+
+@lru_cache(maxsize=256)
+def _shared(value: T) -> T:
+    """One object for equal values. A long chat's time goes to fetching objects from memory."""
+    return value
 
 
 class _Exactly:
@@ -53,19 +62,20 @@ class Memo:
 
     def __init__(self, message: Any) -> None:
         self.kind = type(message)
-        self.fields_set = set(message.__pydantic_fields_set__)
         self.fields: dict[str, Any] = {}
-        self.empty: list[tuple[str, type]] = []
-        self.frozen: list[tuple[str, bytes]] = []
         self.stored: Value = b""
+        empty: list[Any] = []
+        frozen = []
         for name, value in [*message.__dict__.items()]:
-            if type(value) in (list, dict) and not value:
-                self.empty.append((name, type(value)))
-                value = type(value)()
+            if type(value) in _EMPTY and not value:
+                empty.append((name, type(value)))
+                value = _EMPTY[type(value)]
             elif value is not None and type(value) is not str:
                 value = _Exactly(value)
-                self.frozen.append((name, value.frozen))
+                frozen.append((name, value.frozen))
             self.fields[name] = value
+        self.empty, self.frozen = _shared(tuple(empty)), tuple(frozen)
+        self.fields_set = _shared(frozenset(message.__pydantic_fields_set__))
 
     def matches(self, message: Any) -> bool:
         try:
@@ -82,7 +92,7 @@ class Memo:
             fields[name] = marshal.loads(frozen)
         message = object.__new__(self.kind)
         _set(message, "__dict__", fields)
-        _set(message, "__pydantic_fields_set__", self.fields_set.copy())
+        _set(message, "__pydantic_fields_set__", {*self.fields_set})
         _set(message, "__pydantic_extra__", {})
         _set(message, "__pydantic_private__", None)
         return message
@@ -97,6 +107,35 @@ def memo_of(message: Any) -> Memo | None:
         return None
 
 
+class Run(NamedTuple):
+    """The memos of a list's first messages, in columns: the loops that compare them run in C."""
+
+    kinds: list[type]
+    fields: list[dict[str, Any]]
+    stored: list[Value]
+
+    def plus(self, memos: list[Memo]) -> Run:
+        return Run(
+            self.kinds + [memo.kind for memo in memos],
+            self.fields + [memo.fields for memo in memos],
+            self.stored + [memo.stored for memo in memos],
+        )
+
+    def matches(self, items: list[Any]) -> bool:
+        """``Memo.matches`` for each."""
+        start = items[: len(self.kinds)]
+        try:
+            is_alike = [*map(type, start)] == self.kinds and [
+                *map(_fields_of, start)
+            ] == self.fields
+        except (ValueError, TypeError):
+            return False
+        return is_alike and not any(map(_extra_of, start))
+
+
+NO_RUN = Run([], [], [])
+
+
 class Memos:
     """It is emptied when full: what is in use soon comes back."""
 
@@ -107,29 +146,22 @@ class Memos:
         self.by_id: dict[str, Memo] = {}
         self.by_bytes: dict[bytes, Memo] = {}
         """Only of messages that were decoded, which can differ from those that were encoded."""
+        self.runs: dict[str, Run] = {}
+        """By the id of the first message."""
         self._size_bytes = 0
 
     def add(self, memo: Memo, stored: Value) -> None:
         memo.stored = stored
-        self._size_bytes += 2 * len(typed(stored)[1]) + _MEMO_BYTES
-        if self._size_bytes > _MAX_BYTES:
-            self.clear()
+        self._grow(2 * len(typed(stored)[1]) + _MEMO_BYTES)
         if type(id := memo.fields["id"]) is str:
             self.by_id[id] = memo
 
-    def unchanged_start(self, items: list[Any]) -> list[Value]:
-        """The stored form of a list's messages up to the first new one, unless one has changed.
+    def add_run(self, run: Run) -> None:
+        if len(run.kinds) > 1 and type(id := run.fields[0]["id"]) is str:
+            self._grow(_RUN_ITEM_BYTES * (len(run.kinds) - len(self.runs.get(id, NO_RUN).kinds)))
+            self.runs[id] = run
 
-        It is ``Memo.matches`` for each, in loops that run in C.
-        """
-        kinds = [*map(type, items)]
-        if not self.by_id or not MESSAGE_CLASSES.issuperset(kinds):
-            return []
-        fields = [*map(_fields_of, items)]
-        try:
-            memos = [*takewhile(bool, map(self.by_id.get, map(_id, fields)))]
-            is_alike = [*map(_fields, memos)] == fields[: len(memos)]
-        except (KeyError, TypeError, ValueError):
-            return []
-        is_alike = is_alike and [*map(_kind, memos)] == kinds[: len(memos)]
-        return [*map(_stored, memos)] if is_alike and not any(map(_extra_of, items)) else []
+    def _grow(self, size_bytes: int) -> None:
+        self._size_bytes += size_bytes
+        if self._size_bytes > _MAX_BYTES:
+            self.clear()

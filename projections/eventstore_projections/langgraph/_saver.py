@@ -278,13 +278,13 @@ class EventLogSaver(Opens, BaseCheckpointSaver[Any]):
 
     def delete_thread(self, thread_id: str) -> None:
         self.threads.delete(thread_id)
-        self._codec.memos.clear()
+        self._codec.forget()
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Erase these runs' checkpoints, except those that another's DeltaChannel is made of."""
         for stream, keys in listing.of_runs(self.store, self._codec, _names(run_ids)).items():
             self.store.atomically(partial(self._erase, stream, keys))
-        self._codec.memos.clear()
+        self._codec.forget()
 
     def _erase(self, stream: str, keys: Collection[tuple[str, str]]) -> None:
         outline = self._outlines.get(stream)
