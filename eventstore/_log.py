@@ -26,12 +26,21 @@ from eventstore._event import Event
 from eventstore._metrics import Meter
 from eventstore._names import REMOVALS_STREAM, Selection
 from eventstore._pieces import PieceCache, gather
-from eventstore._records import Body, is_hole, names_offset, offset_key, open_record, time_of
+from eventstore._records import (
+    Body,
+    decode_body,
+    encoded_body,
+    is_hole,
+    names_offset,
+    offset_key,
+    open_record,
+    time_of,
+)
 from eventstore._seals import open_records
 from eventstore._split import INLINE_MAX_BYTES, RecentLists
 from eventstore._types import EventTypes
 from eventstore._values import decode
-from eventstore.backends import LOG, Backend, Reader, Writer
+from eventstore.backends import LOG, Backend, Item, Reader, Writer
 
 if TYPE_CHECKING:
     from eventstore._append import Tip
@@ -41,6 +50,8 @@ T = TypeVar("T")
 Work = TypeVar("Work")
 
 WHOLE_LOG = (offset_key(1), b"\xff" * 9)
+_MAX_CHECKED, _MAX_CHECKED_BYTES = 2048, 1024
+_UNCHECKED = None, 0, b""
 _MAX_KNOWN_FOLDS = 64
 _MAX_MERGED_STREAMS = 1000
 _EVENTS_PER_SEEK = 8  # scanning so many events costs about as much as looking into one stream
@@ -55,6 +66,7 @@ class Log:
         self.is_closed = False
         self.cache = PieceCache(cache_bytes // 2)
         self.recent_lists = RecentLists(cache_bytes // 2)
+        self._checked: dict[Item, tuple[bytes | None, int, bytes]] = {}
         self.tip: Tip | None = None
         self.meter = Meter()
         self.types = EventTypes()
@@ -64,6 +76,8 @@ class Log:
     def clear_caches(self) -> None:
         self.cache.clear()
         self.recent_lists.clear()
+        self._checked.clear()
+        self.tip = None
 
     def remember_fold(self, definition: Definition) -> None:
         """Keep the folds used most lately, for checkpoints; a program may make one per stream."""
@@ -158,18 +172,31 @@ class Log:
         """The stream's last event up to an offset, or now: one seek and one record."""
 
         def look_up(txn: Reader) -> Event | None:
-            entry = streams.last_entry(txn, stream, streams.END if at is None else at)
-            if entry is None or entry.is_gap:
-                if entry is not None and at is not None and entry.hides(at):
+            if (row := streams.last_row(txn, stream, streams.END if at is None else at)) is None:
+                return None
+            record = txn.get_many(LOG, (row[0][-8:],))[0] or b""
+            checked, offset, own_hash = self._checked.get(row, _UNCHECKED)
+            if record == checked:
+                body = decode_body(offset, encoded_body(offset, record))
+            elif (entry := streams.open_row(row)).is_gap:
+                if at is not None and entry.hides(at):
                     raise _pruned(stream, at)
                 return None
-            (record,) = txn.get_many(LOG, (entry.offset.to_bytes(8),))
-            body, own_hash = open_record(entry.offset, record or b"")
-            if body.stream != stream:
-                raise CorruptionError(f"the stream index is wrong about offset {entry.offset}")
+            else:
+                body, own_hash = open_record(entry.offset, record)
+                if body.stream != stream:
+                    raise CorruptionError(f"the stream index is wrong about offset {entry.offset}")
+                self._remember_checked(row, record, entry.offset, own_hash)
             return self.to_event(body, own_hash, with_data)
 
         return self.read(look_up)
+
+    def _remember_checked(self, row: Item, record: bytes, offset: int, own_hash: bytes) -> None:
+        """A read that finds the very same bytes again need not hash them again."""
+        if len(self._checked) >= _MAX_CHECKED:
+            self._checked.clear()
+        if len(record) <= _MAX_CHECKED_BYTES:
+            self._checked[row] = record, offset, own_hash
 
     def latest(
         self, prefix: str, at: int, with_data: bool, on_pruned: Callable[[str], object] | None

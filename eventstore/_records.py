@@ -109,7 +109,7 @@ def open_record(offset: int, record: bytes) -> tuple[Body, bytes]:
     own_hash = blake3(record[1:_CHECK_START] + blake3(encoded).digest()).digest()
     if record[_CHECK_START:_BODY_START] != own_hash[:8]:
         raise _mismatch(offset)
-    return _decode_body(offset, encoded), own_hash
+    return decode_body(offset, encoded), own_hash
 
 
 def encoded_body(offset: int, record: bytes) -> bytes:
@@ -129,7 +129,7 @@ def _mismatch(offset: int) -> CorruptionError:
     return CorruptionError(f"the event at offset {offset} does not match its digest")
 
 
-def _decode_body(offset: int, encoded: bytes) -> Body:
+def decode_body(offset: int, encoded: bytes) -> Body:
     try:
         try:
             body: Body = _decode_usual(encoded)
@@ -151,7 +151,7 @@ def decode_bodies(offsets: list[int], records: Sequence[bytes]) -> Iterable[Body
             bodies: list[Body] = [*map(_decode_usual, map(_plain_body_of, records))]
             if [body.offset for body in bodies if body.size <= INLINE_MAX_BYTES] == offsets:
                 return bodies
-    return map(_decode_body, offsets, map(encoded_body, offsets, records))
+    return map(decode_body, offsets, map(encoded_body, offsets, records))
 
 
 _kind_of, _plain_body_of = itemgetter(0), itemgetter(slice(_BODY_START, None))

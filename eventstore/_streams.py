@@ -73,14 +73,22 @@ def read_entry(key: bytes, value: bytes) -> Entry:
 
 def last_entries(txn: Reader, stream_ids: Sequence[bytes], until: int = END) -> list[Entry | None]:
     ranges = [(rows.STREAM_ENTRY + id, entry_key(id, until + 1)) for id in stream_ids]
-    found = txn.last_of(ROWS, ranges)
-    return [None if item is None else read_entry(item[0], rows.unseal(*item)) for item in found]
+    return [None if row is None else open_row(row) for row in txn.last_of(ROWS, ranges)]
+
+
+def last_row(txn: Reader, stream: str, until: int) -> Item | None:
+    """As it is stored: ``open_row`` checks it."""
+    low = rows.STREAM_ENTRY + rows.name_id(stream)
+    return txn.last_of(ROWS, ((low, low + (until + 1).to_bytes(8)),))[0]
+
+
+def open_row(row: Item) -> Entry:
+    return read_entry(row[0], rows.unseal(*row))
 
 
 def last_entry(txn: Reader, stream: str, until: int = END) -> Entry | None:
-    low = rows.STREAM_ENTRY + rows.name_id(stream)
-    (item,) = txn.last_of(ROWS, ((low, low + (until + 1).to_bytes(8)),))
-    return None if item is None else read_entry(item[0], rows.unseal(*item))
+    row = last_row(txn, stream, until)
+    return None if row is None else open_row(row)
 
 
 def entries(

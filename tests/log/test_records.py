@@ -84,3 +84,12 @@ def test_a_long_record_is_compressed_if_that_pays(store):
     wordy, noisy = table(store, LOG).values()
     assert len(wordy) < 200 and noise in noisy
     assert list(store.read()) == events
+
+
+def test_damage_is_found_in_a_record_that_was_read_before(path):
+    with eventstore.open(path) as store:
+        event = store.append("s", "T", "value")
+        assert store.last("s") == store.last("s") == event
+        flip(store, 1, -1)
+        with pytest.raises(CorruptionError):
+            store.last("s")

@@ -7,10 +7,22 @@ import sqlite3
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
 from itertools import count, cycle
 
 import lmdb
-from harness import SMALL_VALUE, Figures, Options, agent_runs, compare, megabytes, scratch, seconds
+from harness import (
+    SMALL_VALUE,
+    Figures,
+    Options,
+    Turns,
+    agent_runs,
+    calls_in_turns,
+    compare,
+    megabytes,
+    scratch,
+    seconds,
+)
 from scores import score
 
 import eventstore
@@ -20,7 +32,7 @@ _IMPORTS = "import lmdb, msgspec, click"
 
 
 def run(options: Options) -> None:
-    single, rounds = options.size(1000, 20), 3 * options.rounds  # these rounds are short
+    single, rounds = options.size(2000, 20), options.rounds
     writers = {
         "a bare LMDB commit": lambda: _bare_commits(single),
         "append": lambda: _appends(single),
@@ -31,19 +43,20 @@ def run(options: Options) -> None:
     score("One durable save_state", "a bare LMDB commit", bare["µs"], save["µs"], 0.6)
 
     loads = options.size(20_000, 50)
-    readers = {
-        "a SQLite select with json.loads": lambda: _selects(loads),
-        "load_state": lambda: _loads(loads),
-    }
-    select, load = compare("Reading one of 1,000 keys", readers, rounds).values()
-    score("load_state", "a SQLite select with json.loads", select["µs"], load["µs"], 1)
+    for keys in (1000, options.size(10_000, 2000)):
+        readers = {
+            "a SQLite select with json.loads": partial(_selects, loads, keys),
+            "load_state": partial(_loads, loads, keys),
+        }
+        select, load = compare(f"Reading each of {keys:,} keys in turn", readers, rounds).values()
+        work = f"load_state, {keys:,} keys"
+        score(work, "a SQLite select with json.loads", select["µs"], load["µs"], 1)
 
-    starts = options.size(3, 1)
     programs = {
-        "import lmdb, msgspec, click": lambda: _process(["-c", _IMPORTS], starts),
-        "eventstore get": lambda: _get(starts),
+        "import lmdb, msgspec, click": partial(_process, ["-c", _IMPORTS]),
+        "eventstore get": _get,
     }
-    imports, get = compare("As a process", programs, rounds).values()
+    imports, get = compare("As a process", programs, options.size(6 * rounds, 1)).values()
     score("eventstore get", "importing lmdb, msgspec and click", imports["ms"], get["ms"], 0.5)
 
     compare(
@@ -51,7 +64,7 @@ def run(options: Options) -> None:
     )
 
 
-def _bare_commits(times: int) -> Figures:
+def _bare_commits(times: int) -> Turns:
     with scratch() as folder, lmdb.open(str(folder), map_size=1 << 30, lib_version=0) as env:
         keys, value = count(), bytes(200)
 
@@ -59,47 +72,49 @@ def _bare_commits(times: int) -> Figures:
             with env.begin(write=True) as txn:
                 txn.put(next(keys).to_bytes(8), value, append=True)
 
-        return {"µs": seconds(commit, times) * 1e6}
+        return (yield from calls_in_turns(commit, times, 50))
 
 
-def _appends(times: int) -> Figures:
+def _appends(times: int) -> Turns:
     with scratch() as folder, eventstore.open(folder) as store:
-        return {"µs": seconds(lambda: store.append("s", "T", SMALL_VALUE), times) * 1e6}
+        return (yield from calls_in_turns(partial(store.append, "s", "T", SMALL_VALUE), times, 50))
 
 
-def _keys() -> Iterator[str]:
-    return cycle(f"key-{n}" for n in range(1000))
+def _keys(number: int = 1000) -> Iterator[str]:
+    return cycle(f"key-{n}" for n in range(number))
 
 
-def _saves(times: int) -> Figures:
+def _saves(times: int) -> Turns:
     with scratch() as folder, StateManager({"data_dir": folder}) as state:
         keys = _keys()
-        return {"µs": seconds(lambda: state.save_state(next(keys), SMALL_VALUE), times) * 1e6}
+
+        def save() -> None:
+            state.save_state(next(keys), SMALL_VALUE)
+
+        return (yield from calls_in_turns(save, times, 50))
 
 
-def _loads(times: int) -> Figures:
+def _loads(times: int, number: int) -> Turns:
     with scratch() as folder, StateManager({"data_dir": folder}) as state:
-        keys = _keys()
-        state.store.atomically(
-            lambda: [state.save_state(next(keys), SMALL_VALUE) for _ in range(1000)]
-        )
-        return {"µs": seconds(lambda: state.load_state(next(keys)), times) * 1e6}
+        keys = _keys(number)
+        state.atomically(lambda: [state.save_state(next(keys), SMALL_VALUE) for _ in range(number)])
+        return (yield from calls_in_turns(lambda: state.load_state(next(keys)), times, 1000))
 
 
-def _selects(times: int) -> Figures:
+def _selects(times: int, number: int) -> Turns:
     with scratch() as folder:
-        db, keys = sqlite3.connect(folder / "db"), _keys()
+        db, keys = sqlite3.connect(folder / "db"), _keys(number)
         db.execute("pragma journal_mode = wal")
         with db:
             db.execute("create table state (key text primary key, value text)")
-            rows = [(next(keys), json.dumps(SMALL_VALUE)) for _ in range(1000)]
+            rows = [(next(keys), json.dumps(SMALL_VALUE)) for _ in range(number)]
             db.executemany("insert into state values (?, ?)", rows)
 
         def select() -> object:
             row = db.execute("select value from state where key = ?", (next(keys),)).fetchone()
             return json.loads(row[0])
 
-        figures = {"µs": seconds(select, times) * 1e6}
+        figures = yield from calls_in_turns(select, times, 1000)
         db.close()
         return figures
 
@@ -116,15 +131,15 @@ def _runs(options: Options) -> Figures:
         return {"s": seconds(save_all), "MB": megabytes(folder)}
 
 
-def _process(arguments: list[str], times: int) -> Figures:
+def _process(arguments: list[str]) -> Figures:
     def start() -> None:
         subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
 
-    return {"ms": seconds(start, times) * 1e3}
+    return {"ms": seconds(start) * 1e3}
 
 
-def _get(times: int) -> Figures:
+def _get() -> Figures:
     with scratch() as folder:
         with StateManager({"data_dir": folder}) as state:
             state.save_state("k", SMALL_VALUE)
-        return _process(["-m", "eventstore_tools", "--store", str(folder), "get", "k"], times)
+        return _process(["-m", "eventstore_tools", "--store", str(folder), "get", "k"])

@@ -4,16 +4,28 @@ from __future__ import annotations
 
 import random
 import statistics
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
-from harness import Figures, Options, agent_runs, compare, megabytes, prose, scratch, seconds
+import lmdb
+from harness import (
+    Figures,
+    Options,
+    Turns,
+    agent_runs,
+    compare,
+    in_turns,
+    megabytes,
+    prose,
+    scratch,
+    seconds,
+)
 from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
 from langgraph.channels import DeltaChannel
-from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
 from scores import score
@@ -21,6 +33,7 @@ from scores import score
 from eventstore_projections.langgraph import EventLogSaver
 
 Opener = Callable[[Path], AbstractContextManager[Any]]
+Work = Callable[[Any, type], Iterator[None]]
 
 
 def add_batches(messages: Any, batches: Sequence[Any]) -> Any:
@@ -29,6 +42,34 @@ def add_batches(messages: Any, batches: Sequence[Any]) -> Any:
 
 class DeltaState(TypedDict):
     messages: Annotated[list[Any], DeltaChannel(add_batches)]
+
+
+class CommitOnly(BaseCheckpointSaver[int]):
+    """The least that a saver on LMDB can take: a step's worth of zeros, put in three tables."""
+
+    @classmethod
+    @contextmanager
+    def opened(cls, folder: Path) -> Iterator[CommitOnly]:
+        with lmdb.open(str(folder), map_size=1 << 30, max_dbs=3, lib_version=0) as env:
+            yield cls(env)
+
+    def __init__(self, env: lmdb.Environment) -> None:
+        super().__init__()
+        self._env, self._tables = env, [env.open_db(name) for name in (b"a", b"b", b"c")]
+
+    def get_tuple(self, config: Any) -> None:
+        return None
+
+    def put_writes(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def put(self, config: Any, checkpoint: Any, *_: Any) -> Any:
+        thread, (log, pieces, rows) = config["configurable"]["thread_id"].encode(), self._tables
+        with self._env.begin(write=True) as txn:
+            txn.put(offset := txn.id().to_bytes(8), bytes(760), append=True, db=log)
+            txn.put(thread + random.randbytes(20), bytes(450), db=pieces)
+            txn.put(thread + offset, bytes(30), db=rows)
+        return {"configurable": config["configurable"] | {"checkpoint_id": checkpoint["id"]}}
 
 
 def ours(folder: Path) -> AbstractContextManager[Any]:
@@ -57,7 +98,7 @@ def invoke(graph: Any, messages: list[Any], thread_id: str) -> Any:
     return graph.invoke({"messages": messages}, config, durability=durability)["messages"]
 
 
-def replay_runs(runs: list[dict[str, Any]], saver: Any, state: type) -> None:
+def replay_runs(runs: list[dict[str, Any]], saver: Any, state: type) -> Iterator[None]:
     """A thread for each run, and a step for each message."""
     script: list[Any] = []
     builder = StateGraph(state).add_node(
@@ -72,24 +113,27 @@ def replay_runs(runs: list[dict[str, Any]], saver: Any, state: type) -> None:
             m | {"content": m["content"] or ""} for m in run["messages"]
         )
         assert len(invoke(graph, [], str(run["id"]))) == len(script)
+        yield
 
 
-def chat(turns: list[tuple[str, str]], saver: Any, state: type) -> None:
+def chat(turns: list[tuple[str, str]], saver: Any, state: type) -> Iterator[None]:
     replies = (reply for _, reply in turns)
     builder = StateGraph(state).add_node(
         "reply", lambda _: {"messages": [AIMessage(next(replies))]}
     )
     graph = builder.add_edge(START, "reply").compile(checkpointer=saver)
     messages: list[Any] = []
-    for question, _ in turns:
+    for number, (question, _) in enumerate(turns, 1):
         messages = invoke(graph, [*([] if saver else messages), HumanMessage(question)], "chat")
+        if number % 50 == 0:
+            yield
     assert len(messages) == 2 * len(turns)
 
 
-def measure(work: Callable[[Any, type], None], opener: Opener, state: type) -> Figures:
+def measure(work: Work, opener: Opener, state: type) -> Turns:
     with scratch() as folder:
         with opener(folder) as saver:
-            took = seconds(partial(work, saver, state))
+            took = yield from in_turns(work(saver, state))
         figures = {"s": took, "MB": megabytes(folder)}
         if opener is ours:
             with ours(folder) as saver:
@@ -155,12 +199,13 @@ def chat_turns(count: int) -> list[tuple[str, str]]:
 def run(options: Options) -> None:
     runs, turns = agent_runs(options), chat_turns(options.size(1000, 5))
 
-    def graphs(title: str, work: Callable[[Any, type], None], rounds: int) -> Any:
-        each = {name: partial(measure, work, *how) for name, how in GRAPHS.items()}
+    def graphs(title: str, work: Work, rounds: int, **more: tuple[Opener, type]) -> Any:
+        each = {name: partial(measure, work, *how) for name, how in (GRAPHS | more).items()}
         return compare(f"LangGraph, {title}", each, rounds).values()
 
     title = f"{len(runs)} agent runs"
-    us, plain, _, _ = graphs(title, partial(replay_runs, runs), 2 * options.rounds)
+    floor = {"a saver that only commits": (CommitOnly.opened, MessagesState)}
+    us, plain, *_ = graphs(title, partial(replay_runs, runs), options.rounds, **floor)
     score(f"{title}: bytes", "SqliteSaver", plain["MB"], us["MB"], 35)
     score(f"{title}: bytes, compacted", "SqliteSaver", plain["MB"], us["MB compacted"], 60)
     score(f"{title}: time", "SqliteSaver", plain["s"], us["s"], 1 / 0.75)

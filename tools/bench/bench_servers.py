@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from bench_langgraph import replay_runs
-from harness import SMALL_VALUE, Figures, Options, agent_runs, compare, seconds
+from harness import SMALL_VALUE, Figures, Options, Turns, agent_runs, compare, in_turns, seconds
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.graph import MessagesState
 
@@ -47,7 +47,7 @@ def run(options: Options) -> None:
             compare(f"Durable appends to one log, threads: {threads}", writers, options.rounds)
 
 
-def _replay(runs: list[dict[str, Any]], server: Any, saver_type: Any) -> Figures:
+def _replay(runs: list[dict[str, Any]], server: Any, saver_type: Any) -> Turns:
     """In a database of its own, whose tables and indexes are then weighed."""
     name = f"d{uuid.uuid4().hex}"
     url = server.url(database=name)
@@ -59,7 +59,7 @@ def _replay(runs: list[dict[str, Any]], server: Any, saver_type: Any) -> Figures
     with saver_type.from_conn_string(url) as saver:
         if saver_type is PostgresSaver:
             saver.setup()
-        took = seconds(partial(replay_runs, runs, saver, MessagesState))
+        took = yield from in_turns(replay_runs(runs, saver, MessagesState))
     return {"s": took, "MB": _size_bytes(server, name) / 1e6}
 
 

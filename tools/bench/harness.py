@@ -7,7 +7,8 @@ import random
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
@@ -17,6 +18,8 @@ from typing import Any
 SMALL_VALUE = {"sku": "a1", "count": 3, "note": "n" * 177}  # 200 bytes, encoded
 
 Figures = Mapping[str, float]
+Turns = Generator[None, None, Figures]
+"""A long measurement, which lets the other contenders have a turn now and then."""
 
 
 @dataclass
@@ -31,13 +34,13 @@ class Options:
 
 
 def compare(
-    title: str, contenders: Mapping[str, Callable[[], Figures]], rounds: int
+    title: str, contenders: Mapping[str, Callable[[], Figures | Turns]], rounds: int
 ) -> dict[str, dict[str, list[float]]]:
     """Run each contender once a round, in turn. Print the medians, and return every figure."""
     samples: dict[str, dict[str, list[float]]] = {name: {} for name in contenders}
     for _ in range(rounds):
-        for name, contender in contenders.items():
-            for unit, figure in contender().items():
+        for name, figures in _round(contenders):
+            for unit, figure in figures.items():
                 samples[name].setdefault(unit, []).append(figure)
     print(f"\n{title}")
     for name, figures in samples.items():
@@ -47,6 +50,38 @@ def compare(
         ]
         print(f"  {name:<34}{'   '.join(cells)}", flush=True)
     return samples
+
+
+def _round(
+    contenders: Mapping[str, Callable[[], Figures | Turns]],
+) -> Iterator[tuple[str, Figures]]:
+    under_way = deque((name, contender()) for name, contender in contenders.items())
+    while under_way:
+        name, measurement = under_way.popleft()
+        if not isinstance(measurement, Generator):
+            yield name, measurement
+            continue
+        try:
+            next(measurement)
+            under_way.append((name, measurement))
+        except StopIteration as end:
+            yield name, end.value
+
+
+def in_turns(slices: Iterable[object]) -> Generator[None, None, float]:
+    """The seconds that it takes to go through ``slices``, with the others' turns between them."""
+    took, started = 0.0, time.perf_counter()
+    for _ in slices:
+        took += time.perf_counter() - started
+        yield
+        started = time.perf_counter()
+    return took + time.perf_counter() - started
+
+
+def calls_in_turns(work: Callable[[], object], times: int, at_once: int) -> Turns:
+    turns = -(-times // at_once)
+    took = yield from in_turns(seconds(work, at_once) for _ in range(turns))
+    return {"µs": 1e6 * took / (turns * at_once)}
 
 
 def _number(value: float) -> str:
