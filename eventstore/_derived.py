@@ -17,6 +17,7 @@ from eventstore._arguments import check_count
 from eventstore._errors import CorruptionError, InvalidInputError, ProjectionError
 from eventstore._names import Selection, check_stream, name_tuple
 from eventstore._projection import Derived, Index, Projection
+from eventstore._types import EventTypes
 from eventstore._values import decode, encode
 from eventstore.backends import Item, Source, Writer
 
@@ -45,6 +46,9 @@ class Definition:
         if not isinstance(getattr(derived, "name", None), str):
             raise InvalidInputError(f"{type(derived).__name__} needs a `name`, which is a str.")
         self.code: Any = derived
+        self.types = EventTypes()
+        for event_type in derived.typed_events if derived.needs_data else ():
+            self.types.add(event_type)
         streams, prefixes = name_tuple(derived.streams), name_tuple(derived.prefixes)
         types = None if derived.types is None else tuple(sorted(name_tuple(derived.types)))
         self.selection = Selection(

@@ -66,7 +66,8 @@ def replay(log: Log, definition: Definition, state: Any, after: int, until: int)
     """The state carried from one offset to another, and the number of events applied."""
     apply, replayed = definition.code.apply, 0
     with_data = definition.code.needs_data
-    for event in log.events(definition.selection, after, until, with_data=with_data):
+    events = log.events(definition.selection, after, until, with_data=with_data)
+    for event in map(definition.types.lift, events) if definition.types.by_name else events:
         try:
             state = apply(state, event)
         except Exception as error:

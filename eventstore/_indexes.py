@@ -40,7 +40,7 @@ def rows_of(definition: Definition, event: Event) -> list[Item]:
     prefix = rows.INDEX_ROW + definition.id
     suffix = _END_OF_KEY + event.offset.to_bytes(8)
     try:
-        pairs = definition.code.rows(event)
+        pairs = definition.code.rows(definition.types.lift(event))
         found = {prefix + encode_key(key) + suffix: encode([*key, value]) for key, value in pairs}
     except Exception as error:
         raise definition.failure(event.offset, error) from error

@@ -33,7 +33,7 @@ class Derived:
     needs_data: bool = True
     """If false, ``event.data`` is ``None``, and large values are not gathered."""
     typed_events: Sequence[type | EventType] = ()
-    """Typed events that it relies on; they are registered with it."""
+    """Events that it gets as their class, even from a store that has not been told of them."""
 
 
 class Projection(Derived, ABC, Generic[State]):

@@ -52,7 +52,7 @@ def open(
 ) -> Store:
     """Open the store at a path or URL, creating it unless ``readonly``.
 
-    ``None`` gives a temporary store, which is deleted when it is closed.
+    ``None`` or ``":memory:"`` gives a temporary store, which is deleted when it is closed.
     """
     return Store(location, readonly=readonly, cache_bytes=cache_bytes)
 
@@ -69,7 +69,7 @@ class Store(Upkeep):
     ) -> None:
         check_count(cache_bytes, "cache_bytes")
         self._delete_if_temporary: Callable[[], object] = lambda: None
-        if location is None:
+        if location is None or location == ":memory:":
             import tempfile
 
             location = tempfile.mkdtemp(prefix="eventstore-")
@@ -329,13 +329,12 @@ class Store(Upkeep):
             elif isinstance(thing, Projection):
                 self._fold(thing)
             else:
-                self._log.types.add(thing if isinstance(thing, EventType) else EventType(thing))
+                self._log.types.add(thing)
 
     def _define(self, code: Projection[Any] | Index, kind: str) -> Definition:
         definition = Definition(code)
         if definition.description.kind != kind:
             raise InvalidInputError("Use store.project() for a fold, store.query() for an index.")
-        self.register(*code.typed_events)
         return definition
 
     def _fold(self, projection: Projection[Any]) -> Definition:

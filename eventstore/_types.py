@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from eventstore._arguments import check_count
 from eventstore._errors import InvalidInputError, ProjectionError
-from eventstore._event import NewEvent
+from eventstore._event import Event, NewEvent
 from eventstore._names import check_name
 from eventstore._objects import convert, is_model
 
@@ -52,14 +54,23 @@ class EventType:
 
 
 class EventTypes:
-    """The event types that a store has been told of."""
+    """The event types that a store, or one projection, has been told of."""
 
     def __init__(self) -> None:
         self.by_name: dict[str, EventType] = {}
         self._by_class: dict[type, EventType] = {}
 
-    def add(self, event_type: EventType) -> None:
+    def add(self, given: type | EventType) -> None:
+        event_type = given if isinstance(given, EventType) else EventType(given)
         self.by_name[event_type.name] = self._by_class[event_type.cls] = event_type
+
+    def lift(self, event: Event) -> Event:
+        """With its data as the class for its type, unless it has none or is that already."""
+        event_type = self.by_name.get(event.type)
+        if event_type is None or is_model(type(event.data)):
+            return event
+        data = event_type._lift(event.data, event.schema_version, event.offset)
+        return replace(event, data=data, schema_version=event_type.schema_version)
 
     def identify(self, new: NewEvent) -> tuple[str, int]:
         """The type name and schema version to store. Data that could not be read is refused."""

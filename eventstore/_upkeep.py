@@ -22,7 +22,6 @@ from eventstore._metrics import Metrics
 from eventstore._names import check_name, check_writable_stream
 from eventstore._projection import Index, Projection
 from eventstore._removal import Removal
-from eventstore._types import EventType
 from eventstore._usage import StreamUsage, usage
 from eventstore._walk import Progress, no_progress
 from eventstore.backends import Location
@@ -81,12 +80,11 @@ class Upkeep:
     ) -> Verification:
         """Check every event, piece, hole and row, and that the log has a ``fingerprint``'s past.
 
-        What the registered and the given ``projections`` stored is compared with a replay.
+        What the registered and the given ``projections`` stored is compared with a replay. If
+        one of them fails in it, that is a ``ProjectionError``, and no damage.
         """
         parsed = None if fingerprint is None else Fingerprint.parse(fingerprint)
         definitions = [Definition(projection) for projection in projections]
-        for given in chain.from_iterable(d.code.typed_events for d in definitions):
-            self._log.types.add(given if isinstance(given, EventType) else EventType(given))
         return verify(self._log, parsed, definitions, progress or no_progress)
 
     def usage(self, *, progress: Progress | None = None) -> dict[str, StreamUsage]:

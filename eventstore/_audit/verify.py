@@ -264,6 +264,8 @@ def _check_projections(
         try:
             return replays.first_fault(log, definition)
         except ProjectionError as error:
+            if definition is not KEPT:
+                raise  # the events are sound by now: the fault is the projection's own
             return _damage(None, str(error))
         except CorruptionError as error:
             return Fault(None, error.problem, definition.id)

@@ -172,7 +172,7 @@ class Backend(ABC):
         """Raise ``CorruptionError`` for damage that hides an item, which no checksum shows."""
 
     def check_pages(self) -> None:  # noqa: B027
-        """Raise it for damage that could crash a scan, unless a writer is in the way. Slow."""
+        """Raise it for damage that could crash a scan, or lead a later write astray."""
 
     def reclaim(self) -> None:  # noqa: B027
         """Give back the space of what was deleted, if that has to be asked for."""

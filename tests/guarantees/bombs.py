@@ -19,7 +19,7 @@ import zstandard
 import eventstore
 from eventstore import _rows as rows
 from eventstore._compression import compress
-from eventstore._records import make_record, offset_key
+from eventstore._records import encoded_body, make_record, offset_key
 from eventstore._split import LEAF, LITERAL, NODE, reference
 from eventstore._values import MAX_VALUE_BYTES, decode, pack
 from eventstore.backends import LOG, PIECES, ROWS
@@ -47,7 +47,7 @@ def with_value(size, value, pieces=()):
     store = eventstore.open("store")
     store.append("s", "T")
     record = table(store, LOG)[offset_key(1)]
-    body = [*msgspec.msgpack.decode(record[41:])[:-2], size, value]
+    body = [*msgspec.msgpack.decode(encoded_body(1, record))[:-2], size, value]
     change(store, LOG, {offset_key(1): make_record(record[1:33], pack(body))[0]})
     change(store, PIECES, {rows.name_id("s") + part: stored for part, stored in pieces})
     return store

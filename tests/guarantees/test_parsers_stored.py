@@ -15,7 +15,7 @@ from eventstore import _rows as rows
 from eventstore._compression import compress, decompress
 from eventstore._copying.tagged import tag
 from eventstore._pieces import PieceCache, gather
-from eventstore._records import make_record, offset_key
+from eventstore._records import encoded_body, make_record, offset_key
 from eventstore._split import LEAF, LITERAL, NODE, reference
 from eventstore._values import decode, encode, pack
 from eventstore.backends import LOG, PIECES, ROWS
@@ -106,7 +106,7 @@ def test_damaged_records_pieces_and_rows(furnished, data):
 def forged_record(store, data):
     offset = data.draw(st.sampled_from([1, 3, 7, 8, 10, 11, 12, 13]))
     record = table(store, LOG)[offset_key(offset)]
-    body = msgspec.msgpack.decode(record[41:])
+    body = msgspec.msgpack.decode(encoded_body(offset, record))
     field = data.draw(st.integers(0, len(body) - 1))
     body[field] = data.draw(altered(body[field], packable))
     return LOG, offset_key(offset), make_record(record[1:33], pack(body))[0]

@@ -140,3 +140,10 @@ def test_diagnostics_reach_only_a_listener(path, caplog, capsys):
     with caplog.at_level(logging.INFO, "eventstore"):
         eventstore.open(path).close()
     assert "store_opened" in caplog.text
+
+
+def test_sqlites_name_for_a_temporary_store_makes_no_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with eventstore.open(":memory:") as store:
+        store.append("s", "T")
+    assert not list(tmp_path.iterdir())

@@ -255,3 +255,38 @@ def test_a_range_of_long_keys_has_the_right_rows(store, length):
     for low, high in itertools.combinations(range(len(keys)), 2):
         found = store.query(ByData(), start=keys[low], stop=keys[high])
         assert sorted(row.key for row in found) == keys[low:high]
+
+
+def test_a_projections_typed_events_are_its_own(store):
+    class Paid(msgspec.Struct):
+        sum: int
+
+    class Plain(eventstore.Projection):
+        name, initial = "plain", int
+
+        def apply(self, state, event):
+            return state + event.data["sum"]
+
+    class Typed(Plain):
+        name, typed_events = "typed", (Paid,)
+
+        def apply(self, state, event):
+            return state + event.data.sum
+
+    class BySum(eventstore.Index):
+        name, typed_events = "by-sum", (Paid,)
+
+        def rows(self, event):
+            yield (event.data.sum,), None
+
+    store.register(BySum())
+    assert store.append("s", "Paid", {"sum": 5}).data == {"sum": 5}
+    assert [store.project(fold()) for fold in (Typed, Plain)] == [5, 5]
+    assert [row.key for row in store.query(BySum())] == [(5,)]
+    store.checkpoint()
+    assert store.verify(projections=[Plain(), Typed()]).ok
+    assert store.last("s").data == {"sum": 5}
+    store.register(Paid)
+    assert store.project(Typed(), at=1) == 5
+    with pytest.raises(ProjectionError, match="plain"):
+        store.verify()

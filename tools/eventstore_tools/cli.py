@@ -37,6 +37,8 @@ class _Commands(click.Group):
         except click.exceptions.NoArgsIsHelpError:
             raise
         except click.UsageError as error:
+            if isinstance(error, click.NoSuchOption) and error.option_name == "--store":
+                raise FailedError("--store goes before the command's name.", 2) from error
             path = (error.ctx or ctx).command_path
             raise FailedError(f"{error.format_message()} See `{path} --help`.", 2) from error
         except eventstore.EventStoreError as error:

@@ -124,7 +124,8 @@ def _read_section(cls: type[Struct], settings: object, path: str, source: str) -
         return cls()
     if not isinstance(settings, Mapping):
         raise ConfigError(
-            f"{source}: {path.rstrip('.') or 'it'} must be a mapping of keys to values."
+            f"{source}: {path.rstrip('.') or 'it'} must be a mapping of keys to values"
+            + ("." if path else ', such as {"data_dir": "data/state"}.')
         )
     types = get_type_hints(cls, include_extras=True)
     fields = {}

@@ -18,5 +18,5 @@ class Opens:
     def from_conn_string(cls, location: str | PathLike[str], **options: Any) -> Iterator[Self]:
         """Open a path or URL for a ``with`` block. ``":memory:"`` is a temporary store."""
         make: Callable[..., Self] = cls
-        with eventstore.open(None if location == ":memory:" else location) as store:
+        with eventstore.open(location) as store:
             yield make(store, **options)

@@ -48,6 +48,7 @@ def command(
     if len(loaded) > len(folds[:1]):
         raise click.UsageError("Stepping follows one fold. Others go only with --rebuild.")
     store = options.open_store()
+    store.register(*(event_type for fold in folds for event_type in fold.typed_events))
     steps = (
         replay_fold(store, folds[0], after, until) if folds else replay_keys(store, after, until)
     )
