@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import heapq
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -30,7 +30,6 @@ from eventstore._records import (
     Body,
     decode_body,
     encoded_body,
-    is_hole,
     names_offset,
     offset_key,
     open_record,
@@ -204,16 +203,22 @@ class Log:
         """``last`` for each stream that begins with ``prefix``."""
         for names in batches(streams.names(self, prefix)):
             ids = [rows.name_id(name) for name in names]
-            offsets = []
             found = self.read(partial(streams.last_entries, stream_ids=ids, until=at))
+            events = self.at_offsets([e.offset for e in found if e and not e.is_gap], with_data)
+            ahead = None
             for name, entry in zip(names, found, strict=True):
-                if entry is not None and not entry.is_gap:
-                    offsets.append(entry.offset)
-                elif entry is not None and entry.hides(at):
-                    if on_pruned is None:
-                        raise _pruned(name, at)
-                    on_pruned(name)
-            yield from self.at_offsets(offsets, with_data)
+                ahead = ahead or next(events, None)
+                if ahead is not None and ahead.stream == name:
+                    yield ahead
+                    ahead = None
+                elif entry is not None and (not entry.is_gap or entry.hides(at)):
+                    try:  # it is pruned, or was removed just now
+                        if event := self.last(name, at, with_data):
+                            yield event
+                    except HistoryPrunedError:
+                        if on_pruned is None:
+                            raise
+                        on_pruned(name)
 
     def events(
         self,
@@ -240,15 +245,25 @@ class Log:
     ) -> Iterator[Event]:
         """Records are fetched a page at a time, and each is decoded when it is asked for."""
         for page in batches(offsets, first_page):
-            for body, own_hash in open_records(page, self.read(partial(records_at, offsets=page))):
-                if selection is None or selection.has(body.stream, body.type):
-                    try:
-                        event = self.to_event(body, own_hash, with_data)
-                    except CorruptionError:  # its pieces are gone; so may it be, by now
-                        if not is_hole(self._record_at(body.offset)):
-                            raise
-                    else:
-                        yield event
+            while page:
+                page = yield from self._page(page, with_data, selection)
+
+    def _page(
+        self, offsets: list[int], with_data: bool, selection: Selection | None
+    ) -> Generator[Event, None, list[int]]:
+        """If it finds itself overtaken by a removal, it returns the offsets to fetch again."""
+        records = self.read(partial(records_at, offsets=offsets))
+        for body, own_hash in open_records(offsets, records):
+            if selection is None or selection.has(body.stream, body.type):
+                try:
+                    event = self.to_event(body, own_hash, with_data)
+                except CorruptionError:  # its pieces are gone; so may it be, by now
+                    place, head = offsets.index(body.offset), self.head()
+                    if self._record_at(body.offset) == records[place]:
+                        raise
+                    return [offset for offset in offsets[place:] if offset <= head]
+                yield event
+        return []
 
     def _candidates(
         self, selection: Selection, after: int, until: int, reverse: bool

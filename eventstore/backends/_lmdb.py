@@ -381,9 +381,12 @@ class LmdbBackend(Backend):
     def close(self) -> None:
         with _backends_lock:
             self._users -= 1
+            if not self._users and not self.is_interrupted():
+                self._writable = False  # whoever comes next may only mean to read
         # From within a call, as from a signal handler, the files stay open until this is dropped.
         if not self._users and not self.is_interrupted():
             self._discard(self._environment)
+            self._secured = None  # anything may be done to the files before they are opened again
             self._lock.close()
 
 

@@ -67,7 +67,8 @@ def _is_passed_over(file: DataFile, older: Meta, newer: Meta) -> bool:
 
 def _may_have_failed(file: DataFile, older: Meta, newer: Meta) -> bool:
     """A failed commit leaves its roots beside the id and the last page that were there."""
-    return _commit_of(file, newer) == newer.id and older.last_page <= newer.last_page
+    is_as_before = older.id == newer.id - 1 and older.last_page <= newer.last_page
+    return is_as_before and _commit_of(file, newer) == newer.id
 
 
 def _commit_of(file: DataFile, meta: Meta) -> int | None:

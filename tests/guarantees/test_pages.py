@@ -71,7 +71,20 @@ def test_every_flipped_bit_of_a_commits_id_is_found(path, size_bytes):
     assert bool(doubts) == (size_bytes == 1)
 
 
-def test_after_the_next_write_only_a_fingerprint_shows_that_one(path):
+def test_opening_a_store_with_a_wrong_id_changes_nothing(path):
+    with eventstore.open(path) as store:
+        for _ in range(12):
+            store.append("user", "T")
+    content = bytearray(data_file(path).read_bytes())
+    content[meta_pages(content)[1] + COMMIT_ID] -= 4
+    data_file(path).write_bytes(content)
+    for readonly in (True, False):
+        with pytest.raises(eventstore.CorruptionError, match="meta pages"):
+            eventstore.open(path, readonly=readonly)
+        assert data_file(path).read_bytes() == content
+
+
+def test_after_the_next_write_only_a_fingerprint_shows_that_one(path, caplog):
     with eventstore.open(path) as store:
         for _ in range(12):
             store.append("user", "T")
@@ -81,7 +94,11 @@ def test_after_the_next_write_only_a_fingerprint_shows_that_one(path):
         assert "the last commit is undone" in store.verify().problem
         with pytest.raises(eventstore.CorruptionError):
             store.backup(path.with_name("backup"))
+        with pytest.raises(eventstore.CorruptionError):
+            store.compact()
+        assert "recovered" not in caplog.text
         assert store.append("user", "T").offset == 12
+        assert "a commit that did not take effect" in caplog.text
         assert (store.verify().ok, store.verify(fingerprint).ok) == (True, False)
 
 

@@ -216,6 +216,41 @@ def test_an_encrypting_serializer_leaves_nothing_in_plain(store, path, state):
     assert graph.checkpointer.threads.state("t").values["messages"][0].startswith("<msgpack+aes")
 
 
+def test_what_was_read_in_plain_or_under_an_old_key_is_encrypted_anew(store):
+    say(chat(EventLogSaver(store)), "classified")
+    since = store.head
+    old, new = (EncryptedSerializer.from_pycryptodome_aes(key=os.urandom(16)) for _ in range(2))
+    graph = chat(EventLogSaver(store, serde=old))
+    for text in ("second", "third"):
+        say(graph, text)
+    assert not any("classified" in repr(event) for event in store.read(after=since))
+
+    class Rotating:
+        encrypt, decrypt = staticmethod(new.cipher.encrypt), staticmethod(old.cipher.decrypt)
+
+    say(chat(EventLogSaver(store, serde=EncryptedSerializer(Rotating()))), "fourth")
+    said = conversation("classified", "second", "third", "fourth")
+    assert texts(chat(EventLogSaver(store, serde=new))) == said
+
+
+def test_writes_do_not_share_the_fate_of_another_threads_transaction(store, saver, monkeypatch):
+    monkeypatch.setattr("eventstore_projections.langgraph._pairing._WAIT_SECONDS", 0.3)
+    where = put(saver, config())
+    saver._pairing._pays = True
+    writer = threading.Thread(target=saver.put_writes, args=(where, [("x", 1)], "task"))
+
+    def abandoned():
+        writer.start()
+        writer.join(0.1)
+        put(saver, where)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        store.atomically(abandoned)
+    writer.join()
+    assert saver.get_tuple(where).pending_writes == [("task", "x", 1)]
+
+
 def test_any_serializer_is_honoured(store):
     saver = EventLogSaver(store, serde=pickle)
     values = {"tuple": (1, 2), "items": [complex(1, 2), range(3)], "numbers": [1, 2.0], "no": []}

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -153,3 +155,24 @@ def test_a_fold_does_not_keep_or_bring_back_an_erased_name(store, path, declared
     store.checkpoint()
     store.compact()
     assert b"secret" not in next(path.glob("*/data.mdb")).read_bytes()
+
+
+def test_an_iterator_that_a_removal_overtakes_leaves_nothing_out_silently(store):
+    def large(seed):
+        return random.Random(seed).randbytes(3000)
+
+    store.append_many(NewEvent(f"$k/{name}", "T", large(name)) for name in "abcd")
+    pruned = []
+    latest = store.latest("$k/", on_pruned=pruned.append)
+    assert next(latest).stream == "$k/a"
+    store.append("$k/b", "T")
+    store.prune(lambda _: [2])
+    store.erase("$k/c")
+    store.compact()
+    assert ([event.stream for event in latest], pruned) == (["$k/d"], ["$k/b"])
+
+    store.append_many(NewEvent("s", "T", large(n) if n % 2 else n) for n in range(6))
+    events = store.read("s")
+    assert next(events).version == 1
+    store.erase("s")
+    assert list(events) == []

@@ -36,6 +36,8 @@ class Codec:
         inner = serde.serde if type(serde) is EncryptedSerializer else serde
         # Another serializer may do anything with a message, so it sees each one every time.
         self._remembered = MESSAGE_CLASSES if type(inner) is JsonPlusSerializer else frozenset()
+        # What was read may be in plain or under an old key, so it is never written back as it is.
+        self._reuses_what_it_read = inner is serde
 
     def forget(self) -> None:
         self._memos.clear()
@@ -91,7 +93,7 @@ class Codec:
             return memo.copy()
         value = self.serde.loads_typed((kind, content))
         if type(value) in self._remembered and (memo := memo_of(value)) is not None:
-            self._memos.add(memo, stored)
+            self._memos.add(memo, stored, by_id=self._reuses_what_it_read)
             self._memos.by_bytes[content] = memo
         return value
 
@@ -100,7 +102,8 @@ class Codec:
         memos = _leading(by_bytes.get(each) if type(each) is bytes else None for each in stored)
         if (run := NO_RUN.plus(memos)).stored != stored[: len(memos)]:
             return [*map(self.load, stored)]
-        self._memos.add_run(run)  # the copies share its text, which makes comparing them quick
+        if self._reuses_what_it_read:
+            self._memos.add_run(run)  # the copies share its text, which makes comparing them quick
         return [*map(Memo.copy, memos), *map(self.load, stored[len(memos) :])]
 
 

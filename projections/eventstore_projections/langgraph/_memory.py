@@ -60,9 +60,7 @@ class EventLogMemoryStore(Opens, BaseStore):
     supports_ttl = True
 
     def __init__(self, store: Store, *, ttl: TTLConfig | None = None) -> None:
-        if not isinstance(store, Store):
-            raise InvalidInputError("Give an open store, or use from_conn_string(location).")
-        self.store = store
+        self.store = self._checked(store)
         self.ttl_config = ttl
         _seconds((ttl or {}).get("default_ttl"), "default_ttl")
         interval = _seconds((ttl or {}).get("sweep_interval_minutes"), "sweep_interval_minutes")

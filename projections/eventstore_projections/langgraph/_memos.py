@@ -150,10 +150,10 @@ class Memos:
         """By the id of the first message."""
         self._size_bytes = 0
 
-    def add(self, memo: Memo, stored: Value) -> None:
+    def add(self, memo: Memo, stored: Value, *, by_id: bool = True) -> None:
         memo.stored = stored
         self._grow(2 * len(typed(stored)[1]) + _MEMO_BYTES)
-        if type(id := memo.fields["id"]) is str:
+        if by_id and type(id := memo.fields["id"]) is str:
             self.by_id[id] = memo
 
     def add_run(self, run: Run) -> None:

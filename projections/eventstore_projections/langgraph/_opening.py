@@ -13,6 +13,14 @@ import eventstore
 class Opens:
     """For a class whose first argument is an open store."""
 
+    @staticmethod
+    def _checked(store: eventstore.Store) -> eventstore.Store:
+        if not isinstance(store, eventstore.Store):
+            raise eventstore.InvalidInputError(
+                "Give an open store, or use from_conn_string(location)."
+            )
+        return store
+
     @classmethod
     @contextmanager
     def from_conn_string(cls, location: str | PathLike[str], **options: Any) -> Iterator[Self]:

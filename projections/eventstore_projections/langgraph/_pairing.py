@@ -37,6 +37,9 @@ class Pairing:
         self._pays = False
 
     def append(self, event: NewEvent) -> None:
+        if self._store.in_transaction:  # it shares that one's fate, and no other thread's commit
+            self._store.append_many([event], data=False)
+            return
         waiter = _Waiter(event)
         self._under_way[waiter] = None
         try:
@@ -54,12 +57,14 @@ class Pairing:
     def checkpoint(self, stream: str) -> Iterator[Callable[[], list[NewEvent]]]:
         """Around a commit. Within it, call what this yields, and append those events too."""
         claimed: list[_Waiter] = []
+        is_a_commit = not self._store.in_transaction  # the caller's own may yet be abandoned
 
         def own() -> list[_Waiter]:
             return [waiter for waiter in [*self._under_way] if waiter.event.stream == stream]
 
         def take_along() -> list[NewEvent]:
-            claimed.extend(waiter for waiter in own() if waiter.claim())
+            if is_a_commit:
+                claimed.extend(waiter for waiter in own() if waiter.claim())
             return [waiter.event for waiter in claimed]
 
         overlaps = bool(own())

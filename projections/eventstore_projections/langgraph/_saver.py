@@ -96,8 +96,8 @@ class EventLogSaver(Opens, BaseCheckpointSaver[Any]):
         detect_conflicts: bool = False,
     ) -> None:
         super().__init__(serde=serde)
+        self.store = self._checked(store)
         self.threads = Threads(store)
-        self.store = store
         self._keep_last = None if keep_last is None else retention.check_keep_last(keep_last)
         self._ttl_seconds = None if ttl is None else to_seconds(ttl, "ttl")
         if self._ttl_seconds == 0:
