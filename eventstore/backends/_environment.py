@@ -7,6 +7,7 @@ import mmap
 import os
 from collections.abc import Iterable, Sequence
 from itertools import islice, takewhile
+from operator import itemgetter
 
 import lmdb
 
@@ -26,6 +27,8 @@ _MAX_READERS = 1024
 _STALE_COMMITS = 1000
 _PAGE_HEADER_BYTES, _NODE_HEADER_BYTES = 16, 10
 _SPARE_PAGES = 3  # a table's share of the meta pages, and of those that commits leave free
+
+_value_of = itemgetter(1)
 
 RETIRED = b"retired"
 """A key of LMDB's main table, set before the marker is pointed at another generation."""
@@ -227,7 +230,7 @@ class Transaction:
             # One call, since each gives up the GIL and may have to wait for it.
             found = self._txn.cursor(db).getmulti(keys)
             if len(found) == len(keys):
-                return [value for _, value in found]
+                return [*map(_value_of, found)]
             return list(map(dict(found).get, keys))
         except lmdb.Error as error:
             raise self._failure(error) from error

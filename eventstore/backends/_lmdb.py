@@ -40,7 +40,7 @@ from eventstore.backends._meta_pages import check_last_commit, settle
 
 T = TypeVar("T")
 
-_MAX_ATTEMPTS = 64  # each doubles the map, or follows another process's change
+_ATTEMPTS = range(64)  # each doubles the map, or follows another process's change
 _POLL_SECONDS = 0.025
 _READER_CHECK_COMMITS = 128
 
@@ -119,7 +119,7 @@ class LmdbBackend(Backend):
 
     def _read(self, enter: Enter[T], work: Callable[[Reader], T]) -> T:
         gate, visit = self._gate, object()
-        for _ in range(_MAX_ATTEMPTS):
+        for _ in _ATTEMPTS:
             try:
                 gate.enter(visit)
                 if (environment := self._environment) is not None:
@@ -153,7 +153,7 @@ class LmdbBackend(Backend):
 
     def _write_locked(self, enter: Enter[T], work: Callable[[Writer], T]) -> T:
         gate, visit = self._gate, object()
-        for _ in range(_MAX_ATTEMPTS):
+        for _ in _ATTEMPTS:
             failure = None
             try:
                 gate.enter(visit)

@@ -21,7 +21,7 @@ from eventstore import (
     stream_parts,
 )
 from eventstore.toolkit import Aio, check_name, is_identical
-from eventstore_projections._common.deadlines import deadline_after, deadline_of
+from eventstore_projections._common.deadlines import EXPIRES_AT, deadline_after
 from eventstore_projections._common.plain import check_store
 from eventstore_projections._errors import UnknownStatePointError
 from eventstore_projections._state.key_streams import (
@@ -270,11 +270,8 @@ class Keys:
     def _live(self, stream: str, at: Point | None, data: bool = True) -> Event | None:
         offset, time = (None, None) if at is None else self._moment(at)
         event = self.store.last(stream, offset, data=data)
-        is_save = event is not None and event.type == SAVED
-        if (
-            event
-            and is_save
-            and (not deadline_of(event) or is_live(event, time or self.store.now()))
-        ):
-            return event
+        if event is not None and event.type == SAVED:
+            is_lasting = EXPIRES_AT not in event.meta
+            if is_lasting or is_live(event, time or self.store.now()):
+                return event
         return stand_in(self.store, stream, offset, data)
