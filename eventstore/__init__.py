@@ -28,13 +28,13 @@ from eventstore._errors import (
     VersionConflictError,
 )
 from eventstore._event import Event, NewEvent, Point
+from eventstore._event_types import EventType
 from eventstore._metrics import Metrics
 from eventstore._names import stream_name, stream_parts
 from eventstore._objects import convert
 from eventstore._projection import Index, IndexKey, IndexRow, Projection
 from eventstore._removal import Removal
 from eventstore._store import Store, open
-from eventstore._types import EventType
 from eventstore._usage import StreamUsage
 
 __all__ = [

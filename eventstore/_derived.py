@@ -15,9 +15,9 @@ from blake3 import blake3
 from eventstore import _rows as rows
 from eventstore._arguments import check_count
 from eventstore._errors import CorruptionError, InvalidInputError, ProjectionError
+from eventstore._event_types import EventTypes
 from eventstore._names import Selection, check_stream, name_tuple
 from eventstore._projection import Derived, Index, Projection
-from eventstore._types import EventTypes
 from eventstore._values import decode, encode
 from eventstore.backends import Item, Source, Writer
 

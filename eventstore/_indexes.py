@@ -14,7 +14,7 @@ from eventstore import _rows as rows
 from eventstore._derived import ID_BYTES, Definition
 from eventstore._errors import CorruptionError
 from eventstore._event import Event
-from eventstore._keys import KeyRange, encode_key
+from eventstore._index_keys import KeyRange, encode_key
 from eventstore._log import Log
 from eventstore._projection import IndexRow
 from eventstore._values import decode, encode, pack

@@ -23,6 +23,7 @@ from eventstore._errors import (
     StoreClosedError,
 )
 from eventstore._event import Event
+from eventstore._event_types import EventTypes
 from eventstore._metrics import Meter
 from eventstore._names import REMOVALS_STREAM, Selection
 from eventstore._pieces import PieceCache, gather
@@ -37,7 +38,6 @@ from eventstore._records import (
 )
 from eventstore._seals import open_records
 from eventstore._split import INLINE_MAX_BYTES, RecentLists
-from eventstore._types import EventTypes
 from eventstore._values import decode
 from eventstore.backends import LOG, Backend, Item, Reader, Writer
 

@@ -12,8 +12,8 @@ from datetime import datetime
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from eventstore._event import Event
+from eventstore._event_types import EventType
 from eventstore._objects import convert, is_model
-from eventstore._types import EventType
 
 State = TypeVar("State")
 IndexKey = tuple[str | bytes | int | datetime, ...]

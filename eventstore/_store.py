@@ -24,8 +24,9 @@ from eventstore._derived import Definition
 from eventstore._diagnostics import diagnose
 from eventstore._errors import InvalidInputError
 from eventstore._event import Event, NewEvent, Point
+from eventstore._event_types import EventType
 from eventstore._group import GroupCommit
-from eventstore._keys import KeyRange
+from eventstore._index_keys import KeyRange
 from eventstore._log import Log
 from eventstore._names import (
     Selection,
@@ -35,7 +36,6 @@ from eventstore._names import (
     name_tuple,
 )
 from eventstore._projection import Index, IndexKey, IndexRow, Projection
-from eventstore._types import EventType
 from eventstore._upkeep import Upkeep
 from eventstore.backends import Location, open_backend
 

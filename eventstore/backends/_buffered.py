@@ -17,7 +17,7 @@ from eventstore._errors import CorruptionError, StoreClosedError
 from eventstore.backends._address import LOG_ID_BYTES
 from eventstore.backends._base import LOG, ROWS, Item
 from eventstore.backends._driver import Interrupted, Range, Session
-from eventstore.backends._memory import Memory
+from eventstore.backends._known_ranges import Memory
 
 T = TypeVar("T")
 

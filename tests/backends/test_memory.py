@@ -3,7 +3,7 @@
 import random
 
 import eventstore
-from eventstore.backends._memory import Memory
+from eventstore.backends._known_ranges import Memory
 
 
 def test_it_answers_as_the_map_would_or_not_at_all():

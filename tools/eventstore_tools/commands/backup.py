@@ -4,7 +4,7 @@ from eventstore_tools import _options as options
 from eventstore_tools._output import count, print_json, progress, safe
 
 
-@click.command("backup")
+@click.command("backup", short_help="Make a verified copy, or bring an earlier one up to date.")
 @click.argument("destination", metavar="DEST")
 @options.as_json
 def command(destination: str, as_json: bool) -> None:

@@ -9,7 +9,7 @@ from eventstore_tools._demo import work
 from eventstore_tools._output import FailedError, dim, safe
 
 
-@click.command("demo")
+@click.command("demo", short_help="Run a small agent that makes a mistake and undoes it.")
 @click.argument("folder", required=False, type=click.Path(file_okay=False, path_type=Path))
 @click.pass_context
 def command(context: click.Context, folder: Path | None) -> None:

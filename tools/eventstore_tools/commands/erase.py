@@ -14,7 +14,7 @@ from eventstore_tools._output import FailedError, brief, count, safe
 _NAMES_SHOWN = 20
 
 
-@click.command("erase")
+@click.command("erase", short_help="Make something as if it never was.")
 @click.argument("stream", required=False)
 @click.option("--key", help="A key, with all its history.")
 @click.option("-n", "--namespace", help="The key's namespace; alone, it and all below it.")

@@ -14,7 +14,7 @@ from eventstore_tools._output import FailedError, count, print_json, safe
 _MAX_NAMES_SHOWN = 10
 
 
-@click.command("verify")
+@click.command("verify", short_help="Check every event, the chain and derived state.")
 @click.option("--fingerprint", help="Also check that the log still has this fingerprint's past.")
 @projections.option
 @options.as_json
