@@ -68,6 +68,15 @@ def test_a_subgraph_does_not_write_into_a_thread_that_took_the_id(saver):
     assert "secret" not in repr([event.data for event in saver.store.read("$thread/t")])
 
 
+def test_a_write_that_comes_after_the_deletion_is_taken_back(saver):
+    graph = chain(saver, Notes, note=lambda state: {})
+    graph.invoke({"notes": []}, config())
+    last = graph.get_state(config()).config
+    EventLogSaver(saver.store).delete_thread("t")
+    saver.put_writes(last, [("notes", ["secret"])], "late")
+    assert saver.store.streams("$thread/") == []
+
+
 @pytest.mark.parametrize("durability", ["async", "exit"])
 def test_a_subgraph_may_be_stored_before_its_caller(store, durability):
     inner = chain(None, Notes, ask=lambda state: {"notes": [interrupt("?")]})

@@ -193,7 +193,9 @@ def test_a_reused_id_does_not_keep_the_expired_thread_for_good(saver, wait):
     assert saver.threads.state("t", at=kept).values["messages"][0]["content"] == "old"
     saver.store.delete_checkpoint(kept)
     saver.prune(["t"])
-    assert len([*saver.store.read("$thread/t")]) == 1
+    # A task's writes may land after the last step, and a stream's last event stays.
+    left = [event.type for event in saver.store.read("$thread/t")]
+    assert left in (["$ThreadStep"], ["$ThreadStep", "$ThreadWrites"])
 
 
 def test_a_thread_written_after_until_is_left_alone(saver):

@@ -3,7 +3,7 @@
 A checkpoint whose parent is gone is refused. A subgraph's first has no parent, only a *caller*: the
 root checkpoint whose step runs it. That may be stored a moment later, or with ``durability="exit"``
 never, so the log cannot tell a deleted caller from one that is yet to come. But a run has one
-saver, which remembers what it has met. Writes are not checked, so a refusal takes back the run's.
+saver, which remembers what it has met. Writes are not refused, but taken back once found lost.
 """
 
 from __future__ import annotations
@@ -52,6 +52,14 @@ class Lineage:
             self._threads.add(stream)
             self._roots.add((stream, root_id))
             self._lost.discard((stream, root_id))
+
+    def has_met(self, stream: str, root_id: str) -> bool:
+        return (stream, root_id) in self._roots
+
+    def note_if_deleted(self, outline: Outline, root_id: str) -> None:
+        """For a checkpoint that was met. Writes to it may be the last that its run does."""
+        if ("", root_id) not in outline.entries and not outline.was_pruned():
+            self._lost.add((outline.stream, root_id))
 
     def check(self, outline: Outline, saved: Saved, is_fork: bool) -> None:
         """Refuse a checkpoint if what it goes on from is gone."""

@@ -36,10 +36,11 @@ class Pairing:
         self._under_way: dict[_Waiter, None] = {}
         self._pays = False
 
-    def append(self, event: NewEvent) -> None:
+    def append(self, event: NewEvent) -> bool:
+        """Whether a checkpoint took it along."""
         if self._store.in_transaction:  # it shares that one's fate, and no other thread's commit
             self._store.append_many([event], data=False)
-            return
+            return False
         waiter = _Waiter(event)
         self._under_way[waiter] = None
         try:
@@ -52,6 +53,7 @@ class Pairing:
                 self._store.append_many([event], data=False)
         finally:
             del self._under_way[waiter]
+        return waiter.is_stored
 
     @contextmanager
     def checkpoint(self, stream: str) -> Iterator[Callable[[], list[NewEvent]]]:

@@ -254,7 +254,9 @@ class EventLogSaver(Opens, BaseCheckpointSaver[Any]):
             for n, (channel, value) in enumerate(writes)
         ]:
             stream = events.stream_of(thread_id)
-            self._pairing.append(events.writes_event(stream, namespace, id, stored))
+            is_paired = self._pairing.append(events.writes_event(stream, namespace, id, stored))
+            if not is_paired and not namespace and self._lineage.has_met(stream, id):
+                self._lineage.note_if_deleted(self._outlines.get(stream), id)
             self._take_back_if_lost(stream, (namespace, id), config)
 
     def _take_back_if_lost(self, stream: str, key: Key, config: RunnableConfig) -> None:
