@@ -5,8 +5,8 @@
 
     digest = BLAKE3(body)        hash = BLAKE3(previous hash + digest)
 
-A record can thus be checked alone, and is on every read. A long body is stored compressed, and
-some records end with a seal (see ``_seals``); neither changes the digest.
+A record can thus be checked alone. A read does so, unless a seal vouches for it (see ``_seals``) or
+the same bytes were checked lately. A long body is stored compressed, which leaves its digest alone.
 """
 
 from __future__ import annotations
