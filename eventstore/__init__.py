@@ -1,12 +1,13 @@
 """An append-only, hash-chained log of events, and the projections that turn it into state."""
 
 from eventstore._arguments import Duration
+from eventstore._audit.usage import StreamUsage
 from eventstore._audit.verify import Verification
-from eventstore._checkpoints import Checkpoint
 from eventstore._copying.backup import Backup
 from eventstore._copying.compact import Compaction
 from eventstore._copying.export import Export
 from eventstore._copying.import_log import import_log
+from eventstore._derived.checkpoints import Checkpoint
 from eventstore._errors import (
     ConflictError,
     CorruptionError,
@@ -29,13 +30,12 @@ from eventstore._errors import (
 )
 from eventstore._event import Event, NewEvent, Point
 from eventstore._event_types import EventType
-from eventstore._metrics import Metrics
-from eventstore._names import stream_name, stream_parts
-from eventstore._objects import convert
+from eventstore._format.names import stream_name, stream_parts
+from eventstore._format.objects import convert
+from eventstore._log.metrics import Metrics
 from eventstore._projection import Index, IndexKey, IndexRow, Projection
-from eventstore._removal import Removal
+from eventstore._removal.remove import Removal
 from eventstore._store import Store, open
-from eventstore._usage import StreamUsage
 
 __all__ = [
     "Backup",

@@ -11,7 +11,7 @@ from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from eventstore._errors import InvalidInputError
-from eventstore._subscribe import is_cancelled
+from eventstore._log.subscribe import is_cancelled
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

@@ -11,8 +11,8 @@ import msgspec
 
 from eventstore._arguments import check_count
 from eventstore._errors import InvalidInputError, LimitError
-from eventstore._names import check_name, check_stream
-from eventstore._values import decode, encode
+from eventstore._format.names import check_name, check_stream
+from eventstore._format.values import decode, encode
 
 MAX_META_BYTES = 64 * 1024
 _NO_META = encode({})

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from eventstore._arguments import check_count
 from eventstore._errors import InvalidInputError, ProjectionError
 from eventstore._event import Event, NewEvent
-from eventstore._names import check_name
-from eventstore._objects import convert, is_model
+from eventstore._format.names import check_name
+from eventstore._format.objects import convert, is_model
 
 
 class EventType:

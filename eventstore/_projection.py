@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from eventstore._event import Event
 from eventstore._event_types import EventType
-from eventstore._objects import convert, is_model
+from eventstore._format.objects import convert, is_model
 
 State = TypeVar("State")
 IndexKey = tuple[str | bytes | int | datetime, ...]

@@ -10,31 +10,29 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Self, TypeVar
 
-from eventstore import _checkpoints as checkpoints
-from eventstore import _folds as folds
-from eventstore import _indexes as indexes
-from eventstore import _streams as streams
-from eventstore import _subscribe as subscriptions
 from eventstore._aio import Aio
-from eventstore._append import Batch
 from eventstore._arguments import Duration, check_count, check_offset, to_seconds
 from eventstore._audit import rebuild as rebuilding
-from eventstore._checkpoints import Checkpoint
-from eventstore._derived import Definition
+from eventstore._derived import checkpoints, folds, indexes
+from eventstore._derived.checkpoints import Checkpoint
+from eventstore._derived.definition import Definition
 from eventstore._diagnostics import diagnose
 from eventstore._errors import InvalidInputError
 from eventstore._event import Event, NewEvent, Point
 from eventstore._event_types import EventType
-from eventstore._group import GroupCommit
-from eventstore._index_keys import KeyRange
-from eventstore._log import Log
-from eventstore._names import (
+from eventstore._format.index_keys import KeyRange
+from eventstore._format.names import (
     Selection,
     check_name,
     check_stream,
     check_writable_stream,
     name_tuple,
 )
+from eventstore._log import streams
+from eventstore._log import subscribe as subscriptions
+from eventstore._log.append import Batch
+from eventstore._log.group_commit import GroupCommit
+from eventstore._log.log import Log
 from eventstore._projection import Index, IndexKey, IndexRow, Projection
 from eventstore._upkeep import Upkeep
 from eventstore.backends import Location, open_backend

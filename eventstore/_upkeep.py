@@ -7,23 +7,23 @@ from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import IO, Any, Self
 
-from eventstore import _checkpoints as checkpoints
-from eventstore import _removal as removal
 from eventstore._audit.fingerprint import Fingerprint, erased_since
+from eventstore._audit.usage import StreamUsage, usage
 from eventstore._audit.verify import Verification, verify
+from eventstore._audit.walk import Progress, no_progress
 from eventstore._copying.backup import Backup, backup
 from eventstore._copying.compact import Compaction, compact, estimate
 from eventstore._copying.export import Export, export
-from eventstore._derived import Definition
+from eventstore._derived import checkpoints
+from eventstore._derived.definition import Definition
 from eventstore._errors import EventStoreError, InvalidInputError
 from eventstore._event import Point
-from eventstore._log import Log
-from eventstore._metrics import Metrics
-from eventstore._names import check_name, check_writable_stream
+from eventstore._format.names import check_name, check_writable_stream
+from eventstore._log.log import Log
+from eventstore._log.metrics import Metrics
 from eventstore._projection import Index, Projection
-from eventstore._removal import Removal
-from eventstore._usage import StreamUsage, usage
-from eventstore._walk import Progress, no_progress
+from eventstore._removal import remove as removal
+from eventstore._removal.remove import Removal
 from eventstore.backends import Location
 
 

@@ -3,9 +3,14 @@
 from eventstore._aio import Aio
 from eventstore._arguments import check_count, to_seconds
 from eventstore._diagnostics import diagnose
-from eventstore._json import to_jsonable
-from eventstore._names import CHECKPOINTS_STREAM, REMOVALS_STREAM, RESERVED_PREFIX, check_name
-from eventstore._values import is_identical
+from eventstore._format.jsonable import to_jsonable
+from eventstore._format.names import (
+    CHECKPOINTS_STREAM,
+    REMOVALS_STREAM,
+    RESERVED_PREFIX,
+    check_name,
+)
+from eventstore._format.values import is_identical
 
 __all__ = [
     "CHECKPOINTS_STREAM",

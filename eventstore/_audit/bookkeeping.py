@@ -12,17 +12,17 @@ from functools import cached_property, partial
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
-from eventstore import _rows as rows
-from eventstore import _streams as streams
-from eventstore import _walk as walk
-from eventstore._audit.explanations import erased
-from eventstore._derived import ID_BYTES
+from eventstore._audit import walk
+from eventstore._derived.definition import ID_BYTES
 from eventstore._errors import CorruptionError
-from eventstore._log import Log, batches, records_at
-from eventstore._names import from_bytes
-from eventstore._records import Body, is_hole
-from eventstore._streams import Entry
-from eventstore._values import pack
+from eventstore._format import rows
+from eventstore._format.names import from_bytes
+from eventstore._format.records import Body, is_hole
+from eventstore._format.values import pack
+from eventstore._log import streams
+from eventstore._log.log import Log, batches, records_at
+from eventstore._log.streams import Entry
+from eventstore._removal.explanations import erased
 from eventstore.backends import ROWS, Item, Reader
 
 DERIVED_SPACES = (rows.DERIVED, rows.PROGRESS, rows.SNAPSHOT, rows.INDEX_ROW, rows.BACK_REFERENCE)

@@ -9,14 +9,14 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from eventstore import _streams as streams
-from eventstore import _walk as walk
-from eventstore._audit.explanations import erased
+from eventstore._audit import walk
 from eventstore._errors import InvalidInputError
-from eventstore._log import Log, batches, records_at
-from eventstore._names import REMOVALS_STREAM, Selection
-from eventstore._records import FIRST_HASH, chain, is_hole, open_hole, open_record
-from eventstore._removal import ERASED
+from eventstore._format.names import REMOVALS_STREAM, Selection
+from eventstore._format.records import FIRST_HASH, chain, is_hole, open_hole, open_record
+from eventstore._log import streams
+from eventstore._log.log import Log, batches, records_at
+from eventstore._removal.explanations import erased
+from eventstore._removal.remove import ERASED
 from eventstore.backends import Reader
 
 _FORM = re.compile(r"[\s\ufeff]*([0-9]{1,18}):([0-9a-fA-F]{64})\s*")

@@ -6,13 +6,12 @@ import os
 from collections.abc import Collection, Iterable
 from functools import partial
 
-from eventstore import _derived as derived
-from eventstore import _rows as rows
-from eventstore import _streams as streams
-from eventstore import _walk as walk
-from eventstore._audit import bookkeeping
+from eventstore._audit import bookkeeping, walk
 from eventstore._audit.bookkeeping import Fault, Inspection
-from eventstore._log import Log
+from eventstore._derived import definition as derived
+from eventstore._format import rows
+from eventstore._log import streams
+from eventstore._log.log import Log
 from eventstore.backends import ROWS, Reader, Writer
 
 _MAX_ROUNDS = 3  # taking out a stray row can show that a gap is lost, or that a name is stray

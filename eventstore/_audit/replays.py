@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from eventstore import _folds as folds
-from eventstore import _indexes as indexes
-from eventstore import _rows as rows
-from eventstore import _walk as walk
+from eventstore._audit import walk
 from eventstore._audit.bookkeeping import Fault
-from eventstore._compression import decompress
-from eventstore._derived import Definition
-from eventstore._log import Log, batches
-from eventstore._values import MAX_VALUE_BYTES, encode
+from eventstore._derived import folds, indexes
+from eventstore._derived.definition import Definition
+from eventstore._format import rows
+from eventstore._format.compression import decompress
+from eventstore._format.values import MAX_VALUE_BYTES, encode
+from eventstore._log.log import Log, batches
 from eventstore.backends import ROWS, Item, Reader
 
 

@@ -10,18 +10,16 @@ from typing import NamedTuple
 
 import msgspec
 
-from eventstore import _derived as derived
-from eventstore import _walk as walk
-from eventstore._audit import replays
+from eventstore._audit import replays, walk
 from eventstore._audit.bookkeeping import Fault, Inspection, missing_rows
-from eventstore._audit.explanations import UNLISTED, Explanations
 from eventstore._audit.fingerprint import Fingerprint
-from eventstore._checkpoints import KEPT
-from eventstore._derived import Definition
+from eventstore._audit.walk import Progress
+from eventstore._derived import definition as derived
+from eventstore._derived.checkpoints import KEPT
+from eventstore._derived.definition import Definition
 from eventstore._errors import CorruptionError, ProjectionError
-from eventstore._log import Log, records_at
-from eventstore._names import REMOVALS_STREAM
-from eventstore._records import (
+from eventstore._format.names import REMOVALS_STREAM
+from eventstore._format.records import (
     FIRST_HASH,
     Body,
     chain,
@@ -31,7 +29,8 @@ from eventstore._records import (
     open_record,
     previous_hash_of,
 )
-from eventstore._walk import Progress
+from eventstore._log.log import Log, records_at
+from eventstore._removal.explanations import UNLISTED, Explanations
 from eventstore.backends import LOG, Reader
 
 _MAX_SEEN_PIECES = 500_000

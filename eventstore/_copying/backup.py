@@ -7,21 +7,21 @@ from functools import partial
 
 import msgspec
 
-from eventstore import _rows as rows
-from eventstore import _walk as walk
-from eventstore._audit.explanations import removals
+from eventstore._audit import walk
 from eventstore._audit.fingerprint import Fingerprint
 from eventstore._audit.verify import verify
+from eventstore._audit.walk import Progress
 from eventstore._copying import destination
 from eventstore._copying.compact import compact
 from eventstore._copying.copy import Copy
 from eventstore._diagnostics import diagnose
 from eventstore._errors import CorruptionError, InvalidInputError
-from eventstore._log import Log
-from eventstore._removal import ERASED
-from eventstore._walk import Progress
+from eventstore._format import rows
+from eventstore._log.log import Log
+from eventstore._removal.explanations import removals
+from eventstore._removal.remove import ERASED
 from eventstore.backends import ROWS, Location
-from eventstore.backends._base import Rewritable
+from eventstore.backends.interface import Rewritable
 
 _UNSWEPT = walk.UNFINISHED + b"sweep"  # a row that outlives a kill between a commit and its sweep
 

@@ -7,16 +7,16 @@ from itertools import chain
 
 import msgspec
 
-from eventstore import _rows as rows
-from eventstore import _walk as walk
+from eventstore._audit import walk
+from eventstore._audit.walk import Progress
 from eventstore._copying import sweep
 from eventstore._copying.copy import Copy
 from eventstore._copying.destination import as_log
 from eventstore._diagnostics import diagnose
-from eventstore._log import Log
-from eventstore._walk import Progress
+from eventstore._format import rows
+from eventstore._log.log import Log
 from eventstore.backends import LOG, ROWS, Backend
-from eventstore.backends._base import Rewritable
+from eventstore.backends.interface import Rewritable
 
 
 class Compaction(msgspec.Struct, frozen=True):

@@ -11,18 +11,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from eventstore import _rows as rows
-from eventstore import _streams as streams
-from eventstore import _walk as walk
-from eventstore._audit.explanations import removals
+from eventstore._audit import walk
+from eventstore._audit.walk import Progress
 from eventstore._copying import sweep
-from eventstore._derived import ID_BYTES
+from eventstore._derived.definition import ID_BYTES
+from eventstore._derived.indexes import keys_listed
 from eventstore._errors import CorruptionError
-from eventstore._indexes import keys_listed
-from eventstore._log import Log, batches, records_at
-from eventstore._records import is_hole, offset_key, open_hole, open_record
-from eventstore._split import INLINE_MAX_BYTES
-from eventstore._walk import Progress
+from eventstore._format import rows
+from eventstore._format.records import is_hole, offset_key, open_hole, open_record
+from eventstore._format.split import INLINE_MAX_BYTES
+from eventstore._log import streams
+from eventstore._log.log import Log, batches, records_at
+from eventstore._removal.explanations import removals
 from eventstore.backends import LOG, PIECES, ROWS, Item, Reader, Writer
 
 _MAX_ROUNDS = 5

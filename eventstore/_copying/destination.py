@@ -7,13 +7,13 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from eventstore import _rows as rows
-from eventstore import _walk as walk
+from eventstore._audit import walk
 from eventstore._errors import ConflictError, EventStoreError, InvalidInputError, StoreNotFoundError
-from eventstore._log import Log
-from eventstore._records import offset_key
+from eventstore._format import rows
+from eventstore._format.records import offset_key
+from eventstore._log.log import Log
 from eventstore.backends import LOG, PIECES, ROWS, Backend, Location, Writer, open_backend
-from eventstore.backends._base import Rewritable
+from eventstore.backends.interface import Rewritable
 
 T = TypeVar("T")
 
@@ -76,9 +76,9 @@ def _check_empty(log: Log) -> None:
 def _build(path: str, fill: Callable[[Log], object]) -> str:
     from pathlib import Path
 
-    from eventstore.backends._environment import translate
-    from eventstore.backends._folder import Folder
-    from eventstore.backends._lmdb import LmdbBackend
+    from eventstore.backends.lmdb.backend import LmdbBackend
+    from eventstore.backends.lmdb.environment import translate
+    from eventstore.backends.lmdb.folder import Folder
 
     resolved = Path(os.path.realpath(os.path.expanduser(path)))
     made = [folder for folder in (resolved, *resolved.parents) if not os.path.exists(folder)]

@@ -15,19 +15,19 @@ from typing import IO, TypeVar
 import msgspec
 from blake3 import blake3
 
-from eventstore import _rows as rows
-from eventstore import _streams as streams
-from eventstore import _walk as walk
-from eventstore._audit.explanations import AS_PRUNED, UNLISTED, Explanations
+from eventstore._audit import walk
+from eventstore._audit.walk import Progress
 from eventstore._copying import lines
 from eventstore._copying.copy import Copy
 from eventstore._copying.destination import as_log
 from eventstore._copying.tagged import tag
 from eventstore._errors import CorruptionError, StorageError
-from eventstore._log import WHOLE_LOG, Log, records_at
-from eventstore._records import is_hole, open_hole, open_record
-from eventstore._subscribe import consumers
-from eventstore._walk import Progress
+from eventstore._format import rows
+from eventstore._format.records import is_hole, open_hole, open_record
+from eventstore._log import streams
+from eventstore._log.log import WHOLE_LOG, Log, records_at
+from eventstore._log.subscribe import consumers
+from eventstore._removal.explanations import AS_PRUNED, UNLISTED, Explanations
 from eventstore.backends import LOG, open_backend
 
 T = TypeVar("T")

@@ -17,20 +17,18 @@ from typing import IO
 import msgspec
 from blake3 import blake3
 
-from eventstore import _rows as rows
-from eventstore import _streams as streams
-from eventstore import _walk as walk
+from eventstore._audit import walk
 from eventstore._audit.rebuild import mend
 from eventstore._audit.verify import verify
+from eventstore._audit.walk import Progress
 from eventstore._copying import destination, lines
 from eventstore._copying.export import Export
 from eventstore._copying.tagged import tag, untag
 from eventstore._errors import CorruptionError, FormatError, InvalidInputError
 from eventstore._event import _encode_meta
-from eventstore._log import Log, batches
-from eventstore._names import REMOVALS_STREAM, check_name, check_stream, to_bytes
-from eventstore._pieces import find_new
-from eventstore._records import (
+from eventstore._format import rows
+from eventstore._format.names import REMOVALS_STREAM, check_name, check_stream, to_bytes
+from eventstore._format.records import (
     FIRST_HASH,
     SALT_BYTES,
     Body,
@@ -41,10 +39,12 @@ from eventstore._records import (
     offset_key,
     open_record,
 )
-from eventstore._removal import ERASED, PRUNED, explanation
-from eventstore._split import INLINE_MAX_BYTES, Tree
-from eventstore._values import DECODING_FAILURES, encode, pack
-from eventstore._walk import Progress
+from eventstore._format.split import INLINE_MAX_BYTES, Tree
+from eventstore._format.values import DECODING_FAILURES, encode, pack
+from eventstore._log import streams
+from eventstore._log.log import Log, batches
+from eventstore._log.pieces import find_new
+from eventstore._removal.remove import ERASED, PRUNED, explanation
 from eventstore.backends import PIECES, ROWS, Item, Location, Writer
 
 _COMMIT_BYTES = 16 * 1024 * 1024

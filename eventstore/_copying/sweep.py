@@ -10,9 +10,9 @@ from collections import deque
 from collections.abc import Iterator
 from functools import partial
 
-from eventstore import _walk as walk
-from eventstore._log import Log
-from eventstore._walk import STREAM_ID_BYTES, Progress
+from eventstore._audit import walk
+from eventstore._audit.walk import STREAM_ID_BYTES, Progress
+from eventstore._log.log import Log
 from eventstore.backends import PIECES, Item, Reader, Writer
 
 _MAX_MARKS = 500_000

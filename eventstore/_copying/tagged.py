@@ -14,7 +14,7 @@ from typing import Any
 from uuid import UUID
 
 from eventstore._errors import CorruptionError
-from eventstore._values import MAX_DEPTH, decode, encode, encode_text
+from eventstore._format.values import MAX_DEPTH, decode, encode, encode_text
 
 _MAX_EXACT_INT = 1 << 53  # beyond it, readers that have only doubles would round
 _MAX_DECIMAL_BITS = 1000

@@ -7,7 +7,7 @@ import re
 from typing import TYPE_CHECKING
 
 from eventstore._errors import InvalidInputError, MissingExtraError
-from eventstore.backends._base import (
+from eventstore.backends.interface import (
     FORMAT_VERSION,
     LOG,
     PIECES,
@@ -21,7 +21,7 @@ from eventstore.backends._base import (
 )
 
 if TYPE_CHECKING:
-    from eventstore.backends._driver import Driver
+    from eventstore.backends.server.driver import Driver
 
 __all__ = [
     "FORMAT_VERSION",
@@ -65,14 +65,14 @@ def open_backend(location: Location, *, readonly: bool) -> Backend:
         return _open_url(path, readonly)
     if not path or "\0" in path:
         raise InvalidInputError(f"A store's location must be a path or a URL, not {path!r}.")
-    from eventstore.backends._lmdb import LmdbBackend
+    from eventstore.backends.lmdb.backend import LmdbBackend
 
     return LmdbBackend.open(path, readonly=readonly)
 
 
 def _open_url(url: str, readonly: bool) -> Backend:
-    from eventstore.backends._address import parse_address
-    from eventstore.backends._server import ServerBackend
+    from eventstore.backends.server.address import parse_address
+    from eventstore.backends.server.backend import ServerBackend
 
     driver_type = _driver_type(url.partition(":")[0].lower())
     return ServerBackend.open(driver_type, parse_address(url), readonly=readonly)
@@ -81,13 +81,13 @@ def _open_url(url: str, readonly: bool) -> Backend:
 def _driver_type(scheme: str) -> type[Driver]:
     if scheme in ("postgresql", "postgres"):
         try:
-            from eventstore.backends._postgres import Postgres
+            from eventstore.backends.server.postgres import Postgres
         except ImportError as error:
             raise MissingExtraError("A postgresql:// location", "postgres") from error
         return Postgres
     if scheme in ("mongodb", "mongodb+srv"):
         try:
-            from eventstore.backends._mongo import Mongo
+            from eventstore.backends.server.mongo import Mongo
         except ImportError as error:
             raise MissingExtraError("A mongodb:// location", "mongodb") from error
         return Mongo

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import eventstore
-from eventstore import CorruptionError, InvalidInputError, NewEvent, _walk
+from eventstore import CorruptionError, InvalidInputError, NewEvent
+from eventstore._audit import walk as _walk
 from eventstore._copying import sweep as _sweep
 from eventstore._copying.copy import Copy
 from eventstore.backends import LOG, PIECES, ROWS
@@ -209,7 +210,7 @@ def test_a_backup_opens_as_the_same_store_and_is_kept_up_to_date(new_location, p
 
 
 def test_a_later_backup_writes_only_what_is_new(store, tmp_path, monkeypatch):
-    from eventstore.backends._environment import Transaction
+    from eventstore.backends.lmdb.environment import Transaction
 
     furnish(store).backup(tmp_path / "backup")
     store.append("$doc", "U", large(9) + large(12) + large(40, 1))

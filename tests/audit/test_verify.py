@@ -10,13 +10,16 @@ import pytest
 from click.testing import CliRunner
 
 import eventstore
-from eventstore import InvalidInputError, NewEvent, _folds, _records, _walk
-from eventstore import _rows as rows
-from eventstore import _streams as streams
-from eventstore._audit import explanations as _explanations
-from eventstore._derived import Definition
-from eventstore._records import offset_key as key
-from eventstore._values import pack
+from eventstore import InvalidInputError, NewEvent
+from eventstore._audit import walk as _walk
+from eventstore._derived import folds as _folds
+from eventstore._derived.definition import Definition
+from eventstore._format import records as _records
+from eventstore._format import rows
+from eventstore._format.records import offset_key as key
+from eventstore._format.values import pack
+from eventstore._log import streams
+from eventstore._removal import explanations as _explanations
 from eventstore.backends import LOG, PIECES, ROWS
 from eventstore_projections import WorkQueue
 from eventstore_tools.cli import cli

@@ -15,7 +15,7 @@ import pytest
 
 import eventstore
 from eventstore import FormatError, InvalidInputError, StorageError
-from eventstore.backends._address import parse_address
+from eventstore.backends.server.address import parse_address
 from eventstore_projections import StateManager
 from support.servers import PASSWORD, SERVERS, USER, Mongo, running
 
@@ -139,12 +139,12 @@ def test_the_forms_of_a_url(url, for_the_driver, log):
 @pytest.mark.parametrize(
     ("scheme", "module", "driver", "extra"),
     [
-        ("postgresql", "_postgres", "psycopg", "postgres"),
-        ("mongodb", "_mongo", "pymongo", "mongodb"),
+        ("postgresql", "postgres", "psycopg", "postgres"),
+        ("mongodb", "mongo", "pymongo", "mongodb"),
     ],
 )
 def test_a_missing_driver(monkeypatch, dead_port, scheme, module, driver, extra):
-    monkeypatch.delitem(sys.modules, f"eventstore.backends.{module}", raising=False)
+    monkeypatch.delitem(sys.modules, f"eventstore.backends.server.{module}", raising=False)
     monkeypatch.setitem(sys.modules, driver, None)
     message = refusal(f"{scheme}://127.0.0.1:{dead_port}/db", eventstore.MissingExtraError)
     assert f"agent-eventstore[{extra}]" in message

@@ -3,7 +3,7 @@
 import random
 
 import eventstore
-from eventstore.backends._known_ranges import Memory
+from eventstore.backends.server.range_cache import Memory
 
 
 def test_it_answers_as_the_map_would_or_not_at_all():

@@ -60,7 +60,11 @@ def test_after_erase_and_compact_a_marker_is_nowhere(path):
     run(path, "compact")
     run(path, "verify", "--fingerprint", fingerprint)
     found = all_bytes(path)
-    for form in (marker.encode(), marker.encode("utf-16-le"), eventstore._rows.name_id(marker)):
+    for form in (
+        marker.encode(),
+        marker.encode("utf-16-le"),
+        eventstore._format.rows.name_id(marker),
+    ):
         assert form not in found
     with eventstore.open(path) as store:
         assert Keys(store).restore(checkpoint) == []

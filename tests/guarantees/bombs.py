@@ -17,11 +17,11 @@ import msgspec
 import zstandard
 
 import eventstore
-from eventstore import _rows as rows
-from eventstore._compression import compress
-from eventstore._records import encoded_body, make_record, offset_key
-from eventstore._split import LEAF, LITERAL, NODE, reference
-from eventstore._values import MAX_VALUE_BYTES, decode, pack
+from eventstore._format import rows
+from eventstore._format.compression import compress
+from eventstore._format.records import encoded_body, make_record, offset_key
+from eventstore._format.split import LEAF, LITERAL, NODE, reference
+from eventstore._format.values import MAX_VALUE_BYTES, decode, pack
 from eventstore.backends import LOG, PIECES, ROWS
 from eventstore_projections import Ledger, Sessions, StateManager, import_json
 from eventstore_projections.threads import import_sqlite

@@ -12,9 +12,9 @@ from blake3 import blake3
 
 import eventstore
 import eventstore_projections
-from eventstore._split import INLINE_MAX_BYTES, Tree
-from eventstore._values import decode, encode, pack
-from eventstore._vocabulary import VOCABULARY
+from eventstore._format.split import INLINE_MAX_BYTES, Tree
+from eventstore._format.values import decode, encode, pack
+from eventstore._format.vocabulary import VOCABULARY
 from eventstore.backends import LOG
 from guarantees.make_format1 import (
     FOLDER,

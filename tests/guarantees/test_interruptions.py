@@ -16,8 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import eventstore
-from eventstore import NewEvent, _group
-from eventstore.backends import _environment
+from eventstore import NewEvent
+from eventstore._log import group_commit as _group
+from eventstore.backends.lmdb import environment as _environment
 from support.faults.children import Child, forked, scratch
 
 

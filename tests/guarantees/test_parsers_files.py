@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from msgspec.msgpack import Ext, encode
 
 from eventstore.backends import open_backend
-from eventstore.backends._address import parse_address
+from eventstore.backends.server.address import parse_address
 from eventstore.toolkit import to_jsonable
 from eventstore_projections import (
     Episodes,

@@ -11,13 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eventstore
-from eventstore import _rows as rows
-from eventstore._compression import compress, decompress
 from eventstore._copying.tagged import tag
-from eventstore._pieces import PieceCache, gather
-from eventstore._records import encoded_body, make_record, offset_key
-from eventstore._split import LEAF, LITERAL, NODE, reference
-from eventstore._values import decode, encode, pack
+from eventstore._format import rows
+from eventstore._format.compression import compress, decompress
+from eventstore._format.records import encoded_body, make_record, offset_key
+from eventstore._format.split import LEAF, LITERAL, NODE, reference
+from eventstore._format.values import decode, encode, pack
+from eventstore._log.pieces import PieceCache, gather
 from eventstore.backends import LOG, PIECES, ROWS
 from eventstore.toolkit import to_jsonable
 from guarantees.inputs import (

@@ -14,7 +14,7 @@ import eventstore
 
 HERE = Path(__file__).parent
 
-NO_WRITE_LOCK = ("_folder.py", "fcntl.flock(self._descriptor, fcntl.LOCK_EX)", "pass")
+NO_WRITE_LOCK = ("folder.py", "fcntl.flock(self._descriptor, fcntl.LOCK_EX)", "pass")
 DAMAGED_BY_A_CUT = r"(Error: lost: |Error: \S+ Verification|CorruptionError: ).*\nafter a power cut"
 GOES_WRONG = "test_disks.py::test_every_call_to_the_disk_goes_wrong_in_turn"
 
@@ -23,17 +23,17 @@ MUTATIONS = {
     "the sync of a commit": (
         "test_disks.py::test_power_cuts",
         DAMAGED_BY_A_CUT,
-        ("_environment.py", "lib_version=0,", "lib_version=0, sync=False,"),
+        ("environment.py", "lib_version=0,", "lib_version=0, sync=False,"),
     ),
     "the sync of a folder": (
         "test_disks.py::test_power_cuts",
         r"CorruptionError: .* is missing.*\nafter a power cut",
-        ("_folder.py", "os.fsync(descriptor)", "os.path.isdir(path) or os.fsync(descriptor)"),
+        ("folder.py", "os.fsync(descriptor)", "os.path.isdir(path) or os.fsync(descriptor)"),
     ),
     "settling a commit that failed": (
         f"{GOES_WRONG}[append_many-fails every sync]",
         f"{DAMAGED_BY_A_CUT} at call . of append_many",
-        ("_meta_pages.py", "file.write_durably(", "slice("),
+        ("meta_pages.py", "file.write_durably(", "slice("),
     ),
     "the write lock": (
         "test_traps.py::test_a_write_at_the_last_moment_of_a_compaction_is_kept",
@@ -44,22 +44,22 @@ MUTATIONS = {
         "test_traps.py::test_writers_still_take_turns_after_a_copytree",
         "^AssertionError: the other writer did not wait",
         NO_WRITE_LOCK,
-        ("_lock_file.py", "(0, os.getpid())", "()"),
+        ("reader_table.py", "(0, os.getpid())", "()"),
     ),
     "the lock that keeps a reader alive after a copytree": (
         "test_traps.py::test_a_reader_keeps_its_view_after_a_copytree",
         "^AssertionError: the reader lost its view",
-        ("_lock_file.py", "(0, os.getpid())", "(0,)"),
+        ("reader_table.py", "(0, os.getpid())", "(0,)"),
     ),
     "the digest check on read": (
         "test_damage.py::test_a_changed_value_is_never_returned",
         "^Failed: DID NOT RAISE .*CorruptionError",
-        ("_records.py", "record[_CHECK_START:_BODY_START] != own_hash[:8]", "False"),
+        ("records.py", "record[_CHECK_START:_BODY_START] != own_hash[:8]", "False"),
     ),
     "the explicit commit": (
         "test_traps.py::test_a_transaction_that_lmdb_dropped_is_not_acknowledged",
         "^Failed: DID NOT RAISE .*StorageError",
-        ("_lmdb.py", "txn.commit()", "pass"),
+        ("lmdb/backend.py", "txn.commit()", "pass"),
     ),
     "the census of pages": (
         "test_damage.py::test_damaged_files",

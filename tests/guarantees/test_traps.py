@@ -18,7 +18,7 @@ import pytest
 
 import eventstore
 from eventstore import NewEvent
-from eventstore.backends import _environment
+from eventstore.backends.lmdb import environment as _environment
 from eventstore_projections import StateManager
 from support.faults.children import Child, DiedError, forked, fresh
 

@@ -5,8 +5,9 @@ import random
 import pytest
 
 import eventstore
-from eventstore import CorruptionError, NewEvent, _seals
-from eventstore._records import SEALED, offset_key
+from eventstore import CorruptionError, NewEvent
+from eventstore._format import seals as _seals
+from eventstore._format.records import SEALED, offset_key
 from eventstore.backends import LOG
 from support.audit import change, table
 

@@ -3,9 +3,9 @@ import random
 import pytest
 
 import eventstore
-from eventstore import _rows as rows
-from eventstore._split import RecentLists, Tree
-from eventstore._values import encode
+from eventstore._format import rows
+from eventstore._format.split import RecentLists, Tree
+from eventstore._format.values import encode
 from eventstore.backends import LOG, PIECES
 
 

@@ -73,7 +73,7 @@ def test_statistics_reach_prometheus(state):
 
 
 def test_diagnostics_cover_upkeep_and_hold_nothing_stored(state, monkeypatch):
-    monkeypatch.setattr("eventstore._metrics._SLOW_COMMIT_SECONDS", 0)
+    monkeypatch.setattr("eventstore._log.metrics._SLOW_COMMIT_SECONDS", 0)
     with structlog.testing.capture_logs() as logs:
         for _ in range(2):
             state.save_state("secret", "secret", "secret")

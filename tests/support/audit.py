@@ -4,9 +4,9 @@ import random
 
 import eventstore
 from eventstore import NewEvent
-from eventstore import _walk as walk
-from eventstore._compression import decompress
-from eventstore._records import encoded_body, is_hole
+from eventstore._audit import walk
+from eventstore._format.compression import decompress
+from eventstore._format.records import encoded_body, is_hole
 from eventstore.backends import LOG, PIECES, ROWS
 
 

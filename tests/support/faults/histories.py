@@ -17,7 +17,7 @@ from pathlib import Path
 
 import eventstore
 from eventstore import NewEvent
-from eventstore.backends._lmdb import LmdbBackend
+from eventstore.backends.lmdb.backend import LmdbBackend
 from support.faults.children import Child
 
 _PROCESSES, _THREADS = 4, 3

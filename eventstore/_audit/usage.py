@@ -1,0 +1,47 @@
+"""Where a store's bytes are."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+
+import msgspec
+
+from eventstore._format import rows
+from eventstore._format.records import is_hole, open_record
+from eventstore._log.log import WHOLE_LOG, Log
+from eventstore.backends import LOG, PIECES
+
+_STREAM_ID_BYTES = 16
+
+
+class StreamUsage(msgspec.Struct):
+    """What one stream holds."""
+
+    events: int = 0
+    stored_bytes: int = 0
+    """Its records and pieces, as shared and compressed."""
+    value_bytes: int = 0
+    """What its values would take as full copies."""
+
+
+def usage(log: Log, progress: Callable[[int, int], object] | None) -> dict[str, StreamUsage]:
+    streams: dict[str, StreamUsage] = {}
+    head = log.head()
+    for page in rows.pages(log, LOG, *WHOLE_LOG):
+        for key, record in page:
+            if not is_hole(record):
+                body, _ = open_record(int.from_bytes(key), record)
+                used = streams.get(body.stream) or streams.setdefault(body.stream, StreamUsage())
+                used.events += 1
+                used.stored_bytes += len(key) + len(record)
+                used.value_bytes += body.size
+        if progress is not None:
+            progress(min(int.from_bytes(page[-1][0]), head), head)
+    piece_bytes: Counter[bytes] = Counter()
+    for page in rows.pages(log, PIECES, b"\x00", rows.past(b"")):
+        for key, piece in page:
+            piece_bytes[key[:_STREAM_ID_BYTES]] += len(key) + len(piece)
+    for stream, used in streams.items():
+        used.stored_bytes += piece_bytes[rows.name_id(stream)]
+    return streams

@@ -1,0 +1,265 @@
+"""Values as bytes: a value comes back as it went in, or is refused.
+
+The encoding is MessagePack, with an extension code for each type that MessagePack would change.
+Equal values of the same types and key order give the same bytes in every process.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from msgspec.msgpack import Ext
+
+from eventstore._errors import CorruptionError, InvalidValueError, LimitError
+from eventstore._format.names import from_bytes, to_bytes
+from eventstore._format.objects import PLAIN_TYPES, to_plain
+
+MAX_VALUE_BYTES = 256 * 1024 * 1024
+MAX_DEPTH = 128
+
+TUPLE, SET, FROZENSET, BIG_INT, SURROGATES, DATETIME, DATE, TIMEDELTA, DECIMAL, UUID_ = range(1, 11)
+COLLECTION_CODES: dict[type, int] = {tuple: TUPLE, set: SET, frozenset: FROZENSET}
+
+ARRAY, MAP = (0x90, b"\xdc", b"\xdd"), (0x80, b"\xde", b"\xdf")
+_MICROSECOND = timedelta(microseconds=1)
+_WORTH_REMEMBERING_BYTES = 4096
+
+pack = msgspec.msgpack.Encoder().encode
+
+
+def encode(value: Any) -> bytes:
+    notes: _Notes = {}
+    try:
+        _survey(value, 0, notes)
+        encoded = _encode_exactly(value) if _IS_SPECIAL in notes else _encode_natively(value)
+    except _RefusedError as refusal:
+        path = "".join(reversed(refusal.path))
+        raise InvalidValueError(f"Cannot store value{path}: {refusal}.") from None
+    if len(encoded) > MAX_VALUE_BYTES:
+        raise _too_large()
+    return encoded
+
+
+def decode(encoded: bytes | memoryview) -> Any:
+    try:
+        return _unpack(encoded)
+    except DECODING_FAILURES as error:
+        raise CorruptionError("a value cannot be decoded") from error
+
+
+def is_identical(one: Any, other: Any) -> bool:
+    """Whether two values would be stored alike: ``1`` is not ``True``, and NaN is NaN."""
+    return encode(one) == encode(other)
+
+
+def encode_text(text: str) -> str | Ext:
+    """``text`` in a form that ``pack`` takes, even with lone surrogates."""
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            return Ext(SURROGATES, to_bytes(text))
+    return text
+
+
+def header(kind: tuple[int, bytes, bytes], length: int) -> bytes:
+    if length < 16:
+        return bytes([kind[0] | length])
+    return kind[1] + length.to_bytes(2) if length < 1 << 16 else kind[2] + length.to_bytes(4)
+
+
+class _RefusedError(Exception):
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.path: list[str] = []  # innermost step first
+
+
+def _too_large() -> LimitError:
+    return LimitError("The value is larger than the limit of 256 MiB; store it in several parts.")
+
+
+_Notes = dict[tuple[int, int], tuple[object, int]]
+"""Large containers and their sizes, by id and depth: without them, a list that holds another twice,
+forty levels deep, would take hours. And ``_IS_SPECIAL``, if msgspec alone will not do."""
+
+_IS_SPECIAL = 0, 0
+
+
+def _survey(value: Any, depth: int, notes: _Notes) -> int:
+    """A walk before any byte is written, so as to refuse early. Returns the least size."""
+    if notes and (known := notes.get((id(value), depth))):
+        return known[1]
+    plain, kind = value, type(value)
+    if kind is not dict and kind is not list:
+        plain = to_plain(value)
+        kind = type(plain)
+        if plain is not value or kind not in _NATIVE_TYPES:
+            notes[_IS_SPECIAL] = None, 0
+        if kind not in _CONTAINER_TYPES:
+            return _survey_scalar(plain)
+    if depth >= MAX_DEPTH:
+        raise LimitError(f"The value nests deeper than {MAX_DEPTH} levels, or contains itself.")
+    size = len(plain) + 1
+    if kind is dict:
+        for key in plain:
+            size += len(key) if type(key) is str else _survey_key(key, depth, notes)
+    item = None
+    try:
+        for item in plain.values() if kind is dict else plain:
+            item_kind = type(item)
+            if item_kind is str or item_kind is bytes:
+                size += len(item)
+            elif item_kind not in _FIXED_SIZE_TYPES:
+                size += _survey(item, depth + 1, notes)
+    except _RefusedError as refusal:
+        refusal.path.append(_step_to(item, plain))
+        raise
+    if size > _WORTH_REMEMBERING_BYTES:
+        if size > MAX_VALUE_BYTES:
+            raise _too_large()
+        notes[id(value), depth] = value, size
+    return size
+
+
+def _survey_scalar(plain: Any) -> int:
+    if type(plain) not in PLAIN_TYPES:
+        raise _RefusedError(
+            f"{type(plain).__qualname__} is not a type that comes back as it went in; "
+            "turn it into plain data first"
+        )
+    return len(plain) if isinstance(plain, str | bytes) else 0
+
+
+def _survey_key(key: Any, depth: int, notes: _Notes) -> int:
+    try:
+        return _survey(key, depth + 1, notes)
+    except _RefusedError as refusal:
+        refusal.path.append(".keys()")
+        raise
+
+
+_FIXED_SIZE_TYPES = frozenset({type(None), bool, int, float})
+_NATIVE_TYPES = _FIXED_SIZE_TYPES | {str, bytes}
+_CONTAINER_TYPES = frozenset({dict, list, *COLLECTION_CODES})
+
+
+def _step_to(item: object, container: Any) -> str:
+    if isinstance(container, set | frozenset):
+        return "{...}"
+    pairs = container.items() if isinstance(container, dict) else enumerate(container)
+    return next((f"[{key!r:.60}]" for key, other in pairs if other is item), "[...]")
+
+
+def _encode_natively(value: Any) -> bytes:
+    try:
+        return pack(value)
+    except (OverflowError, UnicodeEncodeError):  # cheaper to meet than to look for
+        return _encode_exactly(value)
+
+
+def _encode_exactly(value: Any) -> bytes:
+    value = to_plain(value)
+    kind = type(value)
+    if kind not in _CONTAINER_TYPES:
+        return pack(_SCALAR_FORMS[kind](value) if kind in _SCALAR_FORMS else value)
+    items = []
+    try:
+        for item in value.values() if kind is dict else value:
+            items.append(_encode_exactly(item))
+    except _RefusedError as refusal:
+        refusal.path.append(_step_to(item, value))
+        raise
+    if kind is dict:
+        pairs = zip(_encode_keys(value), items, strict=True)
+        return header(MAP, len(items)) + b"".join([key + item for key, item in pairs])
+    if kind is set or kind is frozenset:
+        _check_distinct(value, items)
+        items.sort()
+    array = header(ARRAY, len(items)) + b"".join(items)
+    return array if kind is list else pack(Ext(COLLECTION_CODES[kind], array))
+
+
+def _encode_keys(mapping: dict[Any, Any]) -> list[bytes]:
+    keys = [_encode_exactly(key) for key in mapping]
+    _check_distinct(mapping, keys)
+    return keys
+
+
+def _check_distinct(keys: Any, encoded: list[bytes]) -> None:
+    """Keys and members must still be hashable, and differ, once they are plain."""
+    if _NATIVE_TYPES.issuperset(map(type, keys)):
+        return
+    try:
+        distinct = len({_unpack(key) for key in encoded})
+    except TypeError:
+        raise _RefusedError("a key or set member would come back as a dict or a list") from None
+    if distinct < len(encoded):
+        raise _RefusedError("two keys or set members would come back equal")
+
+
+def _int_form(value: int) -> int | Ext:
+    if -(1 << 63) <= value < 1 << 64:
+        return value
+    return Ext(BIG_INT, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
+
+
+def _datetime_form(value: datetime) -> Ext:
+    offset = value.utcoffset()
+    wall_us = (value.replace(tzinfo=None) - datetime.min) // _MICROSECOND
+    offset_us = None if offset is None else offset // _MICROSECOND
+    return Ext(DATETIME, pack((wall_us, offset_us, value.fold)))
+
+
+def _read_datetime(payload: memoryview) -> datetime:
+    wall_us, offset_us, fold = _unpack(payload)
+    zone = None if offset_us is None else timezone(offset_us * _MICROSECOND)
+    wall: datetime = datetime.min + wall_us * _MICROSECOND
+    return wall.replace(tzinfo=zone, fold=fold)
+
+
+_SCALAR_FORMS: dict[type, Callable[[Any], object]] = {
+    int: _int_form,
+    str: encode_text,
+    datetime: _datetime_form,
+    date: lambda value: Ext(DATE, pack(value.toordinal())),
+    timedelta: lambda value: Ext(TIMEDELTA, pack((value.days, value.seconds, value.microseconds))),
+    Decimal: lambda value: Ext(DECIMAL, str(value).upper().encode()),
+    UUID: lambda value: Ext(UUID_, value.bytes),
+}
+
+_READERS: dict[int, Callable[[memoryview], object]] = {
+    TUPLE: lambda payload: tuple(_unpack(payload)),
+    SET: lambda payload: set(_unpack(payload)),
+    FROZENSET: lambda payload: frozenset(_unpack(payload)),
+    BIG_INT: lambda payload: int.from_bytes(payload, signed=True),
+    SURROGATES: lambda payload: from_bytes(bytes(payload)),
+    DATETIME: _read_datetime,
+    DATE: lambda payload: date.fromordinal(_unpack(payload)),
+    TIMEDELTA: lambda payload: timedelta(*_unpack(payload)),
+    DECIMAL: lambda payload: Decimal(str(payload, "ascii")),
+    UUID_: lambda payload: UUID(bytes=bytes(payload)),
+}
+
+
+def read_extension(code: int, payload: memoryview) -> object:
+    return _READERS[code](payload)
+
+
+_unpack: Callable[[bytes | memoryview], Any] = msgspec.msgpack.Decoder(
+    ext_hook=read_extension
+).decode
+
+DECODING_FAILURES = (
+    msgspec.MsgspecError,
+    ArithmeticError,
+    LookupError,
+    MemoryError,  # from arrays that claim more items than there are
+    RecursionError,
+    TypeError,
+    ValueError,
+)

@@ -1,0 +1,1 @@
+"""Reading the log, appending to it and following it."""

@@ -1,0 +1,1 @@
+"""Erasing and pruning events, together with all that was derived from them."""

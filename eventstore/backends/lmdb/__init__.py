@@ -1,0 +1,1 @@
+"""The embedded backend: a folder that holds an LMDB database."""

@@ -1,0 +1,455 @@
+"""The embedded backend.
+
+LMDB's default flags are kept: they alone make a returned commit survive a power cut. Whatever
+makes an environment unfit (a full or outgrown map, a failed commit, a fork, a new generation) has
+one cure: it is closed behind the gate, and the next transaction opens it again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import lmdb
+
+from eventstore._diagnostics import diagnose
+from eventstore._errors import CorruptionError, StorageError, StoreClosedError
+from eventstore.backends.interface import LOG, Backend, Enter, Item, Reader, Writer, reentry_error
+from eventstore.backends.lmdb.data_file import DataFile, on_file
+from eventstore.backends.lmdb.environment import (
+    RETIRED,
+    Environment,
+    MapFull,
+    PackingTransaction,
+    SuspectFileError,
+    Transaction,
+    packed_bytes,
+    translate,
+)
+from eventstore.backends.lmdb.folder import Folder, WriteLock, sync
+from eventstore.backends.lmdb.meta_pages import check_last_commit, settle
+from eventstore.backends.lmdb.page_check import check_every_page
+from eventstore.backends.lmdb.rwlock import Gate, shut_all
+
+T = TypeVar("T")
+
+_ATTEMPTS = range(64)  # each doubles the map, or follows another process's change
+_POLL_SECONDS = 0.025
+_READER_CHECK_COMMITS = 128
+
+# LMDB allows a process one environment for a file, so stores on one folder share a backend.
+_backends: weakref.WeakValueDictionary[tuple[int, int], LmdbBackend] = weakref.WeakValueDictionary()
+_backends_lock = threading.RLock()
+
+
+class LmdbBackend(Backend):
+    @classmethod
+    def open(cls, path: str, *, readonly: bool) -> LmdbBackend:
+        try:
+            folder = Folder(path, create=not readonly)
+            status = os.stat(folder.path)
+            with _backends_lock:
+                backend = _backends.get((status.st_dev, status.st_ino))
+                if backend is None or backend.location != folder.path:
+                    backend = _backends[status.st_dev, status.st_ino] = cls(folder)
+                backend._users += 1
+            try:
+                backend._prepare(readonly)
+            except BaseException:
+                backend.close()
+                raise
+        except (lmdb.Error, OSError) as error:
+            raise translate(error, path) from error
+        return backend
+
+    def __init__(self, folder: Folder) -> None:
+        super().__init__()
+        self.location = folder.path
+        self._folder = folder
+        self._lock = WriteLock(folder.path)
+        self._gate = Gate()
+        self._sleepers: set[threading.Lock] = set()  # a release wakes one
+        self._environment: Environment | None = None
+        self._discarded: Environment | None = None
+        self._secured: str | None = None
+        self._outgrown_bytes = 0
+        self._writable = False
+        self._users = 0
+        self._transaction_type = Transaction
+
+    def _prepare(self, readonly: bool) -> None:
+        if self._folder.generation() is None:
+            if readonly:
+                raise self._folder.not_found()
+            self._lock.hold(self._create)
+        self._writable |= not readonly
+        self.read(lambda _: None)
+
+    def _create(self) -> None:
+        if self._folder.generation() is not None:
+            return  # another process was first
+        self._folder.point_to(None)
+        for unfinished in self._folder.generations():
+            shutil.rmtree(unfinished)
+            diagnose("warning", "recovered", what="an unfinished store")
+        generation = self._folder.new_generation()
+        environment = Environment(generation, writable=True, is_locked=True, create=True)
+        environment.close()
+        sync(environment.data_path)
+        sync(generation)
+        self._folder.point_to(generation)
+        self._folder.secure(generation)
+        self._secured = generation
+
+    def _secure(self, generation: str) -> None:
+        if generation != self._secured:
+            on_file(os.path.join(generation, "data.mdb"), settle, "r+b")
+            self._folder.secure(generation)
+            self._secured = generation
+
+    def is_interrupted(self) -> bool:
+        return self._lock.has_this_thread() or self._gate.has_this_thread()
+
+    def _read(self, enter: Enter[T], work: Callable[[Reader], T]) -> T:
+        gate, visit = self._gate, object()
+        for _ in _ATTEMPTS:
+            try:
+                gate.enter(visit)
+                if (environment := self._environment) is not None:
+                    with environment.lmdb.begin() as txn:
+                        if txn.get(RETIRED) is None or self._is_current(environment):
+                            return enter(work, Transaction(environment, txn))
+            except (lmdb.MapResizedError, lmdb.BadRslotError):
+                pass
+            except lmdb.ReadersFullError:
+                _await_a_slot(environment)
+                continue
+            except lmdb.Error as error:
+                raise translate(error, self.location) from error
+            finally:
+                gate.visits.pop(visit, None)
+            try:
+                self._reopen(environment, is_locked=False)
+            except SuspectFileError:
+                self._lock.hold(lambda: self._reopen(None, is_locked=True))
+        raise self._unsettled()
+
+    def _write(self, enter: Enter[T], work: Callable[[Writer], T]) -> T:
+        if self._gate.has_this_thread():
+            raise reentry_error()
+        self._check_open()
+        result = self._lock.hold(lambda: self._write_locked(enter, work))
+        while self._sleepers:
+            with contextlib.suppress(KeyError):  # another thread took the last
+                self._sleepers.pop().release()
+        return result
+
+    def _write_locked(self, enter: Enter[T], work: Callable[[Writer], T]) -> T:
+        gate, visit = self._gate, object()
+        for _ in _ATTEMPTS:
+            failure = None
+            try:
+                gate.enter(visit)
+                environment = self._environment
+                if environment is not None and environment.writable and environment.is_in_place():
+                    with environment.lmdb.begin(write=True) as txn:
+                        if txn.pop(RETIRED) is None or self._is_current(environment):
+                            return self._commit(environment, txn, enter, work)
+                        txn.abort()
+            except (MapFull, lmdb.MapFullError):
+                self._outgrown_bytes = environment.map_bytes if environment else 0
+            except lmdb.MapResizedError:
+                pass
+            except lmdb.Error as error:
+                failure = error
+            finally:
+                gate.visits.pop(visit, None)
+            if failure is not None:
+                self._recover(environment)
+                raise translate(failure, self.location) from failure
+            self._reopen(environment, is_locked=True)
+        raise self._unsettled()
+
+    def _recover(self, failed: Environment | None) -> None:
+        """After a failed sync, LMDB would carry on regardless."""
+        self._secured = None  # if it cannot be secured now, it must be before our next write
+        self._discard(failed)
+        if failed is not None:
+            with contextlib.suppress(OSError, CorruptionError):
+                self._secure(failed.path)
+
+    def _commit(
+        self,
+        environment: Environment,
+        txn: lmdb.Transaction[bytes],
+        enter: Enter[T],
+        work: Callable[[Writer], T],
+    ) -> T:
+        transaction = self._transaction_type(environment, txn)
+        if txn.id() % _READER_CHECK_COMMITS == 0:
+            environment.clear_dead_readers()
+        result = enter(work, transaction)
+        txn.commit()  # leaving the ``with`` says nothing if the transaction was invalidated
+        if transaction.has_deleted:
+            with contextlib.suppress(OSError):  # the commit stands, and opening copes without
+                environment.pad()
+        return result
+
+    def _is_current(self, environment: Environment) -> bool:
+        """A generation marked as retired stays current if its compaction was killed."""
+        try:
+            return self._folder.generation() == environment.path
+        except OSError as error:
+            raise translate(error, self.location) from error
+
+    def _check_open(self) -> None:
+        if not self._users:
+            raise StoreClosedError("The store is closed. Open it again to use it.")
+
+    def _discard(self, unfit: Environment | None) -> None:
+        def discard() -> None:
+            if unfit is not None and unfit is self._environment:
+                self._environment, self._discarded = None, unfit
+            if self._discarded is not None:  # perhaps an earlier one, if Ctrl-C came just here
+                self._discarded.close()
+                self._discarded = None
+
+        self._gate.alone(discard)
+
+    def _reopen(self, unfit: Environment | None, *, is_locked: bool) -> None:
+        def reopen() -> None:
+            self._discard(unfit)
+            self._check_open()
+            if self._environment is None:
+                try:
+                    self._environment = self._open_current(is_locked)
+                except (lmdb.Error, OSError) as error:
+                    self._outgrown_bytes = 0
+                    raise translate(error, self.location) from error
+
+        if self._gate.has_this_thread():
+            raise reentry_error()
+        self._gate.alone(reopen)
+
+    def _open_current(self, is_locked: bool) -> Environment | None:
+        """``None`` if another process changed the store meanwhile."""
+        generation = self._folder.generation()
+        if generation is None:
+            raise self._folder.not_found()
+        try:
+            if self._writable and is_locked:
+                self._secure(generation)
+            # Opening for writing takes LMDB's lock, so it waits for the first write and our lock.
+            return Environment(
+                generation,
+                writable=self._writable and is_locked,
+                is_locked=is_locked,
+                outgrown_bytes=self._outgrown_bytes,
+            )
+        except lmdb.MapResizedError:
+            return None
+        except lmdb.ReadersFullError:
+            _await_a_slot(None)
+            return None
+        except (lmdb.Error, OSError) as error:
+            if self._folder.generation() != generation:
+                return None
+            if isinstance(error, FileNotFoundError):
+                raise CorruptionError(f"{error.filename} is missing") from error
+            raise
+
+    def _unsettled(self) -> StorageError:
+        return StorageError(
+            f"The store at {self.location} kept changing as it was opened, or has too many "
+            "readers at once. Retry."
+        )
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def wait(self, after: int, timeout_seconds: float) -> None:
+        """A commit in this process wakes at once; LMDB has no signal for those of others."""
+        low = (after + 1).to_bytes(8)
+        until = time.monotonic() + timeout_seconds
+        while not self.read(lambda txn: txn.scan(LOG, low, b"\xff", 1, False)):
+            if (left := until - time.monotonic()) <= 0:
+                return
+            alarm = threading.Lock()
+            alarm.acquire()
+            try:
+                self._sleepers.add(alarm)
+                alarm.acquire(timeout=min(left, _POLL_SECONDS))
+            finally:
+                self._sleepers.discard(alarm)
+
+    def check_structure(self) -> None:
+        def check(txn: Any) -> None:
+            txn.check_trees()
+
+        self.read(check)
+        self._check_file(check_last_commit)
+
+    def check_pages(self) -> None:
+        self._check_file(check_every_page)
+
+    def _check_file(self, check: Callable[[DataFile], None]) -> None:
+        """A commit or a compaction can look like damage, so that is confirmed under the lock."""
+
+        def look(_: object = None) -> None:
+            on_file(self._data_path(), check)
+
+        try:
+            try:
+                self.read(look)
+            except (CorruptionError, FileNotFoundError):
+                if self.is_interrupted():
+                    raise
+                self._lock.hold(look)
+        except OSError as error:
+            raise translate(error, self.location) from error
+
+    def _data_path(self) -> str:
+        return os.path.join(self._folder.generation() or "", "data.mdb")
+
+    def size_bytes(self) -> int:
+        try:
+            return os.path.getsize(self._data_path())
+        except OSError as error:
+            raise translate(error, self.location) from error
+
+    def surroundings(self) -> tuple[int, int]:
+        def look(txn: Any) -> tuple[int, int]:
+            return shutil.disk_usage(self.location).free, txn.environment.stale_readers()
+
+        try:
+            return self.read(look)
+        except OSError as error:
+            raise translate(error, self.location) from error
+
+    def packed_bytes(self, items: Iterable[Item]) -> int:
+        return packed_bytes(items)
+
+    def rewrite(self, fill: Callable[[Backend], Callable[[], object]]) -> None:
+        """Until the marker is replaced, a kill leaves the old generation, and after it the new."""
+
+        def retire(txn: Any) -> None:
+            txn.retire()  # from now on, everyone looks at the marker first
+
+        def switch() -> None:
+            self._write_locked(self._enter, lambda _: finish())
+            try:
+                generation = self._folder.take_in(successor._finished())
+                self._write_locked(self._enter, retire)
+                self._folder.point_to(generation)
+            finally:
+                self._folder.throw_out()
+
+        with _successor(self._folder) as successor:
+            self._lock.hold(self._folder.throw_out)
+            finish = fill(successor)
+            self._lock.hold(switch)
+        self.read(lambda _: None)  # the old file's space is free once nobody has it open
+
+    @classmethod
+    def build(cls, folder: Folder, fill: Callable[[Backend], object]) -> None:
+        """Make a store in a vacant folder, all at once."""
+
+        def adopt() -> None:
+            if folder.generation() is not None:
+                raise StorageError(f"Another process has just made a store at {folder.path}.")
+            generation = folder.take_in(successor._finished())
+            folder.point_to(generation)
+            folder.secure(generation)
+            folder.throw_out()
+
+        with _successor(folder) as successor, contextlib.closing(WriteLock(folder.path)) as lock:
+            fill(successor)
+            lock.hold(adopt)
+
+    def _finished(self) -> str:
+        """Let go of the generation, so that it can be moved, and return its path."""
+        self._discard(self._environment)
+        return self._folder.generation() or ""
+
+    def close(self) -> None:
+        with _backends_lock:
+            self._users -= 1
+            if not self._users and not self.is_interrupted():
+                self._writable = False  # whoever comes next may only mean to read
+        # From within a call, as from a signal handler, the files stay open until this is dropped.
+        if not self._users and not self.is_interrupted():
+            self._discard(self._environment)
+            self._secured = None  # anything may be done to the files before they are opened again
+            self._lock.close()
+
+
+def _await_a_slot(environment: Environment | None) -> None:
+    """Reads are short, so if no reader is dead, one is about to finish."""
+    if environment is None or not environment.clear_dead_readers():
+        time.sleep(_POLL_SECONDS)
+
+
+@contextlib.contextmanager
+def _successor(folder: Folder) -> Iterator[LmdbBackend]:
+    try:
+        with folder.workshop() as workshop:
+            successor = LmdbBackend.open(os.path.join(workshop, "store"), readonly=False)
+            successor._transaction_type = PackingTransaction
+            with contextlib.closing(successor):
+                yield successor
+    except OSError as error:
+        raise translate(error, folder.path) from error
+
+
+class _ForkGuard:
+    """A child can neither use nor close an inherited environment, so it inherits none."""
+
+    def __init__(self) -> None:
+        self._backends: list[LmdbBackend] = []
+
+    def before(self) -> None:
+        while True:  # the register's lock comes last: a thread within a gate may open a store
+            with _backends_lock:
+                backends = list(_backends.values())
+            shut_all([backend._gate for backend in backends])
+            _backends_lock.acquire()
+            self._backends = backends
+            if set(_backends.values()) <= set(backends):
+                break
+            self.in_parent()
+        for backend in backends:
+            if not backend._gate.has_this_thread():
+                backend._discard(backend._environment)
+
+    def in_parent(self) -> None:
+        while self._backends:
+            self._backends.pop()._gate.open()
+        with contextlib.suppress(RuntimeError):  # Ctrl-C ends ``before``, but not the fork
+            _backends_lock.release()
+
+    def in_child(self) -> None:
+        global _backends_lock
+        _backends_lock, self._backends = threading.RLock(), []
+        for key, backend in list(_backends.items()):
+            backend._lock.forget()
+            backend._gate, backend._sleepers = Gate(), set()
+            if backend._environment is not None:
+                # It is in a transaction of the parent's: here the store counts as closed.
+                Backend.__init__(backend)
+                _inherited.append(backend._environment)
+                backend._environment, backend._users = None, 0
+                del _backends[key]
+
+
+_inherited: list[Environment | None] = []
+_guard = _ForkGuard()
+os.register_at_fork(
+    before=_guard.before, after_in_parent=_guard.in_parent, after_in_child=_guard.in_child
+)

@@ -1,0 +1,1 @@
+"""Logs on a database server: what all servers share, and a driver for each."""

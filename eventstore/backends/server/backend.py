@@ -1,0 +1,264 @@
+"""A log on a database server: all that PostgreSQL and MongoDB have in common.
+
+A writer locks the log's head first, so commits become visible in the order of their offsets. A
+transaction that is interrupted runs again, for a bounded time. If that happens during its commit,
+nobody knows the outcome; so each commit leaves a *receipt*. Once the writer has the lock again, its
+old transaction has ended one way or the other, and the receipt says which.
+"""
+
+from __future__ import annotations
+
+import os
+import random
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from datetime import datetime
+from typing import Generic, TypeVar, cast
+
+from eventstore._errors import (
+    EventStoreError,
+    FormatError,
+    StorageError,
+    StoreClosedError,
+    StoreNotFoundError,
+)
+from eventstore.backends.interface import (
+    FORMAT_VERSION,
+    Backend,
+    Enter,
+    Reader,
+    Writer,
+    reentry_error,
+)
+from eventstore.backends.server.address import Address
+from eventstore.backends.server.database import Database
+from eventstore.backends.server.driver import Driver, Head, Interrupted, Unreachable, one_line
+from eventstore.backends.server.transaction import Bequest, Transaction
+
+T = TypeVar("T")
+
+RECEIPTS = 254
+"""A table of our own. The key is a day and a writer; the value names the writer's last commit."""
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.5
+
+# Stores on one log share a backend, as on one folder, and so can share a transaction.
+_backends: weakref.WeakValueDictionary[Address, ServerBackend] = weakref.WeakValueDictionary()
+_backends_lock = threading.RLock()
+
+
+class _Doubt(Generic[T]):
+    """A commit that was asked for, and not confirmed."""
+
+    def __init__(self, key: bytes, receipt: bytes, result: T) -> None:
+        self.key = key
+        self.receipt = receipt
+        self.result = result
+        self.refusal: EventStoreError | None = None
+
+
+class ServerBackend(Backend):
+    @classmethod
+    def open(cls, driver_type: type[Driver], address: Address, *, readonly: bool) -> ServerBackend:
+        with _backends_lock:
+            if (backend := _backends.get(address)) is None:
+                database = _shared_database(address) or Database(driver_type, address.endpoint)
+                backend = _backends[address] = cls(address, database)
+            backend._users += 1
+        try:
+            backend._persist(lambda: backend._prepare(readonly))
+        except BaseException:
+            backend.close()
+            raise
+        return backend
+
+    def __init__(self, address: Address, database: Database) -> None:
+        self.location = address.shown
+        self._address = address
+        self._log_id = address.log_id
+        self._database = database
+        self._users = 0
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        Backend.__init__(self)
+        self._bell = self._database.bell(self._log_id)
+        self._turn = threading.RLock()  # threads queue here, not each with a connection
+        self._is_writing = False
+        self._writer_id = os.urandom(8)
+        self._swept_day = 0
+        self._bequest: Bequest | None = None
+        self._gave_up_at = 0.0
+
+    def _prepare(self, readonly: bool) -> None:
+        driver, name = self._database.driver, self._address.log
+        try:
+            if (head := driver.find(self._log_id)) is None and not readonly:
+                driver.create(self._log_id, Head(name, FORMAT_VERSION))
+                head = driver.find(self._log_id)
+        except Unreachable as error:  # most likely a mistake in the URL, which waiting won't cure
+            raise StorageError(
+                f"Cannot connect to {self.location}: {one_line(error)}. "
+                "Check the URL and the password, and that the server is running."
+            ) from None
+        if head is None:
+            raise StoreNotFoundError(f"There is no store at {self.location}. Check the URL's log=.")
+        if head.format != FORMAT_VERSION:
+            raise FormatError(
+                f"The store at {self.location} has format {head.format}, and this release reads "
+                f"format {FORMAT_VERSION}. Upgrade agent-eventstore."
+            )
+        if head.name != name:
+            raise FormatError(f"Another log has the id of {self.location}. Choose another name.")
+
+    def _persist(self, attempt: Callable[[], T]) -> T:
+        """Repeat an attempt while it is interrupted, until ``retry_timeout`` after the first."""
+        pause, deadline = _FIRST_PAUSE_SECONDS, None
+        while self._users:
+            try:
+                return attempt()
+            except Interrupted as error:
+                if error.is_unwinding:
+                    raise
+                deadline = deadline or time.monotonic() + self._address.endpoint.retry_seconds
+                if time.monotonic() >= deadline:
+                    self._gave_up_at = time.monotonic()
+                    raise self._lost(one_line(error)) from None
+            time.sleep(random.uniform(pause / 2, pause))
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        raise StoreClosedError("The store is closed. Open it again to use it.")
+
+    def _lost(self, cause: str) -> StorageError:
+        return StorageError(
+            f"Gave up on {self.location} after {self._address.endpoint.retry_seconds:g} seconds: "
+            f"{cause}. Check the server, and retry."
+        )
+
+    def _transact(self, work: Callable[[Transaction], T], *, write: bool) -> T:
+        txn = Transaction(self._database.driver.session(write=write), self._log_id)
+        try:
+            return work(txn)
+        finally:
+            txn.end()
+
+    def _read(self, enter: Enter[T], work: Callable[[Reader], T]) -> T:
+        return self._persist(lambda: self._transact(lambda txn: enter(work, txn), write=False))
+
+    def _write(self, enter: Enter[T], work: Callable[[Writer], T]) -> T:
+        asked_at = time.monotonic()
+        with self._turn:
+            if self._is_writing:
+                raise reentry_error()
+            if self._gave_up_at > asked_at:  # or each thread in the queue would wait in turn
+                raise self._lost("an earlier request could not get through")
+            try:
+                self._is_writing = True
+                result = self._write_once(lambda txn: enter(work, txn))
+            finally:
+                self._is_writing = False
+        self._bell.ring()
+        return result
+
+    def _write_once(self, work: Callable[[Transaction], T]) -> T:
+        """However often ``work`` runs, at most one of its runs is committed."""
+        doubt: _Doubt[T] | None = None
+
+        def attempt(txn: Transaction) -> T:
+            nonlocal doubt
+            inherited, self._bequest = self._bequest, None
+            bequest = txn.lock(inherited)
+            if doubt is not None:
+                if txn.get_many(RECEIPTS, [doubt.key]) == [doubt.receipt]:
+                    txn.commit()  # what a transaction saw is durable once it has committed
+                    return doubt.result
+                if doubt.key < _day_key(txn.now().toordinal() - 1):
+                    raise StorageError("The receipt of a commit has expired.")
+                refusal, doubt = doubt.refusal, None
+                if refusal is not None:
+                    raise refusal
+            result = work(txn)
+            pending = self._leave_receipt(txn, result) if txn.has_changed else None
+            txn.prepare()
+            doubt = pending
+            try:
+                txn.commit()
+            except StorageError as error:
+                if doubt is None:
+                    raise
+                doubt.refusal = error  # even that may have come after the commit
+                raise Interrupted(error) from error
+            self._bequest = bequest
+            return result
+
+        try:
+            return self._persist(lambda: self._transact(attempt, write=True))
+        except EventStoreError as error:
+            if doubt is None:
+                raise
+            raise StorageError(
+                f"{error} It is unknown whether the write was committed: look before you repeat "
+                "it, or give events ids, which make that safe."
+            ) from error
+
+    def _leave_receipt(self, txn: Transaction, result: T) -> _Doubt[T]:
+        today = txn.now().toordinal()
+        if today != self._swept_day:
+            txn.clear(RECEIPTS, b"", _day_key(today - 1))
+            self._swept_day = today
+        doubt = _Doubt(_day_key(today) + self._writer_id, os.urandom(8), result)
+        txn.put(RECEIPTS, [(doubt.key, doubt.receipt)])
+        return doubt
+
+    def now(self) -> datetime:
+        return self.read(lambda txn: cast(Transaction, txn).now())
+
+    def wait(self, after: int, timeout_seconds: float) -> None:
+        if self._users:
+            self._database.keep_listening()
+            self._bell.wait(timeout_seconds)
+
+    def size_bytes(self) -> int:
+        """This log's keys and values. The server's own overhead is shared with the other logs."""
+        return self.read(lambda txn: cast(Transaction, txn).size_bytes())
+
+    def reclaim(self) -> None:
+        self._persist(self._database.driver.reclaim)
+
+    def close(self) -> None:
+        with _backends_lock:
+            self._users -= 1
+            if self._users:
+                return
+            del _backends[self._address]
+            is_last = _shared_database(self._address) is None
+        self._bell.ring()
+        with self._turn:
+            if is_last:
+                self._database.close()
+
+
+def _day_key(day: int) -> bytes:
+    return day.to_bytes(4)
+
+
+def _shared_database(address: Address) -> Database | None:
+    alike = (b for other, b in _backends.items() if other.endpoint == address.endpoint)
+    return next((backend._database for backend in alike), None)
+
+
+def _start_afresh_in_child() -> None:
+    backends = list(_backends.values())
+    for database in {backend._database for backend in backends}:
+        database.forget_the_parents()
+    for backend in backends:
+        backend._start_afresh()
+    _backends_lock.release()
+
+
+os.register_at_fork(
+    before=_backends_lock.acquire,
+    after_in_parent=_backends_lock.release,
+    after_in_child=_start_afresh_in_child,
+)
