@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from eventstore import Event, InvalidInputError, MissingExtraError, NewEvent, Store, stream_name
 from eventstore.toolkit import Aio, check_name
-from eventstore_projections._common.attribution import attributed
-from eventstore_projections._common.plain import check_store
+from eventstore_projections._kit.arguments import check_store
+from eventstore_projections._kit.attribution import attributed
 
 try:
     from agents.memory import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from eventstore import InvalidInputError, MissingExtraError
-from eventstore_projections._state.manager import StateManager
+from eventstore_projections._manager.manager import StateManager
 
 try:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric

@@ -13,7 +13,7 @@ import pytest
 import eventstore
 from eventstore import InvalidInputError, InvalidValueError
 from eventstore_projections import Cache
-from eventstore_projections._common.expiry import CACHE_EXPIRY
+from eventstore_projections._kit.expiry import CACHE_EXPIRY
 
 TTLS = {"search": 300, "search:all": 300, "git": timedelta(hours=1)}
 
@@ -78,7 +78,7 @@ def test_a_writer_that_lives_on_sweeps_again(store, cache, clock, monkeypatch):
     cache.set("search", "q", "new")
     assert len(list(store.read(prefix="$cache/"))) == 2
     later = time.monotonic() + 61
-    monkeypatch.setattr("eventstore_projections._common.expiry.monotonic", lambda: later)
+    monkeypatch.setattr("eventstore_projections._kit.expiry.monotonic", lambda: later)
     cache.set("git", "q", "more")
     assert [event.data for event in store.read(prefix="$cache/")] == ["new", "more"]
 

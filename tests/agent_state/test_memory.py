@@ -12,7 +12,7 @@ from langgraph.store.memory import InMemoryStore
 
 import eventstore
 from eventstore import InvalidInputError
-from eventstore_projections._common.expiry import MEMORY_EXPIRY
+from eventstore_projections._kit.expiry import MEMORY_EXPIRY
 from eventstore_projections.langgraph import EventLogMemoryStore
 
 labels = st.sampled_from(["a", "ab", "a/b"])

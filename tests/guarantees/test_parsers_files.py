@@ -22,7 +22,7 @@ from eventstore_projections import (
     import_json,
     import_json_folder,
 )
-from eventstore_projections._state.checkpoints import list_checkpoints
+from eventstore_projections._upkeep.checkpoints import list_checkpoints
 from eventstore_projections.threads import Threads, import_sqlite
 from eventstore_tools._detect import detect
 from eventstore_tools._options import parse_duration, parse_point

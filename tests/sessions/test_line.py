@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eventstore_projections._sessions.ledger_line import Entry, format_line, parse_line
+from eventstore_projections._sessions.line import Entry, format_line, parse_line
 
 STAMP = "2026-01-16 14:31:32"
 AWKWARD = [" -> ", "[", "]", " [x] -> ", ": ", "\\", "\\n", "\\u005b", "\n", "\r", " ", "\x1b", "é"]

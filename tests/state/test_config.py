@@ -7,8 +7,8 @@ import pytest
 
 from eventstore import StorageError
 from eventstore_projections import ConfigError, FileContentError, Keys, StateError, StateManager
-from eventstore_projections._state.checkpoints import checkpoint_if_due
-from eventstore_projections._state.config import read_config
+from eventstore_projections._manager.config import read_config
+from eventstore_projections._upkeep.checkpoints import checkpoint_if_due
 
 YAML = """\
 state:

@@ -2,7 +2,7 @@ import pytest
 
 from eventstore import HistoryPrunedError, InvalidInputError, Removal
 from eventstore_projections import Keys, Retention
-from eventstore_projections._state.retention import expired_keys
+from eventstore_projections._keys.retention import expired_keys
 
 
 def values(state, key):

@@ -10,7 +10,7 @@ from langgraph.types import Command, interrupt
 from playwright.sync_api import expect
 
 from eventstore_projections import Episodes, Keys, Sessions, WorkQueue
-from eventstore_projections._state.key_writes import to_save
+from eventstore_projections._keys.table import to_save
 from eventstore_projections.langgraph import EventLogSaver
 from eventstore_projections.threads import Threads
 from support.cli import run

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, s
 from contextvars import Context, copy_context
 from typing import Any, TypeVar
 
-from eventstore_projections._common.attribution import current_session
+from eventstore_projections._kit.attribution import current_session
 from eventstore_projections._sessions.session import Session
 
 T = TypeVar("T")

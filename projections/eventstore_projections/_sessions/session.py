@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from eventstore import Event, InvalidInputError, Store, stream_parts
 from eventstore.toolkit import Aio, check_name
-from eventstore_projections._common.deadlines import has_expired
-from eventstore_projections._common.lease import holding
-from eventstore_projections._common.plain import as_stored
-from eventstore_projections._common.times import parse_time
-from eventstore_projections._sessions.process import is_alive
-from eventstore_projections._sessions.roster import (
+from eventstore_projections._kit.arguments import as_stored
+from eventstore_projections._kit.deadlines import has_expired
+from eventstore_projections._kit.lease import holding
+from eventstore_projections._kit.times import parse_time
+from eventstore_projections._sessions.index import (
     CONTINUED,
     DELETED,
     ENDED,
@@ -24,6 +23,7 @@ from eventstore_projections._sessions.roster import (
     STARTED,
     UPDATED,
 )
+from eventstore_projections._sessions.process import is_alive
 
 if TYPE_CHECKING:
     from eventstore_projections._sessions.sessions import Sessions

@@ -24,25 +24,25 @@ from eventstore import (
     stream_parts,
 )
 from eventstore.toolkit import Aio
-from eventstore_projections._common.attribution import attributing
-from eventstore_projections._common.lease import RELEASED, Lease
-from eventstore_projections._common.plain import check_store
-from eventstore_projections._common.text import FilePath
 from eventstore_projections._errors import StateError, UnknownSessionError
-from eventstore_projections._sessions import roster
-from eventstore_projections._sessions.ledger import Ledger
-from eventstore_projections._sessions.ledger_line import printable
-from eventstore_projections._sessions.process import this_process
-from eventstore_projections._sessions.roster import (
+from eventstore_projections._keys.keys import Keys
+from eventstore_projections._kit.arguments import check_store
+from eventstore_projections._kit.attribution import attributing
+from eventstore_projections._kit.lease import RELEASED, Lease
+from eventstore_projections._kit.text_files import FilePath
+from eventstore_projections._sessions import index as roster
+from eventstore_projections._sessions.index import (
     CONTINUED,
     DELETED,
     ENDED,
     UPDATED,
 )
+from eventstore_projections._sessions.ledger.ledger import Ledger
+from eventstore_projections._sessions.ledger.state_file import NAMESPACE
+from eventstore_projections._sessions.line import printable
+from eventstore_projections._sessions.process import this_process
 from eventstore_projections._sessions.session import Session, checked, replay, start_of, status_of
-from eventstore_projections._sessions.state_file import NAMESPACE
 from eventstore_projections._sessions.summary import format_summary
-from eventstore_projections._state.keys import Keys
 
 _LEASE_SECONDS = 300
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from eventstore.toolkit import to_jsonable
-from eventstore_projections._sessions.ledger_line import printable, stamp_of
+from eventstore_projections._sessions.line import printable, stamp_of
 
 _MOST_FEATURES, _MOST_UNFINISHED = 12, 5
 

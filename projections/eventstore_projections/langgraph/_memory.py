@@ -42,9 +42,9 @@ from eventstore import (
     stream_parts,
 )
 from eventstore.toolkit import Aio, to_seconds
-from eventstore_projections._common.attribution import attributed
-from eventstore_projections._common.deadlines import EXPIRES_AT, deadline_of, has_expired
-from eventstore_projections._common.expiry import MEMORY_EXPIRY, SWEEP_SECONDS, Sweeper
+from eventstore_projections._kit.attribution import attributed
+from eventstore_projections._kit.deadlines import EXPIRES_AT, deadline_of, has_expired
+from eventstore_projections._kit.expiry import MEMORY_EXPIRY, SWEEP_SECONDS, Sweeper
 from eventstore_projections.langgraph._opening import Opens
 
 PUT, REFRESHED, DELETED = "$MemoryPut", "$MemoryRefreshed", "$MemoryDeleted"

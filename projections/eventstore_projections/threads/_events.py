@@ -23,7 +23,7 @@ import msgspec
 
 from eventstore import Event, NewEvent, stream_name
 from eventstore.toolkit import check_name
-from eventstore_projections._common.attribution import attributed
+from eventstore_projections._kit.attribution import attributed
 
 PREFIX = stream_name("thread", "")
 CHECKPOINT, WRITES, EXPIRED = "$ThreadStep", "$ThreadWrites", "$ThreadExpired"

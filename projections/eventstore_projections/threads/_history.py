@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from eventstore import Event
-from eventstore_projections._common.times import time_or
-from eventstore_projections._state.diff import FieldChange, diff_values
+from eventstore_projections._kit.diff import FieldChange, diff_values
+from eventstore_projections._kit.times import time_or
 from eventstore_projections.threads._events import LIST, TRANSCRIPT, Saved, Write, typed
 from eventstore_projections.threads._outline import Entry, Outline
 from eventstore_projections.threads._plain import metadata_of, plain

@@ -14,7 +14,7 @@ from msgspec.structs import astuple
 
 from eventstore import Duration, NewEvent, Removal, Store
 from eventstore.toolkit import check_count
-from eventstore_projections._common.deadlines import time_before
+from eventstore_projections._kit.deadlines import time_before
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._outline import Entry, Key, Outline
 

@@ -19,8 +19,8 @@ from typing import Any
 import msgspec
 
 from eventstore import FormatError, InvalidInputError, NewEvent, Store
-from eventstore_projections._common.attribution import attributed
-from eventstore_projections._common.plain import check_store
+from eventstore_projections._kit.arguments import check_store
+from eventstore_projections._kit.attribution import attributed
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._batches import append_in_batches
 from eventstore_projections.threads._events import Write

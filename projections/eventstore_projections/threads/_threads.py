@@ -23,10 +23,10 @@ from eventstore import (
     stream_parts,
 )
 from eventstore.toolkit import Aio, check_name
-from eventstore_projections._common.criteria import check_criteria, matches
-from eventstore_projections._common.deadlines import time_before
-from eventstore_projections._common.plain import check_limit, check_store
-from eventstore_projections._state.diff import FieldChange, diff_values
+from eventstore_projections._kit.arguments import check_limit, check_store
+from eventstore_projections._kit.criteria import check_criteria, matches
+from eventstore_projections._kit.deadlines import time_before
+from eventstore_projections._kit.diff import FieldChange, diff_values
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads import _history as history
 from eventstore_projections.threads import _retention as retention

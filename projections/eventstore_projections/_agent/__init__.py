@@ -1,1 +1,0 @@
-"""The rest of an agent's state: accumulators, the cache, the work queue and settings."""

@@ -1,0 +1,1 @@
+"""A cache whose entries expire, and are computed once."""

@@ -1,1 +1,0 @@
-"""What the projections share: attribution, deadlines, the lease, and reading users' files."""

@@ -1,0 +1,1 @@
+"""Values by namespace and key: their history, and restoring them."""

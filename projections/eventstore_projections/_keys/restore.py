@@ -1,0 +1,98 @@
+"""Restoring keys: replay what followed a point, and append what undoes it."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from eventstore import Event, HistoryPrunedError, NewEvent, Store
+from eventstore.toolkit import REMOVALS_STREAM, is_identical
+from eventstore_projections._keys.events import DELETED, JOINED, SAVED, is_live
+from eventstore_projections._kit.attribution import attributed
+from eventstore_projections._kit.deadlines import EXPIRES_AT, deadline_of
+
+
+class Restore:
+    """Goes back to an offset by the log's own past."""
+
+    def __init__(self, store: Store, offset: int, prefixes: list[str]) -> None:
+        self._store = store
+        self._offset = offset
+        self._prefixes = prefixes
+
+    def run(self) -> list[Event]:
+        store = self._store
+        seen = store.head
+        changed = self._changed(self._offset, seen)  # the long part, outside the lock
+
+        def undo() -> list[Event]:
+            streams = sorted(changed | self._changed(seen, None) | self._unseen())
+            now = store.now()
+            steps = (self._step_back(stream, now) for stream in streams)
+            return store.append_many(step for step in steps if step is not None)
+
+        return store.atomically(undo)
+
+    def _changed(self, after: int, until: int | None) -> set[str]:
+        events = self._store.read(prefix=self._prefixes, after=after, until=until, data=False)
+        return {event.stream for event in events}
+
+    def _unseen(self) -> set[str]:
+        """A key that was pruned whole is not among the changes, yet it may have had a value."""
+        is_shielded = any(kept.offset == self._offset for kept in self._store.checkpoints())
+        if is_shielded or self._only_expired_values_went():
+            return set()
+        return self._all_streams()
+
+    def _all_streams(self) -> set[str]:
+        return {stream for prefix in self._prefixes for stream in self._store.streams(prefix)}
+
+    def _only_expired_values_went(self) -> bool:
+        prunings = self._store.read(REMOVALS_STREAM, types="$Pruned", after=self._offset)
+        return all(pruning.data["reason"].startswith("$") for pruning in prunings)
+
+    def _wanted(self, stream: str) -> Event | None:
+        try:
+            return self._store.last(stream, self._offset)
+        except HistoryPrunedError:
+            if self._only_expired_values_went():
+                return None  # it would not have come back
+            raise
+
+    def _step_back(self, stream: str, now: datetime) -> NewEvent | None:
+        wanted, found = self._wanted(stream), self._store.last(stream)
+        if found is not None and not is_live(found, now):
+            found = None
+        meta = attributed(restored_from=self._offset)
+        if wanted is None or not is_live(wanted, now):
+            return None if found is None else NewEvent(stream, DELETED, meta=meta)
+        if found is not None and _is_same_save(found, wanted):
+            return None
+        meta |= {name: wanted.meta[name] for name in (EXPIRES_AT, JOINED) if name in wanted.meta}
+        return NewEvent(stream, SAVED, wanted.data, meta=meta)
+
+
+def _is_same_save(one: Event, other: Event) -> bool:
+    if (deadline_of(one), one.meta.get(JOINED)) != (deadline_of(other), other.meta.get(JOINED)):
+        return False
+    return one.offset == other.offset or is_identical(one.data, other.data)
+
+
+class RestoreFromCopy(Restore):
+    """Goes back by the past that an archive or a backup holds, but for what was erased since."""
+
+    def __init__(self, store: Store, offset: int, prefixes: list[str], copy: Store) -> None:
+        super().__init__(store, offset, prefixes)
+        self._copy = copy
+        self._erased = store.erased_since(copy)
+        self._erased_as_of = store.version(REMOVALS_STREAM)
+
+    def _unseen(self) -> set[str]:
+        if self._erased_as_of != self._store.version(REMOVALS_STREAM):
+            self._erased = self._store.erased_since(self._copy)
+        return self._all_streams()
+
+    def _wanted(self, stream: str) -> Event | None:
+        wanted = self._copy.last(stream, self._offset)
+        while wanted is not None and wanted.offset in self._erased:
+            wanted = self._copy.last(stream, wanted.offset - 1)
+        return wanted

@@ -1,0 +1,86 @@
+"""Retention policies for keys and episodes.
+
+A policy only names offsets; the pruner spares what a checkpoint or a named consumer needs.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import chain, pairwise
+
+from eventstore import Duration, NewEvent, Store
+from eventstore_projections._episodes.episodes import Episodes, Introspections
+from eventstore_projections._keys.events import DELETED, PREFIX, SAVED
+from eventstore_projections._kit.deadlines import time_before
+from eventstore_projections._kit.expiry import Expiry
+
+KEY_EXPIRY = Expiry("key")
+
+
+def superseded_versions(
+    store: Store, keep: int | None, older_than: Duration | None
+) -> Iterator[int]:
+    """Versions of keys that are not among the last ``keep``, and were replaced ``older_than`` ago.
+
+    With both, a version goes only if both say so. A key that was deleted ``older_than`` ago goes
+    whole, unless ``keep`` is given.
+    """
+    horizon = store.head if older_than is None else store.offset_at(time_before(store, older_than))
+    needed = _needed_points(store)
+    for stream in store.streams(PREFIX):
+        count = None if keep is None else max(sum(1 for _ in store.offsets(stream)) - keep, 0)
+        yield from _old_versions(store, stream, horizon, count, needed)
+
+
+def _old_versions(
+    store: Store, stream: str, horizon: int, count: int | None, needed: list[int]
+) -> Iterator[int]:
+    """Of the first ``count`` versions, those that nothing after ``horizon`` or ``needed`` reads."""
+    is_first_left = True
+    events = store.read(stream, limit=None if count is None else count + 1, data=False)
+    for event, following in pairwise(chain(events, [None])):
+        if event is None or (following or event).offset > horizon:
+            return
+        if following is None and (count is not None or event.type == SAVED):
+            return
+        later = needed[bisect_left(needed, event.offset) :][:1]
+        is_needed = bool(later) and (following is None or later[0] < following.offset)
+        if is_needed or (event.type == DELETED and not is_first_left):
+            is_first_left = False
+        else:
+            yield event.offset
+
+
+def _needed_points(store: Store) -> list[int]:
+    """The offsets whose state must stay readable."""
+    from eventstore_projections._sessions.kind import points_needed
+
+    return sorted([*points_needed(store), *(kept.offset for kept in store.checkpoints())])
+
+
+def expired_keys(store: Store) -> list[int]:
+    """Short-term values whose time has passed."""
+    return sorted(row.offset for row in store.query(KEY_EXPIRY, stop=(store.now(),)))
+
+
+def end_expired_keys(store: Store) -> None:
+    """Delete the keys whose expired value covers an older one; the pruner would have to keep it."""
+    expired = set(expired_keys(store))
+
+    def deletes() -> list[NewEvent]:
+        return [
+            NewEvent(event.stream, DELETED, meta={"expired": True})
+            for event in store.events_at(expired, data=False)
+            if event.version == store.version(event.stream)
+            and not expired.issuperset(store.offsets(event.stream))
+        ]
+
+    if deletes():
+        store.atomically(lambda: store.append_many(deletes()))
+
+
+def old_episodes(store: Store, keep: int | None, older_than: Duration | None) -> Iterator[int]:
+    """Episodes and introspection records past a count or an age."""
+    for kind in (Episodes, Introspections):
+        yield from kind(store, max_count=keep, max_age=older_than)._archived_offsets()

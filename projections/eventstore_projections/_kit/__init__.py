@@ -1,0 +1,1 @@
+"""What every kind builds on: its description, leases, deadlines, attribution and users' files."""

@@ -1,0 +1,77 @@
+"""What differs between two values, down to the nested field."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from typing import Any, Literal, NamedTuple
+
+from eventstore.toolkit import is_identical
+from eventstore_projections._keys.events import KeyChange
+
+_MAX_ALIGNED_ITEMS = 2000  # aligning is quadratic at worst; longer stretches are paired by position
+
+
+class FieldChange(NamedTuple):
+    path: tuple[Any, ...]
+    """Keys and indexes. The index of a removed item is its old one; any other is the new."""
+    kind: Literal["added", "removed", "changed"]
+    before: Any
+    after: Any
+
+
+def diff_values(before: Any, after: Any) -> Iterator[FieldChange]:
+    """The smallest parts in which two stored values differ."""
+    return _diff(before, after, ())
+
+
+def _diff(before: Any, after: Any, path: tuple[Any, ...]) -> Iterator[FieldChange]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            if key not in after:
+                yield FieldChange((*path, key), "removed", before[key], None)
+            elif key not in before:
+                yield FieldChange((*path, key), "added", None, after[key])
+            else:
+                yield from _diff(before[key], after[key], (*path, key))
+    elif isinstance(before, list | tuple) and type(after) is type(before):
+        for old, new in _unlike_stretches(before, after):
+            for one, other in zip(old, new, strict=False):
+                yield from _diff(before[one], after[other], (*path, other))
+            for index in old[len(new) :]:
+                yield FieldChange((*path, index), "removed", before[index], None)
+            for index in new[len(old) :]:
+                yield FieldChange((*path, index), "added", None, after[index])
+    elif not is_identical(before, after):
+        yield FieldChange(path, "changed", before, after)
+
+
+def diff_changes(before: KeyChange | None, after: KeyChange | None) -> list[FieldChange]:
+    """What differs between two states of a key. ``None``, or a delete, is its absence."""
+    old, new = (None if change is None or change.deleted else change for change in (before, after))
+    if old is not None and new is not None:
+        return list(diff_values(old.value, new.value))
+    if new is not None:
+        return [FieldChange((), "added", None, new.value)]
+    return [] if old is None else [FieldChange((), "removed", old.value, None)]
+
+
+def _unlike_stretches(before: Sequence[Any], after: Sequence[Any]) -> list[tuple[range, range]]:
+    """Where two lists part, so that one insertion does not show as a change to all that follows."""
+    start, old_end, new_end = 0, len(before), len(after)
+    while start < min(old_end, new_end) and is_identical(before[start], after[start]):
+        start += 1
+    while start < min(old_end, new_end) and is_identical(before[old_end - 1], after[new_end - 1]):
+        old_end, new_end = old_end - 1, new_end - 1
+    old, new = range(start, old_end), range(start, new_end)
+    if not old or not new or max(len(old), len(new)) > _MAX_ALIGNED_ITEMS:
+        return [(old, new)]
+    matcher = SequenceMatcher(None, _labels(before, old), _labels(after, new))
+    return [(old[a:b], new[c:d]) for tag, a, b, c, d in matcher.get_opcodes() if tag != "equal"]
+
+
+def _labels(items: Sequence[Any], indexes: range) -> list[object]:
+    try:
+        return [repr(items[index]) for index in indexes]
+    except ValueError:  # an integer too long to print
+        return [object() for _ in indexes]

@@ -1,0 +1,125 @@
+"""One lease for sessions, the cache and the queue, built on expected versions.
+
+Who holds a stream is said by its last event whose metadata has ``lease``: a token, with a deadline
+in ``expires_at``, or ``None`` once it is released. A holder that is late keeps the lease until
+somebody else takes or ends it. Events without ``lease`` may come between, and change nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from eventstore import (
+    Duration,
+    Event,
+    InvalidInputError,
+    LeaseLostError,
+    StorageError,
+    Store,
+    StoreClosedError,
+)
+from eventstore.toolkit import diagnose, to_seconds
+from eventstore_projections._kit.attribution import attributed
+from eventstore_projections._kit.deadlines import EXPIRES_AT, deadline_after
+
+LEASE = "lease"
+EXTENDED = "$LeaseExtended"
+
+RELEASED = {LEASE: None}
+"""Metadata for an event that ends whatever lease there is, such as one that has run out."""
+
+
+def holding(store: Store, stream: str) -> Event | None:
+    """The event that last took or extended the stream's lease, unless that was released."""
+    events = store.read(stream, reverse=True, data=False)
+    last = next((event for event in events if LEASE in event.meta), None)
+    return last if last is not None and last.meta[LEASE] is not None else None
+
+
+class Lease:
+    def __init__(self, store: Store, stream: str, duration: Duration) -> None:
+        self._store = store
+        self._token = os.urandom(8).hex()
+        self.stream = stream
+        self.seconds = lease_seconds(duration)
+        self.expires_at: datetime | None = None
+
+    def take(
+        self,
+        type: str,
+        data: Any = None,
+        *,
+        expected_version: int,
+        meta: Mapping[str, Any] | None = None,
+    ) -> Event:
+        """Append the event that takes the lease.
+
+        The caller has found the stream free at ``expected_version``; of several who did, all but
+        one get ``VersionConflictError``.
+        """
+        return self._append(type, data, self._held(meta), expected_version)
+
+    def extend(self, duration: Duration | None = None) -> None:
+        if duration is not None:
+            self.seconds = lease_seconds(duration)
+        self._append_as_holder(EXTENDED, None, self._held(None))
+
+    def release(
+        self, type: str, data: Any = None, *, meta: Mapping[str, Any] | None = None
+    ) -> Event:
+        """Append the event that ends the lease, or raise ``LeaseLostError``."""
+        return self._append_as_holder(type, data, attributed(meta) | RELEASED)
+
+    @contextmanager
+    def kept_alive(self) -> Iterator[None]:
+        """Extend the lease from a thread, at a third of its duration, until the block ends."""
+        done = threading.Event()
+
+        def renew() -> None:
+            while not done.wait(min(self.seconds / 3, threading.TIMEOUT_MAX)):
+                try:
+                    self.extend()
+                except (LeaseLostError, StoreClosedError):
+                    return
+                except StorageError:
+                    diagnose("warning", "lease_not_extended")
+
+        threading.Thread(target=renew, name="eventstore-lease", daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+    def _held(self, meta: Mapping[str, Any] | None) -> dict[str, Any]:
+        deadline = deadline_after(self._store, self.seconds, "A lease")
+        return attributed(meta) | {LEASE: self._token, EXPIRES_AT: deadline}
+
+    def _append(self, type: str, data: Any, meta: dict[str, Any], version: int) -> Event:
+        event = self._store.append(self.stream, type, data, meta=meta, expected_version=version)
+        self.expires_at = meta[EXPIRES_AT] if meta[LEASE] else None
+        return event
+
+    def _append_as_holder(self, type: str, data: Any, meta: dict[str, Any]) -> Event:
+        # The token decides, not the version alone: an erased stream's versions start again.
+        def append() -> Event:
+            version = self._store.version(self.stream)
+            holder = holding(self._store, self.stream)
+            if holder is None or holder.meta[LEASE] != self._token:
+                raise LeaseLostError(
+                    "The lease has ended or passed to someone else. Extend it sooner, or take a "
+                    "longer one."
+                )
+            return self._append(type, data, meta, version)
+
+        return self._store.atomically(append)
+
+
+def lease_seconds(duration: Duration) -> float:
+    if not (seconds := to_seconds(duration, "A lease")):
+        raise InvalidInputError("A lease must be longer than zero.")
+    return seconds

@@ -1,0 +1,1 @@
+"""``StateManager``: one front over keys, episodes and sessions, and its JSON files."""

@@ -1,0 +1,232 @@
+"""Moving in from JSON files: one object, or a folder of the older layout.
+
+Everything is read and checked first, and then written in one commit. The source is only read.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from eventstore import Event, InvalidInputError, NewEvent, Store, stream_parts
+from eventstore.toolkit import is_identical
+from eventstore_projections._episodes.episodes import EPISODES
+from eventstore_projections._errors import FileContentError
+from eventstore_projections._keys.events import (
+    DELETED,
+    JOINED,
+    PREFIX,
+    SAVED,
+    is_live,
+    namespace_prefixes,
+)
+from eventstore_projections._keys.table import to_delete, to_save, write
+from eventstore_projections._kit.deadlines import deadline_of
+from eventstore_projections._kit.text_files import FilePath, problem, read_json
+from eventstore_projections._kit.times import time_or
+from eventstore_projections._sessions.ledger.state_file import MARK, NAMESPACE, StateFile
+
+SOURCE = "$source"  # a user's own metadata may well have a "source"
+_FOLDER = "state.json/"  # as a source; no file has this name
+STATE_FILE, EPISODES_FILE, CHECKPOINTS_FOLDER = "state.json", "episodes.json", "checkpoints"
+_EARLIEST = datetime.min.replace(tzinfo=UTC)
+
+Saves = dict[str, NewEvent]  # by stream
+
+
+class JsonImport(msgspec.Struct):
+    """What an import recorded."""
+
+    saved: int = 0
+    deleted: int = 0
+    episodes: int = 0
+    checkpoints: int = 0
+
+    def _count(self, changes: Iterable[Event]) -> None:
+        types = Counter(event.type for event in changes)
+        self.saved += types[SAVED]
+        self.deleted += types[DELETED]
+
+
+def import_json(store: Store, path: FilePath, namespace: str = "agent") -> JsonImport:
+    """Make a JSON object the keys of a namespace, recording what changed since the last import.
+
+    A key that is not in the file is deleted if an import wrote it, and otherwise stays. Of this
+    log's own ``STATE.json``, only hand edits are taken.
+    """
+    source = os.path.basename(path)
+    meta, imported = {SOURCE: source}, JsonImport()
+    with _blaming(path):
+        content = _object(read_json(path), path, "the file")
+        if isinstance(mark := content.get(MARK), dict) and "digests" in mark:
+            file = StateFile(store, Path(path))
+            if namespace == NAMESPACE and (found := file.read()).offset is not None:
+                imported._count(store.atomically(lambda: file.take(found)))
+                return imported
+            del content[MARK]
+        saves = [to_save(key, value, namespace, meta) for key, value in content.items()]
+    (prefix,) = namespace_prefixes(namespace, nested=False)
+
+    def record() -> JsonImport:
+        imported = JsonImport()
+        _record_changes(store, {new.stream: new for new in saves}, prefix, source, imported)
+        return imported
+
+    return store.atomically(record)
+
+
+@contextmanager
+def _blaming(path: FilePath) -> Iterator[None]:
+    """Name the file in which a limit was passed."""
+    try:
+        yield
+    except FileContentError:
+        raise
+    except InvalidInputError as error:
+        raise problem(path, None, str(error).rstrip(".")) from None
+
+
+def _object(value: Any, path: FilePath, what: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise problem(path, None, f"{what} must hold a JSON object")
+    return value
+
+
+def _record_changes(
+    store: Store, saves: Saves, prefix: str, source: str, imported: JsonImport
+) -> None:
+    """Record how ``saves`` differ from what was last imported under ``prefix``."""
+    changes, now = dict(saves), store.now()
+    for last in store.latest(prefix, data=False):
+        earlier = _last_import(store, last.stream, source)
+        if (new := saves.get(last.stream)) is not None:
+            (known,) = store.events_at([(earlier or last).offset])
+            if (
+                known.type == SAVED
+                and not deadline_of(known)
+                and is_identical(known.data, new.data)
+            ):
+                del changes[last.stream]
+        elif earlier is not None and earlier.type == SAVED and is_live(last, now):
+            namespace, key = stream_parts(last.stream)
+            changes[last.stream] = to_delete(key, namespace, meta={SOURCE: source})
+    imported._count(write(store, changes.values()))
+
+
+def _last_import(store: Store, stream: str, source: str) -> Event | None:
+    """A folder's keys and single files' keys are kept apart; the files may be renamed."""
+    marked = (e for e in store.read(stream, reverse=True, data=False) if SOURCE in e.meta)
+    return next((e for e in marked if (e.meta[SOURCE] == _FOLDER) == (source == _FOLDER)), None)
+
+
+class _OldCheckpoint(NamedTuple):
+    id: str
+    timestamp: str
+    episode_count: int
+    saves: Saves
+
+
+def import_json_folder(store: Store, folder: FilePath) -> JsonImport:
+    """Import ``state.json``, ``episodes.json`` and ``checkpoints/*.json``, whichever are there.
+
+    The checkpoints become history, under their old ids. A second import adds only what is new.
+    """
+    folder = Path(folder)
+    if not has_json_layout(folder):
+        cause = f"has no {STATE_FILE}, {EPISODES_FILE} or {CHECKPOINTS_FOLDER}/ to import"
+        raise problem(folder, None, cause)
+    state_file = folder / STATE_FILE
+    state = _joined_saves(read_json(state_file), state_file) if state_file.exists() else None
+    episodes = _read_episodes(folder / EPISODES_FILE)
+    checkpoints = _read_checkpoints(folder / CHECKPOINTS_FOLDER)
+
+    def record() -> JsonImport:
+        imported = JsonImport()
+        recorded = Counter(e.meta["id"] for e in store.read(EPISODES.stream, data=False))
+        known = {checkpoint.id for checkpoint in store.checkpoints()}
+        done = 0
+        for old in [old for old in checkpoints if old.id not in known]:
+            _record_episodes(store, episodes[done : old.episode_count], recorded, imported)
+            done = max(done, old.episode_count)
+            _record_changes(store, old.saves, PREFIX, _FOLDER, imported)
+            meta = {"timestamp": old.timestamp, "episode_count": old.episode_count}
+            store.checkpoint(id=old.id, meta=meta)
+            imported.checkpoints += 1
+        _record_episodes(store, episodes[done:], recorded, imported)
+        if state is not None:
+            _record_changes(store, state, PREFIX, _FOLDER, imported)
+        return imported
+
+    return store.atomically(record)
+
+
+def has_json_layout(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (STATE_FILE, EPISODES_FILE, CHECKPOINTS_FOLDER))
+
+
+def _record_episodes(
+    store: Store, episodes: list[NewEvent], recorded: Counter[str], imported: JsonImport
+) -> None:
+    """Ids repeat in real files, so each that the log has accounts for one of the file's."""
+    fresh = []
+    for new in episodes:
+        if recorded[id := new.meta["id"]]:
+            recorded[id] -= 1
+        else:
+            fresh.append(new)
+    imported.episodes += len(store.append_many(fresh))
+
+
+def _joined_saves(content: Any, path: Path, what: str = "the file") -> Saves:
+    saves: Saves = {}
+    with _blaming(path):
+        for name, value in _object(content, path, what).items():
+            namespace, colon, key = name.partition(":")
+            if not colon:
+                namespace, key = "default", name
+            new = to_save(key, value, namespace, meta={JOINED: True, SOURCE: _FOLDER})
+            if saves.setdefault(new.stream, new) is not new:
+                raise problem(path, None, f"has both {key!r:.80} and 'default:' before it")
+    return saves
+
+
+def _read_episodes(path: Path) -> list[NewEvent]:
+    found = read_json(path) if path.exists() else []
+    if not isinstance(found, list):
+        raise problem(path, None, "the file must hold a JSON list of episodes")
+    events = []
+    with _blaming(path):
+        for number, item in enumerate(found, 1):
+            item = _object(item, path, f"episode {number}")
+            id, timestamp = item.get("episode_id"), item.get("timestamp")
+            is_wrapped = "data" in item and item.keys() <= {"episode_id", "timestamp", "data"}
+            events.append(
+                EPISODES.to_event(
+                    item["data"] if is_wrapped else item,
+                    id=f"episode-imported-{number}" if id is None else str(id),
+                    timestamp=None if timestamp is None else str(timestamp),
+                )
+            )
+    return events
+
+
+def _read_checkpoints(folder: Path) -> list[_OldCheckpoint]:
+    found: dict[str, _OldCheckpoint] = {}
+    for path in sorted(folder.glob("[!.]*.json")):
+        content = _object(read_json(path), path, "the file")
+        count = content.get("episode_count", 0)
+        if type(count) is not int or count < 0:
+            raise problem(path, None, "episode_count must be a whole number")
+        saves = _joined_saves(content.get("memory_store"), path, "memory_store")
+        id = str(content.get("checkpoint_id") or path.stem)
+        if id in found:
+            raise problem(path, None, f"another file has the checkpoint id {id!r:.80} too")
+        found[id] = _OldCheckpoint(id, str(content.get("timestamp") or ""), count, saves)
+    return sorted(found.values(), key=lambda c: (time_or(c.timestamp, _EARLIEST), c.episode_count))

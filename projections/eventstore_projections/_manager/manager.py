@@ -1,0 +1,302 @@
+"""``StateManager``: a thin front over keys, episodes and sessions."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import eventstore
+from eventstore import Duration, Point, Removal, Store, UnknownPointError
+from eventstore.toolkit import Aio
+from eventstore_projections._episodes.episodes import Episode, Episodes, Introspections
+from eventstore_projections._errors import UnknownStatePointError
+from eventstore_projections._keys.events import KeyChange, is_live
+from eventstore_projections._keys.keys import Keys
+from eventstore_projections._keys.table import to_save
+from eventstore_projections._kit.attribution import attributed
+from eventstore_projections._kit.deadlines import deadline_after
+from eventstore_projections._kit.text_files import FilePath, read_yaml
+from eventstore_projections._manager.background import Chores
+from eventstore_projections._manager.config import Config, read_config
+from eventstore_projections._manager.key_limit import KeyLimit
+from eventstore_projections._manager.writes import Guard, WriteBuffer, Writes
+from eventstore_projections._upkeep.checkpoints import list_checkpoints
+from eventstore_projections._upkeep.statistics import statistics
+
+if TYPE_CHECKING:
+    from eventstore_projections._sessions.session import Session
+
+T = TypeVar("T")
+
+
+class StateManager:
+    """A program's keys, episodes and sessions, with checkpoints and time travel.
+
+    ``config`` is a dict, or an open store; or give both, as ``StateManager(config, store=store)``.
+    A store that was passed in is left open. ``with`` is optional.
+    """
+
+    def __init__(
+        self, config: Mapping[str, Any] | Store | None = None, *, store: Store | None = None
+    ) -> None:
+        if isinstance(config, Store):
+            config, store = None, config
+        self._start(read_config(config), store)
+
+    @classmethod
+    def from_file(cls, path: FilePath) -> Self:
+        """Read the configuration from a YAML file."""
+        manager = cls.__new__(cls)
+        manager._start(read_config(read_yaml(path), os.fspath(path)), None)
+        return manager
+
+    def _start(self, config: Config, store: Store | None) -> None:
+        self._config = config
+        self._owns_store = store is None
+        cache_bytes = int(config.memory_limits.max_memory_mb * 2**20)
+        self.store = (
+            eventstore.open(config.location, cache_bytes=cache_bytes) if store is None else store
+        )
+        self._keys = Keys(self.store)
+        count, age = config.max_episodes, config.max_episode_age
+        self._episodes = Episodes(self.store, max_count=count, max_age=age)
+        self._introspections = Introspections(self.store, max_count=count, max_age=age)
+        self._guards: list[Guard] = []
+        if config.memory_limits.max_state_keys is not None:
+            self._guards.append(KeyLimit(self.store, config.memory_limits.max_state_keys))
+        self._files = None
+        if config.backend == "json":
+            from eventstore_projections._manager.json_backend import JsonFiles
+
+            self._files = JsonFiles(self.store, self._episodes)
+            self._guards.append(self._files)
+        self._writes = Writes(self._keys)
+        if (persistence := config.persistence).async_writes:
+            self._writes = WriteBuffer(
+                self._keys, persistence.batch_size, persistence.flush_interval
+            )
+        self._chores = Chores(self.store, config, self._writes)
+
+    def close(self) -> None:
+        """Flush, stop the timers, and close the store if this opened it."""
+        self._writes.close()
+        self._chores.stop()
+        try:
+            if not self.store.closed:
+                self.flush()
+        finally:
+            if self._owns_store:
+                self.store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def aio(self) -> Aio:
+        """The same methods for asyncio: ``await state.aio.save_state(...)``."""
+        return _StateAio(self)
+
+    def flush(self) -> None:
+        """Put on disk what ``async_writes`` holds, prune what is due, and update the JSON files."""
+        self._writes.flush()
+        self._chores.prune()
+        if self._files is not None:
+            self._files.update()
+
+    def atomically(self, work: Callable[[], T]) -> T:
+        """Run ``work`` while nobody else can write, and commit all that it wrote, or nothing.
+
+        Keep it short, and free of other effects: it may be run more than once.
+        """
+        return self._writes.atomically(work)
+
+    # Keys
+
+    def save_state(
+        self,
+        key: str,
+        value: Any,
+        namespace: str = "default",
+        *,
+        ttl: Duration | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Save a value. With a ``ttl`` it is short-term, and absent once that has passed."""
+        deadline = None if ttl is None else deadline_after(self.store, ttl, "ttl")
+        self._writes.add(to_save(key, value, namespace, meta, deadline), self._guards)
+        if ttl is not None:
+            self._chores.saved_short_term()
+
+    def load_state(
+        self,
+        key: str,
+        default: Any = None,
+        namespace: str = "default",
+        at: Point | None = None,
+        *,
+        type: Any = None,
+    ) -> Any:
+        """A key's value, now or at a point; as an instance of ``type``, if one is named."""
+        new = self._writes.last_unwritten(key, namespace) if at is None else None
+        if new is None:
+            return self._keys.load(key, default, namespace, at, type=type)
+        if not is_live(new, self.store.now()):
+            return default
+        return new.data if type is None else eventstore.convert(new.data, type)
+
+    def delete_state(self, key: str, namespace: str = "default") -> None:
+        """Delete a key. One that is missing is no error."""
+        self._writes.delete(key, namespace)
+
+    def clear_namespace(self, namespace: str) -> None:
+        """Delete the keys of a namespace and of those below it: ``user:ana``, not ``users``."""
+        self._writes.flush()
+        self._keys.clear(namespace)
+
+    def history(self, key: str, namespace: str = "default") -> list[KeyChange]:
+        """A key's saves and deletes, oldest first."""
+        self._writes.flush()
+        return list(self._keys.history(key, namespace))
+
+    # Episodes and introspection records
+
+    def record_episode(self, data: Any) -> str:
+        """Record an episode, and return its id."""
+        return self._record(self._episodes, data)
+
+    def get_recent_episodes(self, limit: int | None = 5, archived: bool = False) -> list[Episode]:
+        """The newest episodes, oldest first. ``archived`` includes those past the limits."""
+        return self._find(self._episodes, {}, limit, archived)
+
+    def get_episodes_by_criteria(
+        self, criteria: Mapping[str, Any], limit: int | None = None, archived: bool = False
+    ) -> list[Episode]:
+        """The episodes whose data has these values; a key is literal, or else a dotted path."""
+        return self._find(self._episodes, criteria, limit, archived)
+
+    def record_introspection(self, data: Any) -> str:
+        """Record a note of the program's on itself, and return its id."""
+        return self._record(self._introspections, data)
+
+    def get_recent_introspections(
+        self, limit: int | None = 5, archived: bool = False
+    ) -> list[Episode]:
+        """As ``get_recent_episodes``, for introspection records."""
+        return self._find(self._introspections, {}, limit, archived)
+
+    def get_introspections_by_criteria(
+        self, criteria: Mapping[str, Any], limit: int | None = None, archived: bool = False
+    ) -> list[Episode]:
+        """As ``get_episodes_by_criteria``, for introspection records."""
+        return self._find(self._introspections, criteria, limit, archived)
+
+    def _record(self, records: Episodes, data: Any) -> str:
+        timestamp = self.store.now().isoformat() if self._config.persistence.async_writes else None
+        new = records._kind.to_event(data, timestamp=timestamp)
+        self._writes.add(new)
+        self._chores.recorded_episode()
+        return str(new.meta["id"])
+
+    def _find(
+        self, records: Episodes, criteria: Mapping[str, Any], limit: int | None, archived: bool
+    ) -> list[Episode]:
+        archived = archived and self._config.retention_policy.archive_old_episodes
+        return self._writes.read(partial(records._find, criteria, limit, archived))
+
+    # Sessions
+
+    @contextmanager
+    def session(
+        self,
+        task: str,
+        mode: str = "normal",
+        id: str | None = None,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        directory: FilePath | None = ".",
+        quiet: bool = False,
+    ) -> Iterator[Session]:
+        """Run a block as a session: print a summary first, and record the result at the end.
+
+        ``STATE.json`` and ``PROGRESS.md`` are kept in ``directory``; ``None`` keeps no files.
+        """
+        from eventstore_projections._sessions.sessions import Sessions
+
+        self._writes.flush()
+        sessions = Sessions(self.store)
+        with sessions.run(
+            task, mode, id, metadata=metadata, directory=directory, quiet=quiet
+        ) as it:
+            try:
+                yield it
+            finally:
+                self._writes.flush()
+
+    # Erasing
+
+    def erase_state(self, key: str, namespace: str = "default") -> Removal:
+        """Make a key, with all its history, as if it never was. No restore brings it back."""
+        return self._erase(lambda: self._keys.erase(key, namespace))
+
+    def erase_namespace(self, namespace: str) -> Removal:
+        """Erase every key that a namespace, or one below it, ever had."""
+        return self._erase(lambda: self._keys.erase_namespace(namespace))
+
+    def erase_episodes(self, criteria: Mapping[str, Any]) -> Removal:
+        """Erase the episodes that match, archived or not."""
+        return self._erase(lambda: self._episodes.erase(criteria))
+
+    def _erase(self, erase: Callable[[], Removal]) -> Removal:
+        self._writes.flush()
+        removal = erase()
+        self.flush()
+        return removal
+
+    # Checkpoints
+
+    def checkpoint(self) -> str:
+        """Take a checkpoint, which stays until it is deleted, and return its id."""
+        self._writes.flush()
+        return self.store.checkpoint(meta=attributed())
+
+    def list_checkpoints(self) -> list[dict[str, Any]]:
+        """The checkpoints that are kept, oldest first."""
+        return list_checkpoints(self.store, self._episodes)
+
+    def delete_checkpoint(self, checkpoint_id: str) -> None:
+        """Delete a checkpoint. An unknown id raises ``StateError``."""
+        try:
+            self.store.delete_checkpoint(checkpoint_id)
+        except UnknownPointError as error:
+            raise UnknownStatePointError(*error.args) from None
+
+    def restore(self, point: Point, *, source: Store | None = None) -> list[KeyChange]:
+        """Bring keys back to a checkpoint, offset or time, and return the changes that did it.
+
+        Episodes stay. An unknown point raises ``StateError``. ``source`` is an open archive, for
+        a past that has been pruned here.
+        """
+        self._writes.flush()
+        return self._keys.restore(point, source=source)
+
+    def get_statistics(self) -> dict[str, Any]:
+        """Counts, sizes and latencies. ``memory_size_bytes`` is the current values' size."""
+        self._writes.flush()
+        return statistics(self.store, self._episodes, self._introspections)
+
+
+class _StateAio(Aio):
+    def __init__(self, state: StateManager) -> None:
+        super().__init__(state)
+        self._state = state
+
+    def session(self, *args: Any, **options: Any) -> AbstractAsyncContextManager[Session]:
+        from eventstore_projections._sessions.in_task import in_task
+
+        return in_task(self._state.session(*args, **options))

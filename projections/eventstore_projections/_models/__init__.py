@@ -1,0 +1,1 @@
+"""State that has the type of a user's model: accumulators and settings."""

@@ -1,1 +1,0 @@
-"""The operator's views across all projections: search, replay, usage, retention, health."""

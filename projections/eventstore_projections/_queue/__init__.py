@@ -1,0 +1,1 @@
+"""A queue of jobs for any number of workers."""

@@ -1,0 +1,260 @@
+"""A queue in which work that is asked for twice is done once. ``jobs`` has its events."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from itertools import islice
+from typing import Any, get_args
+
+from eventstore import (
+    Duration,
+    Event,
+    InvalidInputError,
+    NewEvent,
+    Store,
+    stream_name,
+    stream_parts,
+)
+from eventstore.toolkit import REMOVALS_STREAM, Aio, check_count, check_name
+from eventstore_projections._errors import StateError
+from eventstore_projections._kit.arguments import check_limit, check_store
+from eventstore_projections._kit.attribution import attributed
+from eventstore_projections._kit.lease import RELEASED, Lease, lease_seconds
+from eventstore_projections._kit.waiting import Wait, WaitTimeoutError
+from eventstore_projections._queue.jobs import (
+    CLAIMED,
+    COMPLETED,
+    ENDINGS,
+    FAILED,
+    JOINED,
+    SUBMITTED,
+    Claims,
+    JobRecord,
+    JobState,
+    Progress,
+    Submissions,
+    is_last_attempt,
+    job_record,
+    open_job,
+)
+
+_SUBMISSIONS = Submissions()
+
+
+class JobFailedError(StateError):
+    """A job's worker reported a failure, or every worker that took it was lost."""
+
+    def __init__(self, key: str, error: str) -> None:
+        super().__init__(key, error)
+        self.key = key
+        self.error = error
+
+    def __str__(self) -> str:
+        return f"The job {self.key!r:.200} failed: {self.error}"
+
+
+class WorkQueue:
+    """Jobs by key, oldest first, for any number of threads and processes.
+
+    A job is given to ``max_attempts`` workers at most. The log records ``actor`` as who asked or
+    ran; by default it is ``host:pid``.
+    """
+
+    def __init__(
+        self, store: Store, name: str, *, max_attempts: int = 3, actor: str | None = None
+    ) -> None:
+        self.store = check_store(store)
+        self.name = check_name(name, "A queue's name")
+        self._max_attempts = check_count(max_attempts, "max_attempts", least=1)
+        self._actor = None if actor is None else check_name(actor, "An actor")
+        self._prefix = stream_name("job", name, "")
+        self._claims = Claims(name)
+        store.register(_SUBMISSIONS)
+
+    @property
+    def aio(self) -> Aio:
+        """The same methods for asyncio."""
+        return Aio(self)
+
+    @staticmethod
+    def names(store: Store) -> list[str]:
+        """The queues that have jobs in a store, sorted."""
+        names: list[str] = []
+        past: tuple[Any, ...] | None = None
+        while row := next(store.query(_SUBMISSIONS, start=past, limit=1), None):
+            names.append(str(row.key[0]))
+            past = (row.key[0], store.head + 1)
+        return sorted(set(names))
+
+    def submit(self, key: str, payload: Any = None) -> Ticket:
+        """Ask for a job. While one of this key waits or runs, join it; it keeps its payload."""
+        stream = stream_name("job", self.name, check_name(key, "A job's key"))
+        meta = self._meta(max_attempts=self._max_attempts) | RELEASED
+        submitted = NewEvent(stream, SUBMITTED, payload, meta=meta)
+
+        def submit_or_join() -> Event:
+            if (job := self._viable_job(stream)) is None:
+                return self.store.append_many([submitted])[0]
+            return self.store.append(stream, JOINED, meta=self._meta(job=job.id))
+
+        event = self.store.atomically(submit_or_join)
+        return Ticket(event.meta.get("job", event.offset), key, event.type == JOINED, self)
+
+    def ticket(self, id: int) -> Ticket:
+        """A ticket for a job that was submitted before, perhaps by another process."""
+        return Ticket(id, stream_parts(self._submission(id).stream)[1], joined=True, _queue=self)
+
+    def claim(self, lease: Duration = 30, timeout: Duration | None = None) -> Job | None:
+        """Take the oldest job for the time of ``lease``; ``None`` if none comes by ``timeout``."""
+        seconds, wait = lease_seconds(lease), Wait(self.store, timeout)
+        while True:
+            head, now = self.store.head, self.store.now()
+            progress = self.store.project(self._claims)
+            for stream, id in self._candidates(progress, now):
+                if job := self.store.atomically(partial(self._take, stream, id, seconds)):
+                    return job
+            deadline = min((end for end in progress.leases.values() if end > now), default=None)
+            if not wait.sleep(head, deadline, prefix=self._prefix):
+                return None
+
+    def jobs(
+        self, state: JobState | None = None, *, limit: int | None = None, data: bool = True
+    ) -> Iterator[JobRecord]:
+        """The jobs, newest first. Without ``data``: no payloads, results or errors."""
+        if state is not None and state not in get_args(JobState):
+            raise InvalidInputError(f"state must be one of {get_args(JobState)}, not {state!r}.")
+        rows = self.store.query(_SUBMISSIONS, (self.name,), reverse=True)
+        submissions = self.store.events_at((row.offset for row in rows), data=data)
+        records = (self._record(event, data) for event in submissions)
+        wanted = (job for job in records if state in (None, job.state))
+        return islice(wanted, check_limit(limit))
+
+    def _record(self, submitted: Event, data: bool) -> JobRecord:
+        following = self.store.read(submitted.stream, after=submitted.offset, data=data)
+        return job_record(submitted, following, self.store.now())
+
+    def _submission(self, id: int) -> Event:
+        event = next(self.store.events_at([id], data=False), None)
+        if event is None or event.type != SUBMITTED or not event.stream.startswith(self._prefix):
+            raise StateError(
+                f"The queue has no job {id}; it may be pruned or erased. Submit it again."
+            )
+        return event
+
+    def _candidates(self, progress: Progress, now: datetime) -> Iterator[tuple[str, int | None]]:
+        """Streams whose job has stalled; then the jobs that were never claimed, with their ids."""
+        yield from ((stream, None) for stream, end in progress.leases.items() if end <= now)
+        after: tuple[str, int] = (self.name, progress.cursor + 1)
+        while row := next(self.store.query(_SUBMISSIONS, after[:1], start=after, limit=1), None):
+            for event in self.store.events_at([row.offset], data=False):
+                yield event.stream, event.offset
+            after = (self.name, row.offset + 1)
+
+    def _take(self, stream: str, id: int | None, seconds: float) -> Job | None:
+        """Under the lock. The key may have a newer job by now, which must wait its turn."""
+        job = self._viable_job(stream)
+        if job is None or not (job.state == "stalled" or (job.state, job.id) == ("waiting", id)):
+            return None
+        lease, attempt = Lease(self.store, stream, seconds), len(job.run_by) + 1
+        meta = self._meta(job=job.id, attempt=attempt)
+        lease.take(CLAIMED, expected_version=self.store.version(stream), meta=meta)
+        (submitted,) = self.store.events_at([job.id])
+        return Job(job.id, job.key, submitted.data, attempt, lease, self._meta(job=job.id))
+
+    def _viable_job(self, stream: str) -> JobRecord | None:
+        """Under the lock: the stream's open job. One that has lost its last worker is failed."""
+        job = open_job(self.store, stream)
+        if job is None or not (job.state == "stalled" and is_last_attempt(job)):
+            return job
+        error = f"no worker finished within its lease (attempts: {len(job.run_by)})"
+        self.store.append(stream, FAILED, error, meta=self._meta(job=job.id) | RELEASED)
+        return None
+
+    def _meta(self, **fields: Any) -> dict[str, Any]:
+        actor = f"{os.uname().nodename}:{os.getpid()}" if self._actor is None else self._actor
+        return attributed(actor=actor, **fields)
+
+    def _outcome(self, id: int, timeout: Duration | None) -> Event:
+        wait = Wait(self.store, timeout)
+        while True:
+            head = self.store.head
+            stream = self._submission(id).stream
+            for ending in self.store.read(stream, types=ENDINGS, after=id, limit=1):
+                return ending
+            job = open_job(self.store, stream)
+            # With no worker left to notice that the last one died, those who wait must.
+            deadline = job.expires_at if job and is_last_attempt(job) else None
+            if job and deadline and job.state == "stalled":
+                if not self.store.readonly:
+                    self.store.atomically(partial(self._viable_job, stream))
+                    continue
+                deadline = None
+            if not wait.sleep(head, deadline, streams=[stream, REMOVALS_STREAM]):
+                raise WaitTimeoutError(f"Job {id} has not ended yet. It goes on; ask again later.")
+
+
+@dataclass(eq=False)
+class Ticket:
+    """A claim on one job's outcome. ``joined`` says that the job had been asked for already."""
+
+    id: int
+    key: str
+    joined: bool
+    _queue: WorkQueue
+
+    @property
+    def aio(self) -> Aio:
+        """The same methods for asyncio."""
+        return Aio(self)
+
+    def result(self, timeout: Duration | None = None) -> Any:
+        """Wait for the job's result. Raises ``JobFailedError``, or ``TimeoutError``."""
+        ending = self._queue._outcome(self.id, timeout)
+        if ending.type == FAILED:
+            raise JobFailedError(self.key, ending.data)
+        return ending.data
+
+    def __repr__(self) -> str:
+        return f"<Ticket for job {self.id}, {self.key!r}>"
+
+
+@dataclass(eq=False)
+class Job:
+    """A job in a worker's hands. Each method raises ``LeaseLostError`` once it has left them."""
+
+    id: int
+    key: str
+    payload: Any
+    attempt: int
+    _lease: Lease
+    _meta: dict[str, Any]
+
+    @property
+    def aio(self) -> Aio:
+        """The same methods for asyncio."""
+        return Aio(self)
+
+    def complete(self, result: Any = None) -> None:
+        """End the job, and give every ticket this result."""
+        self._lease.release(COMPLETED, result, meta=self._meta)
+
+    def fail(self, error: str | BaseException) -> None:
+        """End the job, and have every ticket raise ``JobFailedError``. It is not tried again."""
+        text = f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else error
+        self._lease.release(FAILED, str(text), meta=self._meta)
+
+    def extend(self, lease: Duration | None = None) -> None:
+        """Start the lease afresh, for as long as before or for ``lease``."""
+        self._lease.extend(lease)
+
+    def kept_alive(self) -> AbstractContextManager[None]:
+        """Extend the lease from a thread for as long as a ``with`` block runs."""
+        return self._lease.kept_alive()
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}, {self.key!r}, attempt {self.attempt}>"

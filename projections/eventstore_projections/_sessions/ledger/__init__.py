@@ -1,0 +1,1 @@
+"""The ledger: ``PROGRESS.md`` and ``STATE.json``."""

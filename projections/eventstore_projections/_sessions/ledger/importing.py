@@ -1,0 +1,72 @@
+"""Taking any ``PROGRESS.md`` into the ledger: lines in its format become sessions."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import msgspec
+
+from eventstore import NewEvent, Store
+from eventstore_projections._sessions import index as roster
+from eventstore_projections._sessions.ledger import layout as layouts
+from eventstore_projections._sessions.ledger import text as texts
+from eventstore_projections._sessions.ledger.text import Line
+from eventstore_projections._sessions.line import parse_line
+
+_MAX_ID_CHARACTERS = 4000  # leaves room to number the repeats
+
+
+class LedgerImport(msgspec.Struct, frozen=True):
+    """What an import added."""
+
+    sessions: int
+    lines: int
+    """Of other text."""
+
+
+def import_lines(store: Store, found: list[Line], source: str) -> LedgerImport:
+    """Call it within ``store.atomically``."""
+    known = layouts.load(store)
+    found = texts.recognise(found, known.lines, known.erased, written=0)
+    found = [line for line in found if not line.is_leftover]
+    newline = known.newline if known.lines else texts.newline_of(texts.join(found[:1]))
+    if known.sources == [source]:  # all other text came from this file, so its edits count
+        lines = texts.weave(found, [line for line in known.lines if line.end], newline)
+    else:
+        lines = texts.weave(known.lines, found, newline)
+    wanted = Counter(line.text for line in found if not line.end)
+    lines, sessions = _with_sessions(store, lines, wanted)
+    if lines == known.lines:
+        return LedgerImport(0, 0)
+    has_text = any(not line.end for line in known.lines)
+    earlier = known.sources or ([layouts.EARLIER_TEXT] if has_text else [])
+    sources = list(dict.fromkeys([*earlier, source]))
+    layout = known._replace(lines=lines, through=store.head, sources=sources)
+    layouts.record(store, layout)
+    added = Counter(line.text for line in lines if not line.end)
+    added -= Counter(line.text for line in known.lines if not line.end)
+    return LedgerImport(sessions, added.total())
+
+
+def _with_sessions(store: Store, lines: list[Line], wanted: Counter[str]) -> tuple[list[Line], int]:
+    """Make sessions of the lines that are ``wanted`` and in the ledger's format."""
+    events: dict[int, NewEvent] = {}
+    repeats: Counter[str] = Counter()
+    taken: set[str] = set()
+    for n, line in enumerate(lines):
+        entry = None if line.end or not wanted[line.text] else parse_line(line.text)
+        if entry is None or len(entry.id) > _MAX_ID_CHARACTERS:
+            continue
+        stream = None
+        while stream is None or stream in taken or store.version(stream):
+            repeats[entry.id] += 1
+            stream = roster.session_stream(roster.repeat_id(entry.id, repeats[entry.id]))
+        taken.add(stream)
+        data = {"task": entry.task, "mode": entry.mode, "result": entry.result}
+        data |= {"time": entry.stamp, "line": line.text}
+        events[n] = NewEvent(stream, roster.IMPORTED, data)
+    ends = store.append_many(events.values())
+    if ends:
+        roster.note(store, ends)
+    made = {n: layouts.to_line(e, lines[n].ending) for n, e in zip(events, ends, strict=True)}
+    return [made.get(n, line) for n, line in enumerate(lines)], len(made)

@@ -1,0 +1,186 @@
+"""The text of ``PROGRESS.md`` as lines, some ours and some not, and how two such texts combine.
+
+Nothing here reads the log or the disk. Others' lines keep every byte, with their line ending.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from eventstore_projections._kit.text_files import (
+    FilePath,
+    check_is_merged,
+    decode_text,
+    detect_encoding,
+)
+from eventstore_projections._sessions.line import clues, parse_line
+
+_LINE = re.compile(r"([^\r\n]*)(\r\n|\n|\r|\Z)")
+
+
+class Line(NamedTuple):
+    text: str
+    ending: str = ""
+    end: int = 0
+    """For a line of ours, the offset at which its session ended."""
+    original: str | None = None
+    """For a line of ours, what it should say."""
+    is_leftover: bool = False
+    """Its session was erased, so it must not enter the log again."""
+
+    @property
+    def is_altered(self) -> bool:
+        return self.original not in (None, self.text)
+
+
+class Form(NamedTuple):
+    """How a file spells its text. Bytes that are not UTF-8 pass through as they are."""
+
+    mark: bytes = b""
+    encoding: str = "utf-8"
+
+    @property
+    def errors(self) -> str:
+        return "surrogateescape" if self.encoding == "utf-8" else "surrogatepass"
+
+    def encode(self, text: str) -> bytes:
+        return self.mark + text.encode(self.encoding, self.errors)
+
+
+def decode(content: bytes, path: FilePath) -> tuple[Form, str]:
+    form = Form(*detect_encoding(content))
+    if form.encoding == "utf-8":
+        text = content[len(form.mark) :].decode(form.encoding, form.errors)
+    else:
+        text = decode_text(content, path)
+    if "<<<<<<<" in text or ">>>>>>>" in text:
+        check_is_merged(text, path)
+    return form, text
+
+
+def split(text: str) -> list[Line]:
+    return [Line(found[1], found[2]) for found in _LINE.finditer(text) if found[0]]
+
+
+def join(lines: Sequence[Line]) -> str:
+    return "".join(line.text + line.ending for line in lines)
+
+
+def newline_of(text: str) -> str:
+    first = _LINE.match(text)
+    return "\r\n" if first and first[2] == "\r\n" else "\n"
+
+
+def closed(lines: Sequence[Line], newline: str) -> list[Line]:
+    """With an ending on each line that another follows."""
+    body = [line if line.ending else line._replace(ending=newline) for line in lines[:-1]]
+    return [*body, *lines[-1:]]
+
+
+def recognise(
+    found: Sequence[Line], known: Sequence[Line], erased: Collection[str], written: int
+) -> list[Line]:
+    """``found``, with the lines of ours marked: intact, altered, or left over from an erasure.
+
+    ``known`` is the ledger as the log has it, and ``erased`` the times in erased sessions' lines.
+    Only a line up to the offset ``written`` can have been altered; later ones were never there.
+    """
+    lines = list(found)
+    theirs = {line.text for line in known if not line.end}
+
+    def is_new(line: Line) -> bool:
+        return not line.end and not line.is_leftover and line.text not in theirs
+
+    missing = [line for line in known if line.end]
+    missing = _claim(lines, missing, lambda line: line.original or line.text)
+    missing = _claim(lines, missing, lambda line: line.text)
+    missing = [line for line in missing if line.end <= written]
+    missing = _claim(lines, missing, lambda line: clues(line.original or line.text), is_new)
+    for n, line in enumerate(lines if erased else ()):
+        if is_new(line) and (clue := clues(line.text)) and clue[0] in erased:
+            lines[n] = line._replace(is_leftover=True)
+    missing = _claim(lines, missing, partial(_all_but, "stamp"), is_new)
+    _claim(lines, missing, partial(_all_but, "id"), is_new)
+    return lines
+
+
+def _claim(
+    lines: list[Line],
+    missing: list[Line],
+    key_of: Callable[[Line], Hashable],
+    among: Callable[[Line], bool] = lambda line: not line.end,
+) -> list[Line]:
+    """Mark the lines that have the key of a missing one, in order. Returns those still missing."""
+    waiting: dict[Hashable, deque[Line]] = defaultdict(deque)
+    for ours in missing:
+        waiting[key_of(ours)].append(ours)
+    waiting.pop(None, None)
+    claimed = set()
+    for n, line in enumerate(lines if waiting else ()):
+        if among(line) and (queue := waiting.get(key_of(line))):
+            ours = queue.popleft()
+            lines[n] = line._replace(end=ours.end, original=ours.original)
+            claimed.add(ours.end)
+    return [line for line in missing if line.end not in claimed]
+
+
+def _all_but(field: str, line: Line) -> Hashable:
+    entry = parse_line(line.original or line.text)
+    return entry and entry._replace(**{field: ""})
+
+
+def weave(base: Sequence[Line], other: Sequence[Line], newline: str) -> list[Line]:
+    """``base``, with each line of ``other`` that it lacks put before the next that it has."""
+    places = _places(base, other)
+    before: dict[int, list[Line]] = defaultdict(list)
+    place = len(base)
+    for n in reversed(range(len(other))):
+        if n in places:
+            place = places[n]
+        else:
+            before[place].append(other[n]._replace(ending=other[n].ending and newline))
+    woven: list[Line] = []
+    for place in range(len(base) + 1):
+        woven += [*reversed(before.get(place, ())), *base[place : place + 1]]
+    return closed(woven, newline)
+
+
+def _places(base: Sequence[Line], other: Sequence[Line]) -> dict[int, int]:
+    """Where lines of ``other`` are in ``base``. Ours are known by offset, the rest by a diff."""
+    ours = {line.end: n for n, line in enumerate(base) if line.end}
+    places = {n: ours[line.end] for n, line in enumerate(other) if line.end in ours}
+    if all(line.end for line in other):
+        return places
+    shared = {0, *(other[n].end for n in places)}
+    left = [n for n, line in enumerate(other) if line.end in shared]
+    right = [n for n, line in enumerate(base) if line.end in shared]
+    pairs = _common(
+        [other[n].end or other[n].text for n in left], [base[n].end or base[n].text for n in right]
+    )
+    return {left[i]: right[j] for i, j in pairs} | places
+
+
+def _common(one: list[int | str], other: list[int | str]) -> list[tuple[int, int]]:
+    """Pairs of positions that match. Where one text only adds to the other, all of that does."""
+    if (within := _within(one, other)) is not None:
+        return list(enumerate(within))
+    if (within := _within(other, one)) is not None:
+        return [(i, j) for j, i in enumerate(within)]
+    from difflib import SequenceMatcher
+
+    blocks = SequenceMatcher(lambda key: key == "", one, other).get_matching_blocks()
+    return [(i + n, j + n) for i, j, size in blocks if any(one[i : i + size]) for n in range(size)]
+
+
+def _within(few: list[int | str], many: list[int | str]) -> list[int] | None:
+    places: list[int] = []
+    try:
+        for key in few:
+            places.append(many.index(key, places[-1] + 1 if places else 0))
+    except ValueError:
+        return None
+    return places

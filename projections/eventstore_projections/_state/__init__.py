@@ -1,1 +1,0 @@
-"""Keys and episodes, and the ``StateManager`` in front of them."""

@@ -1,0 +1,1 @@
+"""Work across all kinds: retention, erasure, usage, health and replay."""
