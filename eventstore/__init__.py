@@ -30,11 +30,12 @@ from eventstore._errors import (
 )
 from eventstore._event import Event, NewEvent, Point
 from eventstore._event_types import EventType
+from eventstore._format.index_keys import IndexKey
 from eventstore._format.names import stream_name, stream_parts
 from eventstore._format.objects import convert
 from eventstore._log.metrics import Metrics
-from eventstore._projection import Index, IndexKey, IndexRow, Projection
-from eventstore._removal.remove import Removal
+from eventstore._projection import Index, IndexRow, Projection
+from eventstore._removal.holes import Removal
 from eventstore._store import Store, open
 
 __all__ = [

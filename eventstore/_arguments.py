@@ -1,7 +1,7 @@
-"""Checks for the numbers and durations that callers pass."""
+"""Checks for the numbers, durations and times that callers pass."""
 
 import math
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from eventstore._errors import InvalidInputError, UnknownPointError
 
@@ -20,6 +20,15 @@ def to_seconds(duration: Duration, what: str = "A duration") -> float:
             f"{what} must be seconds or a timedelta, from 0 to 1,000 years, not {duration!r}."
         )
     return float(seconds)
+
+
+def parse_time(text: str) -> datetime:
+    """Read an ISO 8601 time, which is UTC unless it says otherwise."""
+    try:
+        time = datetime.fromisoformat(text)
+    except (TypeError, ValueError):
+        raise InvalidInputError(f"{text!r:.100} is not a time such as 2026-01-16T14:31.") from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 def check_count(number: int, what: str, least: int = 0) -> int:

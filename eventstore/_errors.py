@@ -85,3 +85,14 @@ class MissingExtraError(EventStoreError, ImportError):
     def __str__(self) -> str:
         feature, extra = self.args
         return f"{feature} needs the {extra!r} extra: pip install 'agent-eventstore[{extra}]'"
+
+
+def closed_error() -> StoreClosedError:
+    return StoreClosedError("The store is closed. Open it again to use it.")
+
+
+def reentry_error() -> EventStoreError:
+    return EventStoreError(
+        "The store cannot be written from inside another of its calls, as from a projection or "
+        "a signal handler. Set a flag there, and write once the call has returned."
+    )

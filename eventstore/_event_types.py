@@ -38,7 +38,7 @@ class EventType:
         self.schema_version = check_count(schema_version, "schema_version", least=1)
         self.upcasters = dict(upcasters or {})
 
-    def _lift(self, data: Any, schema_version: int, offset: int) -> Any:
+    def _to_instance(self, data: Any, schema_version: int, offset: int) -> Any:
         where = f"The {self.name} event at offset {offset}, of schema version {schema_version},"
         if schema_version > self.schema_version:
             raise ProjectionError(f"{where} is newer than this program's. Upgrade the program.")
@@ -64,12 +64,12 @@ class EventTypes:
         event_type = given if isinstance(given, EventType) else EventType(given)
         self.by_name[event_type.name] = self._by_class[event_type.cls] = event_type
 
-    def lift(self, event: Event) -> Event:
+    def to_typed(self, event: Event) -> Event:
         """With its data as the class for its type, unless it has none or is that already."""
         event_type = self.by_name.get(event.type)
         if event_type is None or is_model(type(event.data)):
             return event
-        data = event_type._lift(event.data, event.schema_version, event.offset)
+        data = event_type._to_instance(event.data, event.schema_version, event.offset)
         return replace(event, data=data, schema_version=event_type.schema_version)
 
     def identify(self, new: NewEvent) -> tuple[str, int]:

@@ -8,15 +8,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from eventstore._event import Event
 from eventstore._event_types import EventType
+from eventstore._format.index_keys import IndexKey
 from eventstore._format.objects import convert, is_model
 
 State = TypeVar("State")
-IndexKey = tuple[str | bytes | int | datetime, ...]
 
 
 class Derived:

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import math
-import os
 import weakref
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar
 
-from eventstore._aio import Aio
+from eventstore._aio_types import StoreAio
 from eventstore._arguments import Duration, check_count, check_offset, to_seconds
 from eventstore._audit import rebuild as rebuilding
+from eventstore._cache import Cache
 from eventstore._derived import checkpoints, folds, indexes
 from eventstore._derived.checkpoints import Checkpoint
 from eventstore._derived.definition import Definition
+from eventstore._derived.registry import Registry
 from eventstore._diagnostics import diagnose
 from eventstore._errors import InvalidInputError
 from eventstore._event import Event, NewEvent, Point
 from eventstore._event_types import EventType
-from eventstore._format.index_keys import KeyRange
+from eventstore._format.index_keys import IndexKey, KeyRange
 from eventstore._format.names import (
-    Selection,
+    StreamFilter,
     check_name,
     check_stream,
     check_writable_stream,
@@ -30,16 +32,18 @@ from eventstore._format.names import (
 )
 from eventstore._log import streams
 from eventstore._log import subscribe as subscriptions
-from eventstore._log.append import Batch
-from eventstore._log.group_commit import GroupCommit
 from eventstore._log.log import Log
-from eventstore._projection import Index, IndexKey, IndexRow, Projection
+from eventstore._log.writer import LogWriter
+from eventstore._os.process import finalize
+from eventstore._os.scheduler import Task
+from eventstore._projection import Index, IndexRow, Projection
 from eventstore._upkeep import Upkeep
 from eventstore.backends import Location, open_backend
 
 T = TypeVar("T")
 
 _DEFAULT_CACHE_BYTES = 64 * 1024 * 1024
+_TASK_GRACE_SECONDS = 5.0
 
 
 def open(
@@ -68,26 +72,39 @@ class Store(Upkeep):
         check_count(cache_bytes, "cache_bytes")
         self._delete_if_temporary: Callable[[], object] = lambda: None
         if location is None or location == ":memory:":
+            import shutil
             import tempfile
 
             location = tempfile.mkdtemp(prefix="eventstore-")
-            self._delete_if_temporary = weakref.finalize(self, _delete, location, os.getpid())
-        backend = open_backend(location, readonly=readonly)
-        self._log = Log(backend, readonly=readonly, cache_bytes=cache_bytes)
-        self._commits = GroupCommit(self._log)
+            delete = partial(shutil.rmtree, location, ignore_errors=True)
+            self._delete_if_temporary = finalize(self, delete)
+        self._cache = Cache(cache_bytes)
+        backend = open_backend(location, readonly=readonly, cache=self._cache)
+        self._log = Log(backend, self._cache, readonly=readonly)
+        self._registry = Registry(self._log)
+        self._writer = LogWriter(self._log, self._cache, self._registry.index_writers)
+        self._tasks: weakref.WeakSet[Task] = weakref.WeakSet()
         self._unclosed = [backend]
         diagnose("info", "store_opened", location=backend.location, readonly=readonly)
 
     def close(self) -> None:
         """Let go of the store. Nothing is lost without it: every write is already on disk."""
-        self._log.is_closed = True
+        self._end_tasks()
+        self._log.refuse_calls()
         try:
             backend = self._unclosed.pop()  # atomic, should two threads close at once
         except IndexError:
             return
         backend.close()
-        self._log.clear_caches()
+        self._cache.clear()
         self._delete_if_temporary()
+
+    def _end_tasks(self) -> None:
+        """Let a sweep that has begun end, or a short-lived program would never finish one."""
+        for task in list(self._tasks):
+            task.stop()
+            if not (self.in_transaction or self._log.backend.is_reentered()):
+                task.wait(_TASK_GRACE_SECONDS)
 
     def __enter__(self) -> Self:
         return self
@@ -117,9 +134,9 @@ class Store(Upkeep):
         return self._log.backend.in_transaction
 
     @property
-    def aio(self) -> Aio:
+    def aio(self) -> StoreAio:
         """The same methods for asyncio: ``await store.aio.append(...)``."""
-        return Aio(self)
+        return StoreAio(self)
 
     @property
     def head(self) -> int:
@@ -156,7 +173,7 @@ class Store(Upkeep):
         """
         check_writable_stream(stream)
         new = NewEvent(stream, type, data, meta=meta, expected_version=expected_version, id=id)
-        return self._commits.submit(Batch(self._log, [new]))[0]
+        return self._writer.append([new])[0]
 
     def append_many(
         self, events: Iterable[NewEvent], *, expected_head: int | None = None, data: bool = True
@@ -172,7 +189,7 @@ class Store(Upkeep):
             check_writable_stream(new.stream)
         if expected_head is not None:
             check_count(expected_head, "expected_head")
-        return self._commits.submit(Batch(self._log, batch, expected_head, data))
+        return self._writer.append(batch, expected_head, data)
 
     def atomically(self, work: Callable[[], T]) -> T:
         """Run ``work`` while nobody else can write, and commit all that it wrote, or nothing.
@@ -208,13 +225,13 @@ class Store(Upkeep):
         ``after`` is exclusive and ``until`` inclusive; events appended after the call are not
         included. With ``data=False``, ``event.data`` is ``None`` and large values cost nothing.
         """
-        selection = _select(stream, prefix, types)
+        wanted = _filter(stream, prefix, types)
         low, high = self._span(after, until)
         if until is not None:
-            for name in selection.streams:
+            for name in wanted.streams:
                 self._log.last(name, high, with_data=False)  # raises if that past is pruned
         return self._log.events(
-            selection, low, high, reverse=reverse, with_data=data, limit=_limit(limit)
+            wanted, low, high, reverse=reverse, with_data=data, limit=_limit(limit)
         )
 
     def _span(self, after: Point, until: Point | None) -> tuple[int, int]:
@@ -293,13 +310,13 @@ class Store(Upkeep):
         A named ``consumer`` resumes where it stopped. An event counts as handled when the next is
         asked for, so each arrives at least once.
         """
-        selection, seconds = _select(stream, prefix, types), _timeout(timeout)
+        wanted, seconds = _filter(stream, prefix, types), _timeout(timeout)
         if consumer is None:
             start = self._bound(after)
         else:
             start, consumer = self.offset_at(after), check_name(consumer, "A consumer's name")
         position = subscriptions.Position(self._log, start, consumer)
-        return subscriptions.follow(self._log, selection, position, seconds, data)
+        return subscriptions.follow(self._log, wanted, position, seconds, data)
 
     def wait(self, after: int, timeout: Duration | None = None) -> bool:
         """Sleep until the head is past the offset ``after``; false if ``timeout`` passes first."""
@@ -337,14 +354,14 @@ class Store(Upkeep):
 
     def _fold(self, projection: Projection[Any]) -> Definition:
         definition = self._define(projection, "fold")
-        self._log.remember_fold(definition)
+        self._registry.add_fold(definition)
         return definition
 
     def _index(self, index: Index) -> Definition:
         definition = self._define(index, "index")
         if self._may_store_derived():
             indexes.catch_up(self._log, definition)
-        self._log.indexes[index.name] = definition
+        self._registry.add_index(definition)
         return definition
 
     def _may_store_derived(self) -> bool:
@@ -399,8 +416,8 @@ class Store(Upkeep):
         if projections:
             rebuilding.drop(log, {Definition(each).description[:2] for each in projections})
         else:
-            rebuilding.mend(log)
-            projections = tuple(d.code for d in (*log.indexes.values(), *log.folds.values()))
+            rebuilding.repair(log)
+            projections = tuple(d.code for d in self._registry.definitions())
         for projection in projections:
             if isinstance(projection, Index):
                 self._index(projection)
@@ -417,7 +434,7 @@ class Store(Upkeep):
         meta: Mapping[str, Any] | None = None,
     ) -> str:
         """Name the head, or an earlier point, and snapshot the known folds. Returns the id."""
-        return checkpoints.take(self._log, at, id, meta)
+        return checkpoints.take(self._writer, self._registry.folds(), at, id, meta)
 
     def checkpoints(self) -> list[Checkpoint]:
         """The checkpoints that are kept, oldest first."""
@@ -425,16 +442,16 @@ class Store(Upkeep):
 
     def delete_checkpoint(self, checkpoint_id: str) -> None:
         """Drop a checkpoint's name and its shield. Its offset can still be read until pruned."""
-        checkpoints.delete(self._log, checkpoint_id)
+        checkpoints.delete(self._writer, checkpoint_id)
 
 
-def _select(
+def _filter(
     stream: str | Iterable[str] | None,
     prefix: str | Iterable[str] | None,
     types: str | Iterable[str] | None,
-) -> Selection:
+) -> StreamFilter:
     prefixes = ("",) if stream is None and prefix is None else name_tuple(prefix)
-    return Selection(name_tuple(stream), prefixes, None if types is None else name_tuple(types))
+    return StreamFilter(name_tuple(stream), prefixes, None if types is None else name_tuple(types))
 
 
 def _limit(limit: int | None) -> int | None:
@@ -443,10 +460,3 @@ def _limit(limit: int | None) -> int | None:
 
 def _timeout(timeout: Duration | None) -> float:
     return math.inf if timeout is None else to_seconds(timeout, "timeout")
-
-
-def _delete(folder: str, owner: int) -> None:
-    import shutil
-
-    if os.getpid() == owner:  # not a forked child
-        shutil.rmtree(folder, ignore_errors=True)

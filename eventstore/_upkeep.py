@@ -11,19 +11,23 @@ from eventstore._audit.fingerprint import Fingerprint, erased_since
 from eventstore._audit.usage import StreamUsage, usage
 from eventstore._audit.verify import Verification, verify
 from eventstore._audit.walk import Progress, no_progress
+from eventstore._cache import Cache
 from eventstore._copying.backup import Backup, backup
 from eventstore._copying.compact import Compaction, compact, estimate
 from eventstore._copying.export import Export, export
 from eventstore._derived import checkpoints
 from eventstore._derived.definition import Definition
+from eventstore._derived.registry import Registry
 from eventstore._errors import EventStoreError, InvalidInputError
 from eventstore._event import Point
 from eventstore._format.names import check_name, check_writable_stream
 from eventstore._log.log import Log
 from eventstore._log.metrics import Metrics
+from eventstore._log.writer import LogWriter
 from eventstore._projection import Index, Projection
-from eventstore._removal import remove as removal
-from eventstore._removal.remove import Removal
+from eventstore._removal.erase import erase
+from eventstore._removal.holes import Removal
+from eventstore._removal.prune import prune
 from eventstore.backends import Location
 
 
@@ -33,7 +37,10 @@ class Upkeep:
     Long work calls ``progress`` now and then with how much is done, and of how much.
     """
 
+    _cache: Cache
     _log: Log
+    _registry: Registry
+    _writer: LogWriter
 
     def erase(
         self,
@@ -49,23 +56,29 @@ class Upkeep:
         """
         names = [check_writable_stream(stream) for stream in streams]
         check_name(reason, "The reason")
-        return removal.erase(self._log, names, list(offsets), reason, dry_run)
+        return erase(self._writer, self._registry, names, list(offsets), reason, dry_run)
 
     def prune(
         self,
         *policies: Callable[[Self], Iterable[int]],
         reason: str = "retention",
         dry_run: bool = False,
+        restorable: bool = True,
     ) -> Removal:
         """Drop the events whose offsets the policies yield, oldest first within a stream.
 
         It spares users' own streams, what a named consumer has yet to get, a stream's last event
         at each checkpoint, and its very last unless the whole stream goes.
+
+        A restore to a pruned point is refused. With ``restorable=False`` the caller says that no
+        restore would bring these events back, as they have expired or are no keys' values.
         """
         if not dry_run:
             self._log.check_writable()
         offsets = chain.from_iterable(policy(self) for policy in policies)
-        return removal.prune(self._log, offsets, check_name(reason, "The reason"), dry_run)
+        return prune(
+            self._writer, offsets, check_name(reason, "The reason"), bool(restorable), dry_run
+        )
 
     def fingerprint(self) -> str:
         """The head and its hash, as one line to keep elsewhere and give to ``verify``."""
@@ -84,7 +97,7 @@ class Upkeep:
         one of them fails in it, that is a ``ProjectionError``, and no damage.
         """
         parsed = None if fingerprint is None else Fingerprint.parse(fingerprint)
-        definitions = [Definition(projection) for projection in projections]
+        definitions = [*self._registry.definitions(), *map(Definition, projections)]
         return verify(self._log, parsed, definitions, progress or no_progress)
 
     def usage(self, *, progress: Progress | None = None) -> dict[str, StreamUsage]:
@@ -96,8 +109,9 @@ class Upkeep:
         log, meter = self._log, self._log.meter
         log.check_open()
         counted = meter.commits, meter.conflicts, meter.total_seconds, meter.percentiles()
-        cache_bytes = log.cache.size_bytes + log.recent_lists.size_bytes
-        return Metrics(*counted, cache_bytes, *log.backend.surroundings())
+        gauges = log.backend.gauges()
+        reported = gauges.get("free_bytes"), gauges.get("stale_readers")
+        return Metrics(*counted, self._cache.size_bytes, *reported)
 
     def compact(self, *, dry_run: bool = False, progress: Progress | None = None) -> Compaction:
         """Give back the space of what was removed, and leave none of its bytes. Safe to kill."""

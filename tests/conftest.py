@@ -6,6 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import eventstore
+from eventstore_projections import kinds
+from support.toy_kind import Toys
 
 pytest_plugins = ["support.servers"]
 
@@ -39,6 +41,14 @@ def real_data(request):
 def no_inherited_store(monkeypatch):
     monkeypatch.delenv("EVENTSTORE_URL", raising=False)
     monkeypatch.delenv("EVENTSTORE_SESSION", raising=False)
+
+
+@pytest.fixture
+def toys():
+    """One more kind, for the length of a test."""
+    kinds.register_kind(Toys())
+    yield
+    kinds._by_root.cache_clear()
 
 
 @pytest.fixture

@@ -56,6 +56,12 @@ def test_links_lead_somewhere_and_the_readme_names_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
+def test_the_types_of_aio_are_current():
+    tool = runpy.run_path(str(ROOT / "tools" / "aio_types.py"))
+    for path in tool["STUBS"]:
+        assert (ROOT / path).read_text("utf-8") == tool["stub"](path), "run tools/aio_types.py"
+
+
 @pytest.mark.parametrize("page", ["commands.md", "api.md"])
 def test_the_reference_is_current(page):
     made = runpy.run_path(str(ROOT / "tools" / "reference.py"))["PAGES"][page]()

@@ -18,6 +18,7 @@ MODULES = [
     "eventstore",
     "eventstore.toolkit",
     "eventstore_projections",
+    "eventstore_projections.kinds",
     "eventstore_projections.threads",
     "eventstore_projections.langgraph",
     "eventstore_projections.openai_agents",

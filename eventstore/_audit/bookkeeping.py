@@ -19,9 +19,10 @@ from eventstore._format import rows
 from eventstore._format.names import from_bytes
 from eventstore._format.records import Body, is_hole
 from eventstore._format.values import pack
-from eventstore._log import streams
-from eventstore._log.log import Log, batches, records_at
+from eventstore._log import streams, tables
+from eventstore._log.log import Log
 from eventstore._log.streams import Entry
+from eventstore._log.tables import batches, records_at
 from eventstore._removal.explanations import erased
 from eventstore.backends import ROWS, Item, Reader
 
@@ -32,7 +33,7 @@ _WHAT = {
     rows.EVENT_ID: "the index of event ids",
 }
 _LONG_RUN = 8
-_ENTRY_KEY_BYTES = 1 + walk.STREAM_ID_BYTES + 8
+_ENTRY_KEY_BYTES = 1 + rows.STREAM_ID_BYTES + 8
 
 
 class Fault(NamedTuple):
@@ -40,20 +41,20 @@ class Fault(NamedTuple):
     problem: str
     key: bytes
     """The row to mend; empty if the fault lies in the events themselves."""
-    cure: bytes | None = None
-    """The sealed value that the row should have; ``None`` if it should not be there."""
+    repair: bytes | None = None
+    """The value, with its CRC, that the row should have; ``None`` if it should not be there."""
 
 
 def missing_rows(txn: Reader, bodies: Sequence[Body]) -> Iterator[Fault]:
     """The rows that these events should have, and lack."""
     expected = walk.own_rows(bodies)
     found = txn.get_many(ROWS, list(expected))
-    if found == [sealed for sealed, _ in expected.values()]:
+    if found == [stored_row for stored_row, _ in expected.values()]:
         return
-    for (key, (sealed, offset)), stored in zip(expected.items(), found, strict=True):
-        if stored != sealed:
+    for (key, (stored_row, offset)), stored in zip(expected.items(), found, strict=True):
+        if stored != stored_row:
             verb = "lacks" if stored is None else "is wrong about"
-            yield Fault(offset, f"{_WHAT[key[:1]]} {verb} offset {offset}", key, sealed)
+            yield Fault(offset, f"{_WHAT[key[:1]]} {verb} offset {offset}", key, stored_row)
 
 
 class Inspection:
@@ -71,13 +72,13 @@ class Inspection:
             rows.EVENT_ID: self._ids,
             rows.STREAM_NAME: self._names,
             rows.STREAM_ENTRY: self._entries,
-            walk.REBUILT: lambda txn, page: iter(()),
+            rows.REBUILT: lambda txn, page: iter(()),
         }
         self.entries = self.names = self.streams = 0
 
     def pages(self) -> Iterator[list[Fault]]:
-        low = walk.FIRST_KEY
-        while low < walk.UNFINISHED:
+        low = rows.FIRST_KEY
+        while low < rows.UNFINISHED:
             state = self._last, self.entries, self.names, self.streams
             faults, low = self._log.read(partial(self._page, low, state))
             yield faults
@@ -86,7 +87,7 @@ class Inspection:
         self, low: bytes, state: tuple[tuple[bytes, Entry], int, int, int], txn: Reader
     ) -> tuple[list[Fault], bytes]:
         self._last, self.entries, self.names, self.streams = state  # this may be a second attempt
-        page, end = walk.page_at(txn, ROWS, low, walk.UNFINISHED)
+        page, _, end = tables.first_page(ROWS, low, rows.UNFINISHED, tables.BULK_PAGE, False, txn)
         faults: list[Fault] = []
         for space, alike in groupby(page, lambda item: item[0][:1]):
             items = list(alike)
@@ -98,9 +99,9 @@ class Inspection:
 
     def _checked(self, txn: Reader, space: bytes, items: list[Item]) -> list[Fault]:
         faults, sound = [], []
-        for key, sealed in items:
+        for key, stored_row in items:
             try:
-                sound.append((key, rows.unseal(key, sealed)))
+                sound.append((key, rows.check_crc(key, stored_row)))
             except CorruptionError as error:
                 faults.append(Fault(None, error.problem, key))
         return [*faults, *self._checks.get(space, _unknown)(txn, sound)] if sound else faults
@@ -124,7 +125,7 @@ class Inspection:
         key, offset = run[-1][0], int.from_bytes(run[-1][0][-8:])
         if not last_key[:-8] == prefix == key[:-8] or offset > self._head:
             return False
-        if [sealed[:-4] for _, sealed in run] != list(map(pack, versions)):
+        if [stored_row[:-4] for _, stored_row in run] != list(map(pack, versions)):
             return False
         self.entries += len(run)
         self._last = key, Entry(offset, versions[-1])
@@ -221,7 +222,7 @@ class Inspection:
             for offset, record in zip(page, records_at(txn, page), strict=True):
                 if is_hole(record):  # the earliest that the lost gap can have been
                     gap = streams.entry_row(key[1:-8], Entry(offset, entry.version - 1, True))
-                    return Fault(entry.offset, problem + ", with no gap", *rows.seal(*gap))
+                    return Fault(entry.offset, problem + ", with no gap", *rows.add_crc(*gap))
         return Fault(entry.offset, problem, b"")
 
     def _has_erasure(self, offsets: range) -> bool:
@@ -241,7 +242,7 @@ def _unknown(txn: Reader, page: list[Item]) -> Iterator[Fault]:
 
 def _stream_id_of(key: bytes, value: bytes) -> bytes:
     """The stream that a row of the list of streams names; empty if it is no such row."""
-    for name in (key[1:], key[1 : -walk.STREAM_ID_BYTES] + value):
+    for name in (key[1:], key[1 : -rows.STREAM_ID_BYTES] + value):
         try:
             stream = from_bytes(name)
         except CorruptionError:
@@ -255,5 +256,5 @@ def nameless(log: Log) -> set[bytes]:
     """The streams that have entries and no name. Only a wholly pruned one can lose it for good."""
     found = walk.items(log, ROWS, rows.STREAM_ENTRY, rows.past(rows.STREAM_ENTRY))
     ids = {key[1:-8] for key, _ in found}
-    names = rows.scan_prefix(log, rows.STREAM_NAME)
+    names = tables.scan_prefix(log, rows.STREAM_NAME)
     return ids.difference(_stream_id_of(*item) for item in names)

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from eventstore._audit import walk
 from eventstore._errors import InvalidInputError
-from eventstore._format.names import REMOVALS_STREAM, Selection
+from eventstore._format.names import REMOVALS_STREAM, StreamFilter
 from eventstore._format.records import FIRST_HASH, chain, is_hole, open_hole, open_record
 from eventstore._log import streams
-from eventstore._log.log import Log, batches, records_at
-from eventstore._removal.explanations import erased
-from eventstore._removal.remove import ERASED
+from eventstore._log.log import Log
+from eventstore._log.tables import batches, records_at
+from eventstore._removal.explanations import ERASED, erased
 from eventstore.backends import Reader
 
 _FORM = re.compile(r"[\s\ufeff]*([0-9]{1,18}):([0-9a-fA-F]{64})\s*")
@@ -70,7 +70,7 @@ def hash_at(log: Log, offset: int) -> bytes:
 def as_copied(copy: Log) -> Fingerprint:
     """The head of a copy, before the erasures at its end, which may have been made in it alone."""
     newest_first = copy.events(
-        Selection(prefixes=("",)), 0, copy.head(), reverse=True, with_data=False
+        StreamFilter(prefixes=("",)), 0, copy.head(), reverse=True, with_data=False
     )
     offset = copy.head()
     for event in newest_first:

@@ -10,7 +10,7 @@ from eventstore._audit import bookkeeping, walk
 from eventstore._audit.bookkeeping import Fault, Inspection
 from eventstore._derived import definition as derived
 from eventstore._format import rows
-from eventstore._log import streams
+from eventstore._log import streams, tables
 from eventstore._log.log import Log
 from eventstore.backends import ROWS, Reader, Writer
 
@@ -29,7 +29,7 @@ def drop(log: Log, names: Collection[tuple[str, str]]) -> None:
     log.write(work)
 
 
-def mend(log: Log) -> None:
+def repair(log: Log) -> None:
     """Drop all derived state, and make the log's own rows agree with its events.
 
     Faults are looked for without the write lock, and once more under it where there were any.
@@ -37,14 +37,14 @@ def mend(log: Log) -> None:
 
     def drop_all(txn: Writer) -> None:
         for space in bookkeeping.DERIVED_SPACES:
-            rows.clear(txn, space)
+            tables.clear_rows(txn, space)
         _new_epoch(txn)
 
     def missing(span: range, txn: Reader) -> list[Fault]:
         return list(bookkeeping.missing_rows(txn, walk.bodies_at(txn, span)))
 
     def restore(span: range, txn: Writer) -> None:
-        _cure(txn, missing(span, txn))
+        _apply_repairs(txn, missing(span, txn))
 
     log.check_writable()
     for span in walk.spans(0, log.head()):
@@ -53,27 +53,29 @@ def mend(log: Log) -> None:
     log.write(drop_all)
     inspection = Inspection(log, log.head(), is_thorough=True)
     if any(inspection.pages()) or inspection.names != inspection.streams:
-        log.write(partial(_weed, log))
+        log.write(partial(_remove_stray_rows, log))
 
 
-def _weed(log: Log, txn: Writer) -> None:
+def _remove_stray_rows(log: Log, txn: Writer) -> None:
     for _ in range(_MAX_ROUNDS):
         inspection = Inspection(log, log.head(), is_thorough=True)
-        if not sum(_cure(txn, faults) for faults in inspection.pages()):
+        if not sum(_apply_repairs(txn, faults) for faults in inspection.pages()):
             break
     if inspection.names != inspection.streams:
         for stream_id in bookkeeping.nameless(log):
-            rows.clear(txn, streams.entries_prefix(stream_id))
+            tables.clear_rows(txn, streams.entries_prefix(stream_id))
 
 
-def _cure(txn: Writer, faults: Iterable[Fault]) -> int:
-    curable = [fault for fault in faults if fault.key]
-    if curable:
-        txn.delete(ROWS, [fault.key for fault in curable if fault.cure is None])
-        txn.put(ROWS, [(fault.key, fault.cure) for fault in curable if fault.cure is not None])
+def _apply_repairs(txn: Writer, faults: Iterable[Fault]) -> int:
+    repairable = [fault for fault in faults if fault.key]
+    if repairable:
+        txn.delete(ROWS, [fault.key for fault in repairable if fault.repair is None])
+        txn.put(
+            ROWS, [(fault.key, fault.repair) for fault in repairable if fault.repair is not None]
+        )
         _new_epoch(txn)
-    return len(curable)
+    return len(repairable)
 
 
 def _new_epoch(txn: Writer) -> None:
-    rows.put(txn, [(walk.REBUILT, os.urandom(8))])
+    tables.put_rows(txn, [(rows.REBUILT, os.urandom(8))])

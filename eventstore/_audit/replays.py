@@ -13,7 +13,8 @@ from eventstore._derived.definition import Definition
 from eventstore._format import rows
 from eventstore._format.compression import decompress
 from eventstore._format.values import MAX_VALUE_BYTES, encode
-from eventstore._log.log import Log, batches
+from eventstore._log.log import Log
+from eventstore._log.tables import batches
 from eventstore.backends import ROWS, Item, Reader
 
 
@@ -28,7 +29,7 @@ def _check_fold(log: Log, definition: Definition) -> Fault | None:
         offset = int.from_bytes(key[-8:])
         state, _ = folds.replay(log, definition, state, done, offset)
         done = offset
-        if not _holds(definition, offset, rows.unseal(key, snapshot), state):
+        if not _holds(definition, offset, rows.check_crc(key, snapshot), state):
             name = definition.description.name
             problem = f"the snapshot of {name!r} at offset {offset} differs from a replay"
             return Fault(offset, problem, key)
@@ -61,7 +62,7 @@ def _check_index(log: Log, definition: Definition) -> Fault | None:
     keys = (key for space in spaces for key, _ in _rows_of(log, space, definition))
     for page in batches(key for key in keys if int.from_bytes(key[-8:]) <= done):
         offsets = sorted({int.from_bytes(key[-8:]) for key in page} - {0})
-        events = log.at_offsets(offsets, definition.code.needs_data, definition.selection)
+        events = log.at_offsets(offsets, definition.code.needs_data, definition.filter)
         if stray := set(page).difference(dict(indexes.stored_rows(definition, events))):
             return _index_fault(definition, "has a stray row for", min(stray))
     return None  # rows were removed meanwhile
@@ -70,9 +71,9 @@ def _check_index(log: Log, definition: Definition) -> Fault | None:
 def _compare(log: Log, definition: Definition, span: range, txn: Reader) -> tuple[int, list[bytes]]:
     """How many rows the events should have, and the keys of those that are not so."""
     events = indexes.tail(log, definition, span.start - 1, span[-1])
-    wanted = [rows.seal(*item) for item in indexes.stored_rows(definition, events)]
+    wanted = [rows.add_crc(*item) for item in indexes.stored_rows(definition, events)]
     found = zip(wanted, txn.get_many(ROWS, [key for key, _ in wanted]), strict=True)
-    return len(wanted), [key for (key, sealed), stored in found if stored != sealed]
+    return len(wanted), [key for (key, stored_row), stored in found if stored != stored_row]
 
 
 def _rows_of(log: Log, space: bytes, definition: Definition) -> Iterator[Item]:

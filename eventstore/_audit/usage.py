@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 
 import msgspec
 
+from eventstore._audit import walk
 from eventstore._format import rows
 from eventstore._format.records import is_hole, open_record
-from eventstore._log.log import WHOLE_LOG, Log
+from eventstore._log import tables
+from eventstore._log.log import Log
+from eventstore._log.tables import WHOLE_LOG
 from eventstore.backends import LOG, PIECES
-
-_STREAM_ID_BYTES = 16
 
 
 class StreamUsage(msgspec.Struct):
@@ -25,10 +25,10 @@ class StreamUsage(msgspec.Struct):
     """What its values would take as full copies."""
 
 
-def usage(log: Log, progress: Callable[[int, int], object] | None) -> dict[str, StreamUsage]:
+def usage(log: Log, progress: walk.Progress) -> dict[str, StreamUsage]:
     streams: dict[str, StreamUsage] = {}
     head = log.head()
-    for page in rows.pages(log, LOG, *WHOLE_LOG):
+    for page, _, _ in tables.pages(log, LOG, *WHOLE_LOG):
         for key, record in page:
             if not is_hole(record):
                 body, _ = open_record(int.from_bytes(key), record)
@@ -36,12 +36,11 @@ def usage(log: Log, progress: Callable[[int, int], object] | None) -> dict[str, 
                 used.events += 1
                 used.stored_bytes += len(key) + len(record)
                 used.value_bytes += body.size
-        if progress is not None:
+        if page:
             progress(min(int.from_bytes(page[-1][0]), head), head)
     piece_bytes: Counter[bytes] = Counter()
-    for page in rows.pages(log, PIECES, b"\x00", rows.past(b"")):
-        for key, piece in page:
-            piece_bytes[key[:_STREAM_ID_BYTES]] += len(key) + len(piece)
+    for key, piece in walk.items(log, PIECES, rows.FIRST_KEY, rows.PAST_ALL_KEYS):
+        piece_bytes[key[: rows.STREAM_ID_BYTES]] += len(key) + len(piece)
     for stream, used in streams.items():
         used.stored_bytes += piece_bytes[rows.name_id(stream)]
     return streams

@@ -18,6 +18,7 @@ from eventstore._derived import definition as derived
 from eventstore._derived.checkpoints import KEPT
 from eventstore._derived.definition import Definition
 from eventstore._errors import CorruptionError, ProjectionError
+from eventstore._format import rows
 from eventstore._format.names import REMOVALS_STREAM
 from eventstore._format.records import (
     FIRST_HASH,
@@ -29,7 +30,8 @@ from eventstore._format.records import (
     open_record,
     previous_hash_of,
 )
-from eventstore._log.log import Log, records_at
+from eventstore._log.log import Log
+from eventstore._log.tables import records_at
 from eventstore._removal.explanations import UNLISTED, Explanations
 from eventstore.backends import LOG, Reader
 
@@ -69,13 +71,13 @@ def verify(
     is_being_filled: bool = False,
 ) -> Verification:
     report = Verification(0)
-    known = {d.id: d for d in (*log.folds.values(), *log.indexes.values(), *definitions)}
+    known = {d.id: d for d in definitions}
     try:
         fault = (
             (None if is_being_filled else _check_finished(log))
             or _Events(log, report, fingerprint).run(progress)
             or (None if is_being_filled else _check_structure(log))
-            or _settled(log, partial(_check_rows, log, report))
+            or _confirmed(log, partial(_check_rows, log, report))
             or _check_projections(log, report, known)
         )
     except CorruptionError as error:
@@ -91,22 +93,21 @@ def _damage(offset: int | None, problem: str) -> Fault:
 
 
 def _check_finished(log: Log) -> Fault | None:
-    if not walk.is_marked(log, walk.UNFINISHED):
+    if not walk.is_marked(log, rows.UNFINISHED):
         return None
     return _damage(None, "this is a copy that was never finished")
 
 
 def _check_structure(log: Log) -> Fault | None:
     try:
-        log.backend.check_pages()
-        log.backend.check_structure()
+        log.backend.check_integrity(thorough=True)
     except CorruptionError as error:
         return _damage(None, error.problem)
     return None
 
 
-def _settled(log: Log, check: Callable[[], Fault | None]) -> Fault | None:
-    """A removal between two pages can look like a fault. One transaction cannot be torn so."""
+def _confirmed(log: Log, check: Callable[[], Fault | None]) -> Fault | None:
+    """A removal between two pages can look like a fault, so check again in one transaction."""
 
     def epoch() -> object:
         try:
@@ -167,7 +168,7 @@ class _Events:
         return next((fault.key for page in pages for fault in page), b"")
 
     def _check_keys(self) -> Fault | None:
-        if self._log.read(lambda txn: txn.scan(LOG, walk.FIRST_KEY, offset_key(1), 1, False)):
+        if self._log.read(lambda txn: txn.scan(LOG, rows.FIRST_KEY, offset_key(1), 1, False)):
             return _damage(0, "the log holds a record before its first")
         return None
 
@@ -252,7 +253,7 @@ def _check_rows(log: Log, report: Verification) -> Fault | None:
         if first is None and inspection.entries == report.events:
             break
     if first is None and inspection.names != inspection.streams:
-        return Fault(None, "the list of streams lacks one that was pruned", walk.REBUILT)
+        return Fault(None, "the list of streams lacks one that was pruned", rows.REBUILT)
     return first
 
 
@@ -273,7 +274,7 @@ def _check_projections(
         definition = KEPT if derived_id == KEPT.id else known.get(derived_id)
         if definition is None:
             report.unchecked.append(description.name)
-        elif fault := _settled(log, partial(check, definition)):
+        elif fault := _confirmed(log, partial(check, definition)):
             return fault
         elif definition is not KEPT:
             report.checked.append(description.name)

@@ -8,34 +8,19 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 
-from eventstore._errors import CorruptionError
 from eventstore._format import rows
+from eventstore._format.pieces import open_piece, references
 from eventstore._format.records import Body, is_hole, open_record
+from eventstore._format.rows import STREAM_ID_BYTES
 from eventstore._format.split import INLINE_MAX_BYTES, NODE
-from eventstore._log import streams
-from eventstore._log.log import Log, records_at
-from eventstore._log.pieces import open_piece, references
+from eventstore._log import streams, tables
+from eventstore._log.log import Log
+from eventstore._log.tables import records_at
 from eventstore.backends import PIECES, ROWS, Item, Reader, Source
 
 Progress = Callable[[int, int], object]
 """Told now and then how much is done, and of how much."""
-
-REBUILT = b"r"
-"""The row of a random token, which each rebuild replaces."""
-UNFINISHED = b"~"
-"""The row that marks a copy being filled in place.
-
-It and those after it say what one store is, not what the log is, and so are not copied.
-"""
-ARCHIVE = UNFINISHED + b"archive"
-"""The row that marks a backup as one to be left alone."""
-
-FIRST_KEY, PAST_ALL_KEYS = b"\x00", rows.past(b"")
-STREAM_ID_BYTES = 16
-PAGE = 4096
-_SNAPSHOTS_PAGE = 4  # each can be as large as a value
 
 
 def no_progress(done: int, total: int) -> None:
@@ -49,7 +34,7 @@ def stage(progress: Progress, number: int, stages: int) -> Progress:
 
 def epoch(log: Log) -> tuple[int, bytes | None]:
     """While this stays the same, the log and what is derived from it have only grown."""
-    return log.read(lambda txn: (log.last_removal(), rows.get(txn, REBUILT)))
+    return log.read(lambda txn: (log.last_removal(), tables.get_row(txn, rows.REBUILT)))
 
 
 def is_marked(log: Log, key: bytes) -> bool:
@@ -58,35 +43,18 @@ def is_marked(log: Log, key: bytes) -> bool:
 
 def spans(after: int, until: int, progress: Progress = no_progress) -> Iterator[range]:
     """The offsets, a page at a time."""
-    for start in range(after + 1, until + 1, PAGE):
-        span = range(start, min(start + PAGE, until + 1))
+    for start in range(after + 1, until + 1, tables.BULK_PAGE):
+        span = range(start, min(start + tables.BULK_PAGE, until + 1))
         yield span
         progress(span[-1] - after, until - after)
 
 
-def pages(
-    source: Source, table: int, low: bytes, high: bytes
-) -> Iterator[tuple[list[Item], bytes]]:
-    """Pages that together cover a range, each with the key at which it ends."""
-    while low < high:
-        page, low = source.read(partial(page_at, table=table, low=low, high=high))
-        yield page, low
-
-
-def page_at(txn: Reader, table: int, low: bytes, high: bytes) -> tuple[list[Item], bytes]:
-    size = PAGE
-    if table == ROWS and low < rows.SNAPSHOT:
-        high = min(high, rows.SNAPSHOT)
-    elif table == ROWS and low.startswith(rows.SNAPSHOT):
-        size, high = _SNAPSHOTS_PAGE, min(high, rows.past(rows.SNAPSHOT))
-    page = txn.scan(table, low, high, size, False)
-    if page and not low <= page[0][0] <= page[-1][0] < high:
-        raise CorruptionError("keys are out of order")
-    return page, page[-1][0] + b"\x00" if len(page) == size else high
+def pages(source: Source, table: int, low: bytes, high: bytes) -> Iterator[tables.Page]:
+    return tables.pages(source, table, low, high, tables.BULK_PAGE, tables.BULK_PAGE)
 
 
 def items(source: Source, table: int, low: bytes, high: bytes) -> Iterator[Item]:
-    return (item for page, _ in pages(source, table, low, high) for item in page)
+    return (item for page in pages(source, table, low, high) for item in page.items)
 
 
 def bodies_at(txn: Reader, offsets: Sequence[int]) -> list[Body]:
@@ -96,19 +64,19 @@ def bodies_at(txn: Reader, offsets: Sequence[int]) -> list[Body]:
 
 
 def own_rows(bodies: Sequence[Body]) -> dict[bytes, tuple[bytes, int]]:
-    """By key, the sealed value of each row that appending these events wrote, and its offset."""
+    """By key, the stored value of each row that appending these events wrote, and its offset."""
     found = {}
     ids: dict[str, bytes] = {}
     for body in bodies:
         offset = body.offset
         if (stream_id := ids.get(body.stream)) is None:
             stream_id = ids[body.stream] = rows.name_id(body.stream)
-            key, value = rows.seal(*streams.name_row(body.stream))
+            key, value = rows.add_crc(*streams.name_row(body.stream))
             found[key] = value, offset
-        key, value = rows.seal(*streams.event_row(stream_id, offset, body.version))
+        key, value = rows.add_crc(*streams.event_row(stream_id, offset, body.version))
         found[key] = value, offset
         if body.id is not None:
-            key, value = rows.seal(streams.id_key(body.id), offset.to_bytes(8))
+            key, value = rows.add_crc(streams.id_key(body.id), offset.to_bytes(8))
             found[key] = value, offset
     return found
 
@@ -140,8 +108,8 @@ def descend(
         waiting += keys if leaves else [key for key in keys if key[STREAM_ID_BYTES] == NODE[0]]
         if not waiting:
             break
-        wanted = sorted(waiting[-PAGE:])
-        del waiting[-PAGE:]
+        wanted = sorted(waiting[-tables.BULK_PAGE :])
+        del waiting[-tables.BULK_PAGE :]
         found, keys = [], set()
         for key, stored in zip(wanted, txn.get_many(PIECES, wanted), strict=True):
             piece, _ = open_piece(key[STREAM_ID_BYTES:], stored)

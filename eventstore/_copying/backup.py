@@ -17,13 +17,10 @@ from eventstore._copying.copy import Copy
 from eventstore._diagnostics import diagnose
 from eventstore._errors import CorruptionError, InvalidInputError
 from eventstore._format import rows
+from eventstore._log import tables
 from eventstore._log.log import Log
-from eventstore._removal.explanations import removals
-from eventstore._removal.remove import ERASED
-from eventstore.backends import ROWS, Location
-from eventstore.backends.interface import Rewritable
-
-_UNSWEPT = walk.UNFINISHED + b"sweep"  # a row that outlives a kill between a commit and its sweep
+from eventstore._removal.explanations import ERASED, removals
+from eventstore.backends import ROWS, Location, is_empty
 
 
 class Backup(msgspec.Struct, frozen=True):
@@ -48,10 +45,10 @@ def backup(log: Log, location: Location, is_archive: bool, progress: Progress) -
         since = copy.head or log.head()
         copy.run(copying)
         removed = copy.punched
-        marks = [walk.ARCHIVE] if is_archive else []
+        marks = [rows.ARCHIVE] if is_archive else []
         if removed or any(event.type == ERASED for event, _ in removals(target, since, copy.head)):
-            marks.append(_UNSWEPT)
-        target.write(lambda txn: rows.put(txn, [(mark, b"") for mark in marks]))
+            marks.append(rows.UNSWEPT)
+        target.write(lambda txn: tables.put_rows(txn, [(mark, b"") for mark in marks]))
 
     def fill(target: Log) -> None:
         send(target)
@@ -69,11 +66,11 @@ def backup(log: Log, location: Location, is_archive: bool, progress: Progress) -
         start = 0 if target is None else _head_of(target, log)
         if target is None or not start or is_archive:
             destination.create(location, fill)
-        elif isinstance(target.backend, Rewritable):
+        elif target.backend.allows_long_transactions:
             target.backend.atomically(partial(update, target, fill))
         else:
             target.backend.atomically(partial(update, target, send))
-            _check(target, checking)  # afterwards: a server's transactions must be short
+            _check(target, checking)  # afterwards, to keep the transaction short
     return _conclude(location, start, removed)
 
 
@@ -81,12 +78,12 @@ def _head_of(target: Log, source: Log) -> int:
     location = target.backend.location
     if location == source.backend.location:
         raise InvalidInputError("A store cannot be its own backup. Give another destination.")
-    if walk.is_marked(target, walk.ARCHIVE) and not walk.is_marked(target, walk.UNFINISHED):
+    if walk.is_marked(target, rows.ARCHIVE) and not walk.is_marked(target, rows.UNFINISHED):
         raise InvalidInputError(
             f"The store at {location} is an archive, and a backup into it would remove what has "
             "been pruned since. Give another destination."
         )
-    return 0 if destination.is_empty(target) else target.head()
+    return 0 if is_empty(target.backend) else target.head()
 
 
 def _check(target: Log, progress: Progress) -> None:
@@ -100,9 +97,9 @@ def _conclude(location: Location, start: int, removed: int) -> Backup:
     with destination.existing(location) as target:
         if target is None:
             raise InvalidInputError("The backup was deleted as soon as it was made.")
-        if walk.is_marked(target, _UNSWEPT):
+        if walk.is_marked(target, rows.UNSWEPT):
             compact(target, walk.no_progress)
-            target.write(lambda txn: txn.delete(ROWS, [_UNSWEPT]))
+            target.write(lambda txn: txn.delete(ROWS, [rows.UNSWEPT]))
         last = Fingerprint.of(target)
         diagnose("info", "backed_up", location=target.backend.location, head=last.offset)
         return Backup(target.backend.location, last.offset, str(last), last.offset - start, removed)

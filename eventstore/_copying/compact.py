@@ -14,9 +14,9 @@ from eventstore._copying.copy import Copy
 from eventstore._copying.destination import as_log
 from eventstore._diagnostics import diagnose
 from eventstore._format import rows
+from eventstore._log import tables
 from eventstore._log.log import Log
-from eventstore.backends import LOG, ROWS, Backend
-from eventstore.backends.interface import Rewritable
+from eventstore.backends import LOG, ROWS, Backend, Replaceable
 
 
 class Compaction(msgspec.Struct, frozen=True):
@@ -33,14 +33,14 @@ class Compaction(msgspec.Struct, frozen=True):
 def compact(log: Log, progress: Progress) -> Compaction:
     def fill(successor: Backend) -> Callable[[], None]:
         finish = Copy(log, as_log(successor)).approach(progress)
-        if walk.is_marked(log, walk.ARCHIVE):
-            successor.write(lambda txn: rows.put(txn, [(walk.ARCHIVE, b"")]))
+        if walk.is_marked(log, rows.ARCHIVE):
+            successor.write(lambda txn: tables.put_rows(txn, [(rows.ARCHIVE, b"")]))
         return finish
 
     backend = log.backend
     before_bytes = backend.size_bytes()
-    if isinstance(backend, Rewritable):
-        backend.rewrite(fill)
+    if isinstance(backend, Replaceable):
+        backend.replace(fill)
     else:
         sweep.sweep(log, progress)
         backend.reclaim()
@@ -52,8 +52,8 @@ def compact(log: Log, progress: Progress) -> Compaction:
 def estimate(log: Log, progress: Progress) -> Compaction:
     backend, head = log.backend, log.head()
     before_bytes = backend.size_bytes()
-    if isinstance(backend, Rewritable):
-        tables = [walk.items(log, t, walk.FIRST_KEY, walk.PAST_ALL_KEYS) for t in (LOG, ROWS)]
+    if isinstance(backend, Replaceable):
+        tables = [walk.items(log, t, rows.FIRST_KEY, rows.PAST_ALL_KEYS) for t in (LOG, ROWS)]
         tables.append(chain.from_iterable(sweep.pieces(log, head, progress, reached=True)))
         after_bytes = sum(map(backend.packed_bytes, tables))
     else:

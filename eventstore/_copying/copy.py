@@ -1,9 +1,15 @@
 """The one routine that copies a log, for compaction, backups, archives and exports.
 
-It copies page by page while others write, so at first the copy is of no one moment. Catching up
-mends that: it brings what was appended, punches the holes that were made, and compares all rows
-again if the epoch has changed. The last catch-up runs in one transaction of the source, and is
-short, because those before it left little to do.
+The obvious way, to copy within one transaction of the source, fails: on LMDB a long reader keeps
+every later page from reuse, a server ends a long transaction, and a compaction would have to keep
+writers out throughout. So the copy is made page by page while others write, and at first it is of
+no one moment.
+
+Catching up makes it so. Between two rounds a log can change in three ways. Events were appended:
+they are brought with their pieces and rows. Events were removed: the removal events list them, and
+they become holes in the copy too. Rows were rewritten by a removal or a rebuild: that changes the
+log's *epoch*, and all rows are compared again. The last round runs in one transaction of the
+source, so the copy is of that moment. It is short, because the rounds before left little to do.
 """
 
 from __future__ import annotations
@@ -20,8 +26,9 @@ from eventstore._errors import CorruptionError
 from eventstore._format import rows
 from eventstore._format.records import is_hole, offset_key, open_hole, open_record
 from eventstore._format.split import INLINE_MAX_BYTES
-from eventstore._log import streams
-from eventstore._log.log import Log, batches, records_at
+from eventstore._log import streams, tables
+from eventstore._log.log import Log
+from eventstore._log.tables import batches, records_at
 from eventstore._removal.explanations import removals
 from eventstore.backends import LOG, PIECES, ROWS, Item, Reader, Writer
 
@@ -61,13 +68,13 @@ class Copy:
     def _fill(self, progress: Progress) -> None:
         """Each table in order of key, which packs it tightly."""
         source = self._source
-        source.backend.check_structure()
+        source.backend.check_integrity(thorough=False)
         self._epoch, self._indexed, head = self._state_of_source()
         for span in walk.spans(0, head, walk.stage(progress, 0, 2)):
             self._append(span, source.read(partial(records_at, offsets=span)))
         for page in sweep.pieces(source, head, walk.stage(progress, 1, 2), reached=True):
             self._put(PIECES, page)
-        self._mirror(walk.FIRST_KEY, walk.UNFINISHED)
+        self._mirror(rows.FIRST_KEY, rows.UNFINISHED)
 
     def _state_of_source(self) -> tuple[tuple[int, bytes | None], dict[bytes, int], int]:
         log = self._source
@@ -86,7 +93,7 @@ class Copy:
                 seen.clear()
         is_ahead = any(indexed.get(id, -1) < done for id, done in self._indexed.items())
         if epoch != self._epoch or is_ahead:
-            self._mirror(walk.FIRST_KEY, walk.UNFINISHED)
+            self._mirror(rows.FIRST_KEY, rows.UNFINISHED)
         else:
             for space in _REPLACED_SPACES:
                 self._mirror(space, rows.past(space))
@@ -147,41 +154,40 @@ class Copy:
 
     def _mirror(self, low: bytes, high: bytes) -> None:
         """Make a range of the target's rows equal to the source's, writing only what differs."""
-        for page, end in walk.pages(self._source, ROWS, low, high):
+        for page, start, end in walk.pages(self._source, ROWS, low, high):
             wanted = dict(page)
-            for present, _ in walk.pages(self._target, ROWS, low, end):
+            for present, _, _ in walk.pages(self._target, ROWS, start, end):
                 if stale := [key for key, _ in present if key not in wanted]:
                     self._target.write(partial(_delete_rows, stale))
                 for key, value in present:
                     if wanted.get(key) == value:
                         del wanted[key]
             for item in wanted.items():
-                rows.unseal(*item)
+                rows.check_crc(*item)
             self._put(ROWS, list(wanted.items()))
-            low = end
 
     def _bring_index_rows(self, index_id: bytes) -> None:
         """Back references are in order of offset, and so lead to the rows that are new."""
         prefix = rows.BACK_REFERENCE + index_id
         low = prefix + offset_key(self._indexed.get(index_id, 0) + 1)
-        for page, _ in walk.pages(self._source, ROWS, low, rows.past(prefix)):
+        for page, _, _ in walk.pages(self._source, ROWS, low, rows.past(prefix)):
             keys = [
                 listed
-                for key, sealed in page
-                for listed in keys_listed(key, rows.unseal(key, sealed))
+                for key, stored_row in page
+                for listed in keys_listed(key, rows.check_crc(key, stored_row))
             ]
             if page:
                 self._put_new(ROWS, page + self._source.read(partial(_present_rows, keys)))
 
 
 def _progress_of_indexes(log: Log) -> dict[bytes, int]:
-    found = rows.scan_prefix(log, rows.PROGRESS)
+    found = tables.scan_prefix(log, rows.PROGRESS)
     return {key[-ID_BYTES:]: min(int.from_bytes(value), streams.END) for key, value in found}
 
 
 def _present_rows(keys: list[bytes], txn: Reader) -> list[Item]:
-    found = zip(keys, rows.get_many(txn, keys), strict=True)
-    return [rows.seal(key, value) for key, value in found if value is not None]
+    found = zip(keys, tables.get_rows(txn, keys), strict=True)
+    return [rows.add_crc(key, value) for key, value in found if value is not None]
 
 
 def _delete_rows(keys: list[bytes], txn: Writer) -> None:

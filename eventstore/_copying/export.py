@@ -25,8 +25,9 @@ from eventstore._errors import CorruptionError, StorageError
 from eventstore._format import rows
 from eventstore._format.records import is_hole, open_hole, open_record
 from eventstore._log import streams
-from eventstore._log.log import WHOLE_LOG, Log, records_at
+from eventstore._log.log import Log
 from eventstore._log.subscribe import consumers
+from eventstore._log.tables import WHOLE_LOG, records_at
 from eventstore._removal.explanations import AS_PRUNED, UNLISTED, Explanations
 from eventstore.backends import LOG, open_backend
 
@@ -63,11 +64,11 @@ def export(log: Log, file: IO[bytes], until: int | None, progress: Progress) -> 
         ):
             source, damage = as_log(backend), None
             try:
-                log.backend.check_pages()
+                log.backend.check_integrity(thorough=True)
                 Copy(log, source).run(walk.stage(progress, 0, 2))
             except CorruptionError as error:
                 damage = error.problem
-                source = as_log(log.backend)  # which knows no event types, and so lifts nothing
+                source = as_log(log.backend)  # which knows no event types, and so keeps data plain
             exporter = _Exporter(source, until)
             _write(file, exporter.run(walk.stage(progress, 1, 2)))
             if damage is not None and not exporter.report.lost:

@@ -5,20 +5,20 @@ Each event is encoded afresh from its line, and must come out with the hash that
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import io
+import json
 import os
 from array import array
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import IO
+from typing import IO, Any
 
 import msgspec
 from blake3 import blake3
 
 from eventstore._audit import walk
-from eventstore._audit.rebuild import mend
+from eventstore._audit.rebuild import repair
 from eventstore._audit.verify import verify
 from eventstore._audit.walk import Progress
 from eventstore._copying import destination, lines
@@ -41,10 +41,11 @@ from eventstore._format.records import (
 )
 from eventstore._format.split import INLINE_MAX_BYTES, Tree
 from eventstore._format.values import DECODING_FAILURES, encode, pack
-from eventstore._log import streams
-from eventstore._log.log import Log, batches
+from eventstore._log import streams, tables
+from eventstore._log.log import Log
 from eventstore._log.pieces import find_new
-from eventstore._removal.remove import ERASED, PRUNED, explanation
+from eventstore._log.tables import batches
+from eventstore._removal.explanations import ERASED, PRUNED, explanation
 from eventstore.backends import PIECES, ROWS, Item, Location, Writer
 
 _COMMIT_BYTES = 16 * 1024 * 1024
@@ -79,27 +80,32 @@ def import_log(
     return report
 
 
+class _Borrowed(io.RawIOBase):
+    """The caller's file, which needs only a ``read``, and which we must not close."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not isinstance(chunk := self._file.read(len(buffer)), bytes):
+            raise InvalidInputError("Give an export's path, or a file that is open in binary mode.")
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
+
+
 def _read(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
     """Numbered lines in UTF-8, whatever a shell or an editor did to their ends and encoding."""
-    start = file.read(2)
-    if not isinstance(start, bytes):
-        raise InvalidInputError("Give an export's path, or a file that is open in binary mode.")
-    is_wide = start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    decoder = codecs.getincrementaldecoder("utf-16" if is_wide else "utf-8-sig")("replace")
-    decode = io.IncrementalNewlineDecoder(decoder, translate=True).decode
-    number, chunk, is_first = 0, start, True
-    begun: list[str] = []
-    while True:
-        *ended, rest = (decode(chunk) if chunk else decode(b"", True) + "\n").split("\n")
-        for end in ended:
-            number, line, begun = number + 1, "".join([*begun, end]).strip(), []
-            if line:
-                is_first = False
-                yield number, line.encode()
-        begun.append(rest)
-        if not chunk or (is_first and sum(map(len, begun)) > _CHUNK_BYTES):  # no header is so long
-            return
-        chunk = file.read(_CHUNK_BYTES)
+    buffered = io.BufferedReader(_Borrowed(file), _CHUNK_BYTES)
+    text = io.TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)), "replace")
+    number, limit = 0, _CHUNK_BYTES  # no header is so long, but a file of another kind may be
+    while line := text.readline(limit):
+        number += 1
+        if line := line.strip():
+            limit = -1
+            yield number, line.encode()
 
 
 def _head_of(first_line: bytes) -> int:
@@ -153,7 +159,7 @@ class _Importer:
                     "the rest, with new hashes from there on, accept the loss (--accept-loss)."
                 )
             checksum.update(text + b"\n")
-            if max(len(self._records), len(self._rows)) >= walk.PAGE or self._is_heavy():
+            if max(len(self._records), len(self._rows)) >= tables.BULK_PAGE or self._is_heavy():
                 self._flush()
                 (progress or walk.no_progress)(self._offset, report.head)
         else:
@@ -215,7 +221,7 @@ class _Importer:
         stream, data = check_stream(untag(line.stream)), encode(untag(line.data))
         id = None if line.id is None else check_name(untag(line.id), "An event id")
         tree = Tree(data) if len(data) > INLINE_MAX_BYTES else None
-        body = (  # the fields of _records.Body
+        body = (  # the fields of records.Body
             bytes.fromhex(line.salt),
             line.offset,
             line.time,
@@ -243,8 +249,8 @@ class _Importer:
             for stream_id, tree in self._trees:
                 find_new(txn, stream_id, tree, pieces)
             txn.put(PIECES, sorted(pieces.items()))
-            txn.put(ROWS, sorted((key, sealed) for key, (sealed, _) in own.items()))
-            rows.put(txn, self._rows)
+            txn.put(ROWS, sorted((key, stored_row) for key, (stored_row, _) in own.items()))
+            tables.put_rows(txn, self._rows)
             if self._records:
                 txn.append(self._records)
 
@@ -259,7 +265,7 @@ class _Importer:
         version = 0 if last is None else last.version
         reason = "damage" if self._report.lost else "removed after the point of this copy"
         for type, offsets in self._unexplained.items():
-            for page in batches(offsets, walk.PAGE):
+            for page in batches(offsets, tables.BULK_PAGE):
                 version += 1
                 data, salt = tag(explanation(type, page, reason).data), os.urandom(SALT_BYTES).hex()
                 place = self._offset + 1, self._time, REMOVALS_STREAM, version
@@ -267,7 +273,7 @@ class _Importer:
                 self._flush()
         report = verify(self._log, None, [], walk.no_progress, is_being_filled=True)
         if report.is_mendable and self._accept_loss:
-            mend(self._log)
+            repair(self._log)
             report = verify(self._log, None, [], walk.no_progress, is_being_filled=True)
         if not report.ok:
             advice = "If its store was damaged, try --accept-loss." * report.is_mendable

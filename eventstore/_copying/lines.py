@@ -21,7 +21,7 @@ class Header(msgspec.Struct):
 
 
 class _Line(msgspec.Struct, tag_field="kind", tag=str.lower, forbid_unknown_fields=True):
-    """Names, metadata and data are in the form of ``_tagged``."""
+    """Names, metadata and data are in the form of ``tagged``."""
 
 
 class Event(_Line):

@@ -11,7 +11,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from eventstore._audit import walk
-from eventstore._audit.walk import STREAM_ID_BYTES, Progress
+from eventstore._audit.walk import Progress
+from eventstore._format import rows
+from eventstore._format.rows import STREAM_ID_BYTES
+from eventstore._log import tables
 from eventstore._log.log import Log
 from eventstore.backends import PIECES, Item, Reader, Writer
 
@@ -24,7 +27,7 @@ class Marks:
     def __init__(self, log: Log, low: bytes) -> None:
         self._log = log
         self._limit = _MAX_MARKS
-        self.low, self.high = low, walk.PAST_ALL_KEYS
+        self.low, self.high = low, rows.PAST_ALL_KEYS
         self.head = 0
         self.keys: set[bytes] = set()
 
@@ -49,15 +52,15 @@ class Marks:
 
     def pages(self) -> Iterator[list[Item]]:
         """All pieces in the range, marked or not."""
-        return (page for page, _ in walk.pages(self._log, PIECES, self.low, self.high))
+        return (page.items for page in walk.pages(self._log, PIECES, self.low, self.high))
 
 
 def passes(log: Log, until: int, progress: Progress) -> Iterator[Marks]:
     """Marks for consecutive ranges that cover the table."""
-    low = walk.FIRST_KEY
-    if log.read(lambda txn: txn.last_of(PIECES, [(low, walk.PAST_ALL_KEYS)])) == [None]:
+    low = rows.FIRST_KEY
+    if log.read(lambda txn: txn.last_of(PIECES, [(low, rows.PAST_ALL_KEYS)])) == [None]:
         return
-    while low < walk.PAST_ALL_KEYS:
+    while low < rows.PAST_ALL_KEYS:
         marks = Marks(log, low)
         marks.extend(until, progress, narrow=True)
         yield marks
@@ -85,7 +88,7 @@ def sweep(log: Log, progress: Progress) -> None:
     for marks in passes(log, log.head(), progress):
         doomed: list[bytes] = []
         for key in (key for page in marks.pages() for key, _ in page if key not in marks.keys):
-            if len(doomed) >= walk.PAGE and not key.startswith(doomed[-1][:STREAM_ID_BYTES]):
+            if len(doomed) >= tables.BULK_PAGE and not key.startswith(doomed[-1][:STREAM_ID_BYTES]):
                 flush(marks, doomed)
                 doomed = []
             doomed.append(key)

@@ -24,8 +24,8 @@ from eventstore._errors import (
 from eventstore._event import Event, NewEvent, Point
 from eventstore._format.names import CHECKPOINTS_STREAM, check_name
 from eventstore._format.objects import convert
-from eventstore._log.append import append_now
 from eventstore._log.log import Log
+from eventstore._log.writer import LogWriter
 from eventstore._projection import Projection
 from eventstore.backends import Writer
 
@@ -109,7 +109,14 @@ def time_at(log: Log, point: Point) -> datetime:
     return log.time_at(offset) if offset else datetime.fromtimestamp(0, UTC)
 
 
-def take(log: Log, at: Point | None, id: str | None, meta: Mapping[str, Any] | None) -> str:
+def take(
+    writer: LogWriter,
+    known_folds: list[Definition],
+    at: Point | None,
+    id: str | None,
+    meta: Mapping[str, Any] | None,
+) -> str:
+    log = writer.log
     id = f"checkpoint-{os.urandom(8).hex()}" if id is None else check_name(id, "A checkpoint id")
     if not id or id.isdecimal():
         raise InvalidInputError("A checkpoint id must not be empty, or look like an offset.")
@@ -123,22 +130,22 @@ def take(log: Log, at: Point | None, id: str | None, meta: Mapping[str, Any] | N
         else:
             offset, time = offset_at(log, at), time_at(log, at)
         data = {"id": id, "offset": offset, "time": time}
-        append_now(log, txn, [NewEvent(CHECKPOINTS_STREAM, TAKEN, data, meta=meta)])
+        writer.append_within(txn, NewEvent(CHECKPOINTS_STREAM, TAKEN, data, meta=meta))
         return offset
 
     offset = log.write(record)
     diagnose("info", "checkpoint_taken", offset=offset)
-    _snapshot_known_folds(log, offset)
+    _snapshot(log, known_folds, offset)
     return id
 
 
-def _snapshot_known_folds(log: Log, offset: int) -> None:
+def _snapshot(log: Log, known_folds: list[Definition], offset: int) -> None:
     """After the commit, so that no replay holds the write lock. The checkpoint stands without."""
     listing = folds.fold(log, KEPT)
     if folds.is_due(KEPT, listing):
         folds.save(log, KEPT, listing, (), must=False)
     pinned = {checkpoint.offset for checkpoint in listing.state.values()}
-    for definition in list(log.folds.values()):
+    for definition in known_folds:
         try:
             folded = folds.fold(log, definition, offset)
         except ProjectionError:
@@ -148,9 +155,11 @@ def _snapshot_known_folds(log: Log, offset: int) -> None:
             folds.save(log, definition, folded, pinned, must=False)
 
 
-def delete(log: Log, checkpoint_id: str) -> None:
+def delete(writer: LogWriter, checkpoint_id: str) -> None:
+    log = writer.log
+
     def record(txn: Writer) -> None:
         find(log, check_name(checkpoint_id, "A checkpoint id"))
-        append_now(log, txn, [NewEvent(CHECKPOINTS_STREAM, DELETED, {"id": checkpoint_id})])
+        writer.append_within(txn, NewEvent(CHECKPOINTS_STREAM, DELETED, {"id": checkpoint_id}))
 
     log.write(record)

@@ -1,7 +1,7 @@
-"""The register of stored projections.
+"""What a projection declares, and the list of stored projections.
 
-It holds what each one reads, so that a process which has never seen its code can still drop what
-a removal makes wrong.
+The list says which streams each one reads, so that a process which has never seen its code can
+still drop what a removal makes wrong.
 """
 
 from __future__ import annotations
@@ -16,8 +16,9 @@ from eventstore._arguments import check_count
 from eventstore._errors import CorruptionError, InvalidInputError, ProjectionError
 from eventstore._event_types import EventTypes
 from eventstore._format import rows
-from eventstore._format.names import Selection, check_stream, name_tuple
+from eventstore._format.names import StreamFilter, check_stream, name_tuple
 from eventstore._format.values import decode, encode
+from eventstore._log import tables
 from eventstore._projection import Derived, Index, Projection
 from eventstore.backends import Item, Source, Writer
 
@@ -32,7 +33,7 @@ class Description(NamedTuple):
     kind: _Kind
     name: str
     version: int
-    selection: Selection
+    filter: StreamFilter
 
 
 class Definition:
@@ -51,7 +52,7 @@ class Definition:
             self.types.add(event_type)
         streams, prefixes = name_tuple(derived.streams), name_tuple(derived.prefixes)
         types = None if derived.types is None else tuple(sorted(name_tuple(derived.types)))
-        self.selection = Selection(
+        self.filter = StreamFilter(
             tuple(sorted(streams)),
             tuple(sorted(prefixes)) if streams or prefixes else ("",),
             types,
@@ -61,9 +62,9 @@ class Definition:
             "index" if isinstance(derived, Index) else "fold",
             check_stream(derived.name),
             check_count(derived.version, "A projection's version"),
-            self.selection,
+            self.filter,
         )
-        self._encoded = encode([*self.description[:3], *self.selection])
+        self._encoded = encode([*self.description[:3], *self.filter])
         self.id = blake3(self._encoded).digest(ID_BYTES)
 
     def row(self) -> Item:
@@ -75,16 +76,16 @@ class Definition:
 
 
 def stored(source: Source) -> Iterator[tuple[bytes, Description]]:
-    for key, value in rows.scan_prefix(source, rows.DERIVED):
+    for key, value in tables.scan_prefix(source, rows.DERIVED):
         try:
             row: Any = msgspec.convert(decode(value), _Row)
         except (msgspec.ValidationError, UnicodeError) as error:
             raise CorruptionError("a projection's description cannot be decoded") from error
-        kind, name, version, *selection = row
-        yield key[1:], Description(kind, name, version, Selection(*selection))
+        kind, name, version, *wanted = row
+        yield key[1:], Description(kind, name, version, StreamFilter(*wanted))
 
 
 def drop(txn: Writer, derived_id: bytes) -> None:
     """Forget a projection and all that it derived."""
     for space in (rows.DERIVED, rows.PROGRESS, rows.SNAPSHOT, rows.INDEX_ROW, rows.BACK_REFERENCE):
-        rows.clear(txn, space + derived_id)
+        tables.clear_rows(txn, space + derived_id)

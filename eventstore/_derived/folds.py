@@ -10,10 +10,10 @@ from eventstore._diagnostics import diagnose
 from eventstore._errors import ProjectionError, StorageError
 from eventstore._format import rows
 from eventstore._format.compression import compress, decompress
-from eventstore._format.names import Selection
+from eventstore._format.names import StreamFilter
 from eventstore._format.objects import PLAIN_TYPES, to_plain
 from eventstore._format.values import MAX_VALUE_BYTES, decode, encode
-from eventstore._log import streams
+from eventstore._log import streams, tables
 from eventstore._log.log import Log
 from eventstore.backends import ROWS, Reader, Writer
 
@@ -38,7 +38,7 @@ def fold(log: Log, definition: Definition, at: int | None = None) -> Folded:
     folded = _fold(log, definition, at)
     if log.last_removal() == folded.last_removal:
         return folded
-    # Events went while the pages were read. One transaction pins space, but cannot be torn.
+    # Events went while the pages were read. Read again in one transaction, though it pins space.
     return log.read(lambda _: _fold(log, definition, at))
 
 
@@ -46,7 +46,7 @@ def _fold(log: Log, definition: Definition, at: int | None) -> Folded:
     last_removal = log.last_removal()
     until = log.head() if at is None else at
     low, high = snapshot_key(definition.id, 0), snapshot_key(definition.id, until + 1)
-    snapshot = log.read(lambda txn: rows.last(txn, low, high))
+    snapshot = log.read(lambda txn: tables.last_row(txn, low, high))
     after = 0 if snapshot is None else int.from_bytes(snapshot[0][-8:])
     state = start(definition, after, snapshot and snapshot[1])
     state, replayed = replay(log, definition, state, after, until)
@@ -66,8 +66,8 @@ def replay(log: Log, definition: Definition, state: Any, after: int, until: int)
     """The state carried from one offset to another, and the number of events applied."""
     apply, replayed = definition.code.apply, 0
     with_data = definition.code.needs_data
-    events = log.events(definition.selection, after, until, with_data=with_data)
-    for event in map(definition.types.lift, events) if definition.types.by_name else events:
+    events = log.events(definition.filter, after, until, with_data=with_data)
+    for event in map(definition.types.to_typed, events) if definition.types.by_name else events:
         try:
             state = apply(state, event)
         except Exception as error:
@@ -135,8 +135,8 @@ def save(
     """
 
     def put(txn: Writer) -> None:
-        if not has_streams(log, definition.selection):
-            return  # nothing is gained, and the register would name a stream that was erased
+        if not has_streams(log, definition.filter):
+            return  # nothing is gained, and its description would name an erased stream
         current = snapshot
         if log.last_removal() != folded.last_removal:
             if not must:
@@ -148,7 +148,9 @@ def save(
             if offset not in pinned
         ]
         txn.delete(ROWS, unpinned[: 1 - _UNPINNED_SNAPSHOTS_KEPT])
-        rows.put(txn, [definition.row(), (snapshot_key(definition.id, folded.offset), current)])
+        tables.put_rows(
+            txn, [definition.row(), (snapshot_key(definition.id, folded.offset), current)]
+        )
 
     try:
         snapshot = encode_snapshot(definition, folded.state)
@@ -159,9 +161,9 @@ def save(
         diagnose("warning", "snapshot_skipped", cause=type(error).__name__, offset=folded.offset)
 
 
-def has_streams(log: Log, selection: Selection) -> bool:
-    by_prefix = (name for prefix in selection.prefixes for name in streams.names(log, prefix))
-    return any(map(log.last_entry, selection.streams)) or next(by_prefix, None) is not None
+def has_streams(log: Log, wanted: StreamFilter) -> bool:
+    by_prefix = (name for prefix in wanted.prefixes for name in streams.names(log, prefix))
+    return any(map(log.last_entry, wanted.streams)) or next(by_prefix, None) is not None
 
 
 def snapshot_offsets(txn: Reader, fold_id: bytes) -> list[int]:

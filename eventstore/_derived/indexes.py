@@ -9,13 +9,17 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
 
 from eventstore._derived.definition import ID_BYTES, Definition
-from eventstore._errors import CorruptionError
+from eventstore._errors import CorruptionError, ProjectionError
 from eventstore._event import Event
 from eventstore._format import rows
 from eventstore._format.index_keys import KeyRange, encode_key
 from eventstore._format.values import decode, encode, pack
+from eventstore._log import tables
 from eventstore._log.log import Log
 from eventstore._projection import IndexRow
 from eventstore.backends import ROWS, Item, Reader, Writer
@@ -28,7 +32,7 @@ _PREFIX_BYTES = 1 + ID_BYTES
 
 
 def progress(txn: Reader, index_id: bytes) -> int:
-    return int.from_bytes(rows.get(txn, rows.PROGRESS + index_id) or b"")
+    return int.from_bytes(tables.get_row(txn, rows.PROGRESS + index_id) or b"")
 
 
 def _back_key(index_id: bytes, offset: int) -> bytes:
@@ -40,7 +44,7 @@ def rows_of(definition: Definition, event: Event) -> list[Item]:
     prefix = rows.INDEX_ROW + definition.id
     suffix = _END_OF_KEY + event.offset.to_bytes(8)
     try:
-        pairs = definition.code.rows(definition.types.lift(event))
+        pairs = definition.code.rows(definition.types.to_typed(event))
         found = {prefix + encode_key(key) + suffix: encode([*key, value]) for key, value in pairs}
     except Exception as error:
         raise definition.failure(event.offset, error) from error
@@ -58,7 +62,7 @@ def stored_rows(definition: Definition, events: Iterable[Event]) -> list[Item]:
 
 
 def tail(log: Log, definition: Definition, after: int, until: int) -> Iterator[Event]:
-    return log.events(definition.selection, after, until, with_data=definition.code.needs_data)
+    return log.events(definition.filter, after, until, with_data=definition.code.needs_data)
 
 
 def advance(
@@ -71,7 +75,27 @@ def advance(
     items = stored_rows(definition, tail(log, definition, done, until)) if done < until else []
     if not done:
         items.append(definition.row())
-    rows.put(txn, [*items, *fresh, (rows.PROGRESS + definition.id, head.to_bytes(8))])
+    tables.put_rows(txn, [*items, *fresh, (rows.PROGRESS + definition.id, head.to_bytes(8))])
+
+
+class IndexWriter:
+    """Keeps an index up to date in the commits of a ``LogWriter``."""
+
+    def __init__(self, log: Log, definition: Definition) -> None:
+        self._log = log
+        self.definition = definition
+        self.needs_data: bool = definition.code.needs_data
+
+    def rows_for(self, events: list[Event]) -> list[Item]:
+        wanted = [event for event in events if self.definition.filter.has(event.stream, event.type)]
+        if not self.needs_data:
+            wanted = [replace(event, data=None) for event in wanted]
+        return stored_rows(self.definition, wanted)
+
+    def advance(self, txn: Writer, after: int, head: int, fresh: list[Item]) -> None:
+        # An event of another writer's that the index cannot take leaves the index behind.
+        with suppress(ProjectionError):
+            advance(self._log, txn, self.definition, after, head, fresh)
 
 
 def catch_up(log: Log, definition: Definition) -> None:
@@ -98,7 +122,7 @@ def keys_listed(back_key: bytes, value: bytes) -> list[bytes]:
 def remove_rows(txn: Writer, index_id: bytes, offsets: Sequence[int]) -> None:
     back_keys = [_back_key(index_id, offset) for offset in offsets]
     doomed = []
-    for back_key, middles in zip(back_keys, rows.get_many(txn, back_keys), strict=True):
+    for back_key, middles in zip(back_keys, tables.get_rows(txn, back_keys), strict=True):
         if middles is not None:
             doomed.append(back_key)
             doomed += keys_listed(back_key, middles)
@@ -117,7 +141,7 @@ def query(
         if low <= item[0] < high
     ]
     recent.sort(reverse=reverse)
-    found = rows.scan(log, low, high, reverse) if done else ()
+    found = tables.scan_rows(log, low, high, reverse) if done else ()
     kept = (item for item in found if int.from_bytes(item[0][-8:]) <= done)
     for key, value in heapq.merge(kept, recent, reverse=reverse):
         fields = decode(value)

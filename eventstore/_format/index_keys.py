@@ -14,7 +14,8 @@ from blake3 import blake3
 from eventstore._errors import InvalidInputError, LimitError
 from eventstore._format.names import to_bytes
 from eventstore._format.rows import past
-from eventstore._projection import IndexKey
+
+IndexKey = tuple[str | bytes | int | datetime, ...]
 
 _SORTED_BYTES = 80
 _MAX_KEY_BYTES = 480

@@ -1,4 +1,4 @@
-"""Names of streams, and the choice of events by those names.
+"""Names of streams, and filtering events by those names.
 
 Any text is a name. A stream that begins with ``$`` belongs to a projection and is made of
 escaped parts, so that no two lists of parts give one name. ``$log/`` is the log's own.
@@ -83,7 +83,7 @@ def name_tuple(names: str | Iterable[str] | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(check_stream(name) for name in names))
 
 
-class Selection(NamedTuple):
+class StreamFilter(NamedTuple):
     """The events of some streams, named in full or by prefix, and perhaps of some types."""
 
     streams: tuple[str, ...] = ()

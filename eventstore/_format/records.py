@@ -5,8 +5,9 @@
 
     digest = BLAKE3(body)        hash = BLAKE3(previous hash + digest)
 
-A record can thus be checked alone. A read does so, unless a seal vouches for it (see ``_seals``) or
-the same bytes were checked lately. A long body is stored compressed, which leaves its digest alone.
+A record can thus be checked alone. A read does so, unless a run checksum covers it (see ``runs``)
+or the same bytes were checked lately. A long body is stored compressed, which leaves its digest
+alone.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ from eventstore._format.values import DECODING_FAILURES, pack, read_extension
 
 FIRST_HASH = bytes(32)
 SALT_BYTES = 16
-SEALED, SEAL_BYTES = 4, 16  # a flag in the kind
+HAS_RUN_CHECKSUM, RUN_CHECKSUM_BYTES = 4, 16  # a flag in the kind
 
 _HOLE = b"\x00"
 _PLAIN, _COMPRESSED = 1, 2
@@ -116,10 +117,10 @@ def encoded_body(offset: int, record: bytes) -> bytes:
     kind = record[0] if record else 0
     if kind == _PLAIN:
         return record[_BODY_START:]
-    stored = record[_BODY_START : -SEAL_BYTES if kind & SEALED else None]
-    if kind & ~SEALED == _PLAIN:
+    stored = record[_BODY_START : -RUN_CHECKSUM_BYTES if kind & HAS_RUN_CHECKSUM else None]
+    if kind & ~HAS_RUN_CHECKSUM == _PLAIN:
         return stored
-    if kind & ~SEALED == _COMPRESSED:
+    if kind & ~HAS_RUN_CHECKSUM == _COMPRESSED:
         with suppress(CorruptionError):
             return stored[:_CLEAR_BYTES] + decompress(stored[_CLEAR_BYTES:], _MAX_BODY_BYTES)
     raise _mismatch(offset)
@@ -164,7 +165,7 @@ def names_offset(record: bytes, offset: int) -> bool:
 
 
 def is_same_event(record: bytes, other: bytes) -> bool:
-    """Whether or not either has a seal."""
+    """Whether or not either has a run checksum."""
     return record[1:_BODY_START] == other[1:_BODY_START]
 
 

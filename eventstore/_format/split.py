@@ -1,16 +1,24 @@
 """Cutting a large value into a tree of pieces, so that what repeats is stored once.
 
+An agent saves a list that has grown by one message, thousands of times. Blocks of a fixed size
+would share nothing after an insertion, which shifts every later block. So the cuts depend on
+content: they fall between the elements of a container, and within long text wherever a pattern
+occurs. An edit then moves only the cuts next to it.
+
+A flat list of the pieces' hashes would still grow with each version, and the total would be
+quadratic again. So neighbouring pieces are grouped into nodes, and those into higher nodes, with
+the groups' ends also chosen by content. The unfinished group of each level, which the next append
+would replace, stays in the event and makes no piece. An append thus adds a few pieces and replaces
+none.
+
 A *part* stands for a stretch of the value's encoding. Its first byte says how:
 
 - ``LITERAL``: the bytes follow.
 - ``LEAF``: a hash follows, of the piece that holds the bytes.
 - ``NODE``: a hash follows, of the piece that holds a list of further parts.
 
-So a reader only joins, and knows nothing of the rules here. They put cuts where an edit moves few
-of them: between the elements of containers, and within long text where the content says so. The
-parts that the next append would replace stay in the event, and make no piece.
-
-Events' digests cover the parts: every number in this module is part of the format.
+A reader only joins, and knows nothing of the rules here. But events' digests cover the parts, so
+every number in this module is part of the format.
 """
 
 from __future__ import annotations
@@ -22,6 +30,7 @@ from typing import NamedTuple
 import msgspec
 from blake3 import blake3
 
+from eventstore._cache import CacheSection
 from eventstore._format.values import ARRAY, COLLECTION_CODES, header, pack
 
 LITERAL, LEAF, NODE = b"\x00", b"\x01", b"\x02"
@@ -76,7 +85,7 @@ def reference(kind: bytes, content: bytes) -> bytes:
 _RECENT_MIN_BYTES = 2048
 _RECENT_KEY_BYTES = 256
 
-_Pile = list[list[list[bytes]]]
+_Levels = list[list[list[bytes]]]
 """By level, from the lowest, the things that are in no node yet; for each thing, its parts."""
 
 
@@ -85,35 +94,17 @@ class _Cut(NamedTuple):
 
     encoded: memoryview
     length: int
-    pile: _Pile
+    levels: _Levels
 
 
 _UNCUT = _Cut(memoryview(b""), 0, [[]])
 
 
-class RecentLists:
-    """Long lists that were cut lately, so that one which has only grown costs what is new.
+RecentLists = CacheSection[_Cut]
+"""Long lists that were cut lately, so that one which has only grown costs what is new.
 
-    It changes no cut, only the time to find it. It is emptied when full.
-    """
-
-    def __init__(self, max_bytes: int) -> None:
-        self.max_bytes = max_bytes
-        self.clear()
-
-    def clear(self) -> None:
-        self._cuts: dict[bytes, _Cut] = {}
-        self.size_bytes = 0
-
-    def start_of(self, key: bytes, encoded: bytes, start: int) -> _Cut:
-        known = self._cuts.get(key, _UNCUT)
-        return known if encoded.startswith(known.encoded, start) else _UNCUT
-
-    def add(self, key: bytes, cut: _Cut) -> None:
-        replaced, self._cuts[key] = self._cuts.get(key, _UNCUT), cut
-        self.size_bytes += 2 * (len(cut.encoded) - len(replaced.encoded))
-        if self.size_bytes > self.max_bytes:
-            self.clear()
+It changes no cut, only the time to find it.
+"""
 
 
 class Tree:
@@ -129,7 +120,7 @@ class Tree:
         self._recent = recent
         self._stream_id = stream_id
         self.pieces: dict[bytes, bytes] = {}
-        self.root = self._open(encoded)
+        self.root = self._split(encoded)
 
     def piece(self, part: bytes) -> bytes:
         """The content that a part of this tree names."""
@@ -137,47 +128,49 @@ class Tree:
             self.pieces = Tree(self._encoded).pieces
         return self.pieces[part]
 
-    def _open(self, encoded: bytes) -> list[bytes]:
-        head, pile = self._divide(encoded)
+    def _split(self, encoded: bytes) -> list[bytes]:
+        """The parts that stand for one encoded value."""
+        head, levels = self._divide(encoded)
         parts = [LITERAL + head]
-        for level in reversed(pile):
+        for level in reversed(levels):
             for own in level:
                 parts += own
         if sum(map(len, parts)) > _OPEN_PARTS_MAX_BYTES:
             return [self._piece(NODE, pack(parts))]
         return parts
 
-    def _divide(self, encoded: bytes) -> tuple[bytes, _Pile]:
+    def _divide(self, encoded: bytes) -> tuple[bytes, _Levels]:
         """The header, which holds a length and so changes, and the things after it."""
         first = encoded[0]
         if size := _ARRAY_HEADER_BYTES.get(first):
             return encoded[:size], self._cut_list(encoded, size)
         if size := _MAP_HEADER_BYTES.get(first):
             keys_and_values = _elements(header(ARRAY, 2 * _length(encoded, size)) + encoded[size:])
-            return encoded[:size], self._pile(self._cut_elements(keys_and_values))
+            return encoded[:size], self._add_to_levels(self._cut_elements(keys_and_values))
         size = _TEXT_HEADER_BYTES[first]
         if _is_collection(encoded):
-            head, pile = self._divide(encoded[size:])
-            return encoded[:size] + head, pile
-        return encoded[:size], self._pile(self._cut_bytes(encoded[size:], _TEXT))
+            head, levels = self._divide(encoded[size:])
+            return encoded[:size] + head, levels
+        return encoded[:size], self._add_to_levels(self._cut_bytes(encoded[size:], _TEXT))
 
-    def _cut_list(self, encoded: bytes, start: int) -> _Pile:
+    def _cut_list(self, encoded: bytes, start: int) -> _Levels:
         if self._recent is None or len(encoded) < _RECENT_MIN_BYTES:
-            return self._pile(self._cut_elements(_elements(encoded)))
+            return self._add_to_levels(self._cut_elements(_elements(encoded)))
         key = self._stream_id + encoded[start : start + _RECENT_KEY_BYTES]
-        known, length = self._recent.start_of(key, encoded, start), _length(encoded, start)
-        if known is _UNCUT:
-            elements = _elements(encoded)
+        known, length = self._recent.get(key), _length(encoded, start)
+        if known is None or not encoded.startswith(known.encoded, start):
+            known, elements = _UNCUT, _elements(encoded)
         else:
             rest = encoded[start + len(known.encoded) :]
             elements = _elements(header(ARRAY, length - known.length) + rest)
-        pile = self._pile(self._cut_elements(elements), known.pile)
+        levels = self._add_to_levels(self._cut_elements(elements), known.levels)
         # Small elements are cut together, so only a large one ends a stretch for good.
         if elements and len(elements[-1]) >= _ELEMENT_MIN_BYTES:
             is_wrapper = known is _UNCUT and 2 * max(map(len, elements)) > len(encoded)
             if not is_wrapper:
-                self._recent.add(key, _Cut(memoryview(encoded)[start:], length, pile))
-        return pile
+                cut = _Cut(memoryview(encoded)[start:], length, levels)
+                self._recent.put(key, cut, len(encoded))
+        return levels
 
     def _cut_elements(self, elements: list[msgspec.Raw]) -> list[list[bytes]]:
         groups: list[list[bytes]] = []
@@ -191,7 +184,7 @@ class Tree:
                 run = []
             encoded = bytes(element)
             is_whole = len(encoded) <= _whole_max_bytes(encoded)
-            groups.append([self._piece(LEAF, encoded)] if is_whole else self._open(encoded))
+            groups.append([self._piece(LEAF, encoded)] if is_whole else self._split(encoded))
         return groups + self._cut_bytes(b"".join(run), _RUNS) if run else groups
 
     def _cut_bytes(self, data: bytes, chunking: _Chunking) -> list[list[bytes]]:
@@ -202,21 +195,23 @@ class Tree:
             for chunk in chunking.cut(data)
         ]
 
-    def _pile(self, things: list[list[bytes]], below: _Pile = _UNCUT.pile) -> _Pile:
-        """Add things to a pile. Neighbours are sealed into nodes, which go a level up."""
-        pile, height = below.copy(), 0
+    def _add_to_levels(self, things: list[list[bytes]], below: _Levels = _UNCUT.levels) -> _Levels:
+        """Add things at the lowest level. Groups of them become nodes, which go a level up."""
+        levels, height = below.copy(), 0
         while things:
-            things = pile[height] + things
-            if height == len(pile) - 1:
+            things = levels[height] + things
+            if height == len(levels) - 1:
                 if len(things) <= _UNGROUPED_MAX:
-                    pile[height] = things
+                    levels[height] = things
                     break
-                pile.append([])
-            things, pile[height] = self._seal(things)
+                levels.append([])
+            things, levels[height] = self._group_into_nodes(things)
             height += 1
-        return pile
+        return levels
 
-    def _seal(self, things: list[list[bytes]]) -> tuple[list[list[bytes]], list[list[bytes]]]:
+    def _group_into_nodes(
+        self, things: list[list[bytes]]
+    ) -> tuple[list[list[bytes]], list[list[bytes]]]:
         """The nodes that can be finished, and the things after the last."""
         nodes: list[list[bytes]] = []
         group: list[list[bytes]] = []
@@ -245,7 +240,7 @@ def _is_collection(encoded: bytes) -> bool:
 
 
 def _whole_max_bytes(encoded: bytes) -> int:
-    """Lists are opened early, so that an element is the same piece in every list that holds it."""
+    """Lists are split early, so that an element is the same piece in every list that holds it."""
     if encoded[0] in _MAP_HEADER_BYTES:
         return _WHOLE_MAP_MAX_BYTES
     if encoded[0] in _ARRAY_HEADER_BYTES or _is_collection(encoded):

@@ -35,7 +35,7 @@ pack = msgspec.msgpack.Encoder().encode
 def encode(value: Any) -> bytes:
     notes: _Notes = {}
     try:
-        _survey(value, 0, notes)
+        _measure(value, 0, notes)
         encoded = _encode_exactly(value) if _IS_SPECIAL in notes else _encode_natively(value)
     except _RefusedError as refusal:
         path = "".join(reversed(refusal.path))
@@ -90,7 +90,7 @@ forty levels deep, would take hours. And ``_IS_SPECIAL``, if msgspec alone will 
 _IS_SPECIAL = 0, 0
 
 
-def _survey(value: Any, depth: int, notes: _Notes) -> int:
+def _measure(value: Any, depth: int, notes: _Notes) -> int:
     """A walk before any byte is written, so as to refuse early. Returns the least size."""
     if notes and (known := notes.get((id(value), depth))):
         return known[1]
@@ -101,13 +101,13 @@ def _survey(value: Any, depth: int, notes: _Notes) -> int:
         if plain is not value or kind not in _NATIVE_TYPES:
             notes[_IS_SPECIAL] = None, 0
         if kind not in _CONTAINER_TYPES:
-            return _survey_scalar(plain)
+            return _measure_scalar(plain)
     if depth >= MAX_DEPTH:
         raise LimitError(f"The value nests deeper than {MAX_DEPTH} levels, or contains itself.")
     size = len(plain) + 1
     if kind is dict:
         for key in plain:
-            size += len(key) if type(key) is str else _survey_key(key, depth, notes)
+            size += len(key) if type(key) is str else _measure_key(key, depth, notes)
     item = None
     try:
         for item in plain.values() if kind is dict else plain:
@@ -115,7 +115,7 @@ def _survey(value: Any, depth: int, notes: _Notes) -> int:
             if item_kind is str or item_kind is bytes:
                 size += len(item)
             elif item_kind not in _FIXED_SIZE_TYPES:
-                size += _survey(item, depth + 1, notes)
+                size += _measure(item, depth + 1, notes)
     except _RefusedError as refusal:
         refusal.path.append(_step_to(item, plain))
         raise
@@ -126,7 +126,7 @@ def _survey(value: Any, depth: int, notes: _Notes) -> int:
     return size
 
 
-def _survey_scalar(plain: Any) -> int:
+def _measure_scalar(plain: Any) -> int:
     if type(plain) not in PLAIN_TYPES:
         raise _RefusedError(
             f"{type(plain).__qualname__} is not a type that comes back as it went in; "
@@ -135,9 +135,9 @@ def _survey_scalar(plain: Any) -> int:
     return len(plain) if isinstance(plain, str | bytes) else 0
 
 
-def _survey_key(key: Any, depth: int, notes: _Notes) -> int:
+def _measure_key(key: Any, depth: int, notes: _Notes) -> int:
     try:
-        return _survey(key, depth + 1, notes)
+        return _measure(key, depth + 1, notes)
     except _RefusedError as refusal:
         refusal.path.append(".keys()")
         raise

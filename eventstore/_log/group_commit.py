@@ -9,27 +9,25 @@ at once then join it, and its leader does not have to win the GIL back from them
 
 from __future__ import annotations
 
-import os
 import threading
-import weakref
+from collections.abc import Callable
 from copy import copy
 from itertools import islice
 
-from eventstore._errors import EventStoreError
-from eventstore._event import Event
-from eventstore._log.append import Batch, commit
-from eventstore._log.log import Log
-from eventstore.backends import reentry_error
+from eventstore._errors import EventStoreError, reentry_error
+from eventstore._log.append import Batch
+from eventstore._os.process import after_fork
 
 _MAX_GROUP_BATCHES = 1024
 _RECHECK_SECONDS = 1.0  # a wake-up can be lost to a Ctrl-C in the thread that owed it
 
+Commit = Callable[[list[Batch]], None]
+
 
 class GroupCommit:
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self) -> None:
         self._reset()
-        _all.add(self)
+        after_fork(self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
@@ -38,34 +36,28 @@ class GroupCommit:
         self._leader: int | None = None
         self._callers: set[int] = set()
 
-    def submit(self, batch: Batch) -> list[Event]:
-        """Return the batch's events once they are durable."""
-        log, thread = self._log, threading.get_ident()
-        log.check_writable()
-        if log.backend.in_transaction:
-            log.write(lambda txn: commit(log, txn, [batch]))
-            return batch.outcome()
-        if thread in self._callers or log.backend.is_interrupted():
+    def submit(self, batch: Batch, commit: Commit) -> None:
+        """Return once the batch holds its outcome. ``commit`` is used if this thread leads."""
+        if (thread := threading.get_ident()) in self._callers:
             raise reentry_error()
-        alarm = threading.Lock()
-        alarm.acquire()
+        wakeup = threading.Lock()
+        wakeup.acquire()
         try:
             self._callers.add(thread)
             with self._lock:
-                self._waiting[batch] = alarm
-            while group := self._await_turn(batch, alarm, thread):
-                self._lead(group)
+                self._waiting[batch] = wakeup
+            while group := self._await_turn(batch, wakeup, thread):
+                self._lead(group, commit)
         finally:
-            if self._leader == thread:  # before any call, where a Ctrl-C could come
+            if self._leader == thread:  # before any call: see ``_os.locks`` on Ctrl-C
                 self._leader = None
             try:
                 self._leave(batch)
             finally:
                 self._callers.discard(thread)
-        return batch.outcome()
 
-    def _await_turn(self, batch: Batch, alarm: threading.Lock, thread: int) -> list[Batch]:
-        """The batches to commit, or none once ``batch`` is settled."""
+    def _await_turn(self, batch: Batch, wakeup: threading.Lock, thread: int) -> list[Batch]:
+        """The batches to commit, or none once ``batch`` has its outcome."""
         while True:
             with self._lock:
                 if batch not in self._waiting:
@@ -73,43 +65,32 @@ class GroupCommit:
                 if self._leader is None and not self._waking:
                     self._leader = thread
                     return list(islice(self._waiting, _MAX_GROUP_BATCHES))
-            if not alarm.acquire(timeout=_RECHECK_SECONDS):
+            if not wakeup.acquire(timeout=_RECHECK_SECONDS):
                 self._waking = set()
 
-    def _lead(self, group: list[Batch]) -> None:
+    def _lead(self, group: list[Batch], commit: Commit) -> None:
         try:
-            self._log.write(lambda txn: commit(self._log, txn, group))
+            commit(group)
         except EventStoreError as error:
             for batch in group:
                 batch.error = copy(error).with_traceback(error.__traceback__)
                 batch.error.__cause__ = error.__cause__
         with self._lock:
             for batch in group:
-                if alarm := self._waiting.pop(batch, None):
+                if wakeup := self._waiting.pop(batch, None):
                     self._waking.add(batch)
-                    _ring(alarm)
+                    _wake(wakeup)
             self._leader = None
 
     def _leave(self, batch: Batch) -> None:
-        """After a leader's Ctrl-C the others stay waiting, and the next finds out their fate."""
+        """If a Ctrl-C ended the leader, the next leader finds out what was committed."""
         with self._lock:
             self._waiting.pop(batch, None)
             self._waking.discard(batch)
             if self._waiting and self._leader is None and not self._waking:
-                _ring(next(iter(self._waiting.values())))
+                _wake(next(iter(self._waiting.values())))
 
 
-def _ring(alarm: threading.Lock) -> None:
-    if alarm.locked():
-        alarm.release()
-
-
-_all: weakref.WeakSet[GroupCommit] = weakref.WeakSet()
-
-
-def _forget_the_parents_batches() -> None:
-    for group_commit in _all:
-        group_commit._reset()
-
-
-os.register_at_fork(after_in_child=_forget_the_parents_batches)
+def _wake(wakeup: threading.Lock) -> None:
+    if wakeup.locked():
+        wakeup.release()

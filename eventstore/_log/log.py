@@ -1,94 +1,79 @@
-"""Reading the log: by offset, by stream and by time.
-
-Long reads go page by page, each in a transaction of its own, so a paused iterator holds nothing.
-"""
+"""Reading the log: by offset, by stream and by time."""
 
 from __future__ import annotations
 
 import heapq
 from bisect import bisect_right
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from datetime import datetime
 from functools import partial
 from itertools import islice
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TypeVar
 
+from eventstore._cache import Cache, CacheSection
 from eventstore._errors import (
     CorruptionError,
     HistoryPrunedError,
     ReadOnlyError,
-    StoreClosedError,
+    closed_error,
 )
 from eventstore._event import Event
 from eventstore._event_types import EventTypes
 from eventstore._format import rows
-from eventstore._format.names import REMOVALS_STREAM, Selection
+from eventstore._format.names import REMOVALS_STREAM, StreamFilter
+from eventstore._format.pieces import Piece
 from eventstore._format.records import (
     Body,
     decode_body,
     encoded_body,
     names_offset,
-    offset_key,
     open_record,
     time_of,
 )
-from eventstore._format.seals import open_records
-from eventstore._format.split import INLINE_MAX_BYTES, RecentLists
+from eventstore._format.runs import open_records
+from eventstore._format.split import INLINE_MAX_BYTES
 from eventstore._format.values import decode
-from eventstore._log import streams
+from eventstore._log import streams, tables
 from eventstore._log.metrics import Meter
-from eventstore._log.pieces import PieceCache, gather
-from eventstore.backends import LOG, Backend, Item, Reader, Writer
-
-if TYPE_CHECKING:
-    from eventstore._derived.definition import Definition
-    from eventstore._log.append import Tip
+from eventstore._log.pieces import gather
+from eventstore._log.tables import WHOLE_LOG, batches, records_at
+from eventstore.backends import LOG, Backend, Reader, Writer
 
 T = TypeVar("T")
 Work = TypeVar("Work")
 
-WHOLE_LOG = (offset_key(1), b"\xff" * 9)
-_MAX_CHECKED, _MAX_CHECKED_BYTES = 2048, 1024
+_MAX_CHECKED_BYTES = 1024
 _UNCHECKED = None, 0, b""
-_MAX_KNOWN_FOLDS = 64
 _MAX_MERGED_STREAMS = 1000
 _EVENTS_PER_SEEK = 8  # scanning so many events costs about as much as looking into one stream
 
 
 class Log:
-    """A backend, and what one open store knows beyond it. The other modules work on this."""
+    """Transactions on a backend, and the events in it. ``writer`` appends to it."""
 
-    def __init__(self, backend: Backend, *, readonly: bool, cache_bytes: int) -> None:
+    def __init__(self, backend: Backend, cache: Cache, *, readonly: bool = False) -> None:
         self.backend = backend
         self.readonly = readonly
         self.is_closed = False
-        self.cache = PieceCache(cache_bytes // 2)
-        self.recent_lists = RecentLists(cache_bytes // 2)
-        self._checked: dict[Item, tuple[bytes | None, int, bytes]] = {}
-        self.tip: Tip | None = None
         self.meter = Meter()
         self.types = EventTypes()
-        self.folds: dict[str, Definition] = {}
-        self.indexes: dict[str, Definition] = {}
+        self._pieces = CacheSection[Piece](cache)
+        # By stream index row: a record that was checked, its offset and its hash. A read that finds
+        # the very same bytes again need not hash them again.
+        self._checked = CacheSection[tuple[bytes | None, int, bytes]](cache)
 
-    def clear_caches(self) -> None:
-        self.cache.clear()
-        self.recent_lists.clear()
+    def refuse_calls(self) -> None:
+        self.is_closed = True
+
+    def forget_values(self) -> None:
+        """After an erasure, so that the values do not stay in memory."""
+        self._pieces.clear()
         self._checked.clear()
-        self.tip = None
-
-    def remember_fold(self, definition: Definition) -> None:
-        """Keep the folds used most lately, for checkpoints; a program may make one per stream."""
-        name = definition.description.name
-        self.folds.pop(name, None)
-        self.folds[name] = definition
-        for oldest in list(self.folds)[:-_MAX_KNOWN_FOLDS]:
-            self.folds.pop(oldest, None)
 
     def check_open(self) -> None:
         if self.is_closed:
-            raise StoreClosedError("The store is closed. Open it again to use it.")
+            raise closed_error()
 
     def check_writable(self) -> None:
         self.check_open()
@@ -145,7 +130,7 @@ class Log:
         if with_data:
             data = body.value if body.size <= INLINE_MAX_BYTES else decode(self.gather(body))
             if self.types.by_name and (event_type := self.types.by_name.get(body.type)):
-                data = event_type._lift(data, schema_version, body.offset)
+                data = event_type._to_instance(data, schema_version, body.offset)
                 schema_version = event_type.schema_version
         in_hex = own_hash.hex()
         return Event(
@@ -165,16 +150,18 @@ class Log:
     def gather(self, body: Body) -> bytes:
         """The encoding of a large value."""
         stream_id = rows.name_id(body.stream)
-        return self.read(lambda txn: gather(txn, stream_id, body.value, body.size, self.cache))
+        return self.read(lambda txn: gather(txn, stream_id, body.value, body.size, self._pieces))
 
     def last(self, stream: str, at: int | None, with_data: bool) -> Event | None:
         """The stream's last event up to an offset, or now: one seek and one record."""
 
         def look_up(txn: Reader) -> Event | None:
-            if (row := streams.last_row(txn, stream, streams.END if at is None else at)) is None:
+            if (
+                row := streams.last_stored_row(txn, stream, streams.END if at is None else at)
+            ) is None:
                 return None
             record = txn.get_many(LOG, (row[0][-8:],))[0] or b""
-            checked, offset, own_hash = self._checked.get(row, _UNCHECKED)
+            checked, offset, own_hash = self._checked.get(row) or _UNCHECKED
             if record == checked:
                 body = decode_body(offset, encoded_body(offset, record))
             elif (entry := streams.open_row(row)).is_gap:
@@ -185,17 +172,11 @@ class Log:
                 body, own_hash = open_record(entry.offset, record)
                 if body.stream != stream:
                     raise CorruptionError(f"the stream index is wrong about offset {entry.offset}")
-                self._remember_checked(row, record, entry.offset, own_hash)
+                if len(record) <= _MAX_CHECKED_BYTES:
+                    self._checked.put(row, (record, entry.offset, own_hash), 200 + len(record))
             return self.to_event(body, own_hash, with_data)
 
         return self.read(look_up)
-
-    def _remember_checked(self, row: Item, record: bytes, offset: int, own_hash: bytes) -> None:
-        """A read that finds the very same bytes again need not hash them again."""
-        if len(self._checked) >= _MAX_CHECKED:
-            self._checked.clear()
-        if len(record) <= _MAX_CHECKED_BYTES:
-            self._checked[row] = record, offset, own_hash
 
     def latest(
         self, prefix: str, at: int, with_data: bool, on_pruned: Callable[[str], object] | None
@@ -222,7 +203,7 @@ class Log:
 
     def events(
         self,
-        selection: Selection,
+        wanted: StreamFilter,
         after: int,
         until: int,
         *,
@@ -231,30 +212,30 @@ class Log:
         limit: int | None = None,
     ) -> Iterator[Event]:
         """The selected events that remain, for ``after < offset <= until <= head``."""
-        offsets = self._candidates(selection, after, until, reverse)
-        wanted = None if selection == Selection(prefixes=("",)) else selection
-        first_page = min(limit or rows.FIRST_PAGE, rows.FIRST_PAGE)
-        return islice(self.at_offsets(offsets, with_data, wanted, first_page), limit)
+        offsets = self._candidates(wanted, after, until, reverse)
+        filter = None if wanted == StreamFilter(prefixes=("",)) else wanted
+        first_page = min(limit or tables.FIRST_PAGE, tables.FIRST_PAGE)
+        return islice(self.at_offsets(offsets, with_data, filter, first_page), limit)
 
     def at_offsets(
         self,
         offsets: Iterable[int],
         with_data: bool,
-        selection: Selection | None = None,
-        first_page: int = rows.FIRST_PAGE,
+        wanted: StreamFilter | None = None,
+        first_page: int = tables.FIRST_PAGE,
     ) -> Iterator[Event]:
         """Records are fetched a page at a time, and each is decoded when it is asked for."""
         for page in batches(offsets, first_page):
             while page:
-                page = yield from self._page(page, with_data, selection)
+                page = yield from self._page(page, with_data, wanted)
 
     def _page(
-        self, offsets: list[int], with_data: bool, selection: Selection | None
+        self, offsets: list[int], with_data: bool, wanted: StreamFilter | None
     ) -> Generator[Event, None, list[int]]:
         """If it finds itself overtaken by a removal, it returns the offsets to fetch again."""
         records = self.read(partial(records_at, offsets=offsets))
         for body, own_hash in open_records(offsets, records):
-            if selection is None or selection.has(body.stream, body.type):
+            if wanted is None or wanted.has(body.stream, body.type):
                 try:
                     event = self.to_event(body, own_hash, with_data)
                 except CorruptionError:  # its pieces are gone; so may it be, by now
@@ -266,13 +247,13 @@ class Log:
         return []
 
     def _candidates(
-        self, selection: Selection, after: int, until: int, reverse: bool
+        self, wanted: StreamFilter, after: int, until: int, reverse: bool
     ) -> Iterable[int]:
         """Offsets from the stream index, unless a scan of the range is cheaper."""
         span = range(until, after, -1) if reverse else range(after + 1, until + 1)
-        names = set(selection.streams)
+        names = set(wanted.streams)
         most = min(len(span) // _EVENTS_PER_SEEK, _MAX_MERGED_STREAMS)
-        for prefix in selection.prefixes:
+        for prefix in wanted.prefixes:
             if not prefix or not most:
                 return span
             names.update(islice(streams.names(self, prefix), most + 1))
@@ -287,18 +268,3 @@ def _pruned(stream: str, at: int) -> HistoryPrunedError:
         f"What stream {stream!r:.200} held at offset {at} has been pruned. "
         "Read a later point or a kept checkpoint, or open an archive."
     )
-
-
-def records_at(txn: Reader, offsets: Sequence[int]) -> list[bytes]:
-    """What is stored at offsets up to the head. A missing record reads as a damaged one."""
-    found: list[Any] = txn.get_many(LOG, [n.to_bytes(8) for n in offsets])
-    return found if all(found) else [record or b"" for record in found]
-
-
-def batches(items: Iterable[T], size: int = rows.FIRST_PAGE) -> Iterator[list[T]]:
-    """Lists that start small, for a reader who wants little, and grow."""
-    iterator, done = iter(items), 0
-    while batch := list(islice(iterator, size)):
-        yield batch
-        done += size
-        size = min(3 * done, rows.LARGEST_PAGE)  # so that they end where sealed runs do

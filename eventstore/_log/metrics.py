@@ -1,4 +1,4 @@
-"""What one open store has counted, and what its backend knows of its surroundings."""
+"""What one open store has counted, and what its backend reports."""
 
 from __future__ import annotations
 
@@ -42,6 +42,9 @@ class Meter:
         self._recent.append(seconds)
         if seconds >= _SLOW_COMMIT_SECONDS:
             diagnose("warning", "slow_commit", seconds=round(seconds, 3))
+
+    def conflicted(self) -> None:
+        self.conflicts += 1
 
     def percentiles(self) -> dict[str, float]:
         recent = sorted(self._recent.copy())

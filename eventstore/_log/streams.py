@@ -16,6 +16,7 @@ from eventstore._errors import CorruptionError
 from eventstore._format import rows
 from eventstore._format.names import from_bytes, to_bytes
 from eventstore._format.values import pack
+from eventstore._log import tables
 from eventstore.backends import ROWS, Item, Reader, Source
 
 END = (1 << 63) - 1  # later than any offset
@@ -76,18 +77,18 @@ def last_entries(txn: Reader, stream_ids: Sequence[bytes], until: int = END) -> 
     return [None if row is None else open_row(row) for row in txn.last_of(ROWS, ranges)]
 
 
-def last_row(txn: Reader, stream: str, until: int) -> Item | None:
+def last_stored_row(txn: Reader, stream: str, until: int) -> Item | None:
     """As it is stored: ``open_row`` checks it."""
     low = rows.STREAM_ENTRY + rows.name_id(stream)
     return txn.last_of(ROWS, ((low, low + (until + 1).to_bytes(8)),))[0]
 
 
 def open_row(row: Item) -> Entry:
-    return read_entry(row[0], rows.unseal(*row))
+    return read_entry(row[0], rows.check_crc(*row))
 
 
 def last_entry(txn: Reader, stream: str, until: int = END) -> Entry | None:
-    row = last_row(txn, stream, until)
+    row = last_stored_row(txn, stream, until)
     return None if row is None else open_row(row)
 
 
@@ -95,7 +96,7 @@ def entries(
     source: Source, stream_id: bytes, after: int = 0, until: int = END, reverse: bool = False
 ) -> Iterator[Entry]:
     low, high = entry_key(stream_id, after + 1), entry_key(stream_id, until + 1)
-    return (read_entry(key, value) for key, value in rows.scan(source, low, high, reverse))
+    return (read_entry(key, value) for key, value in tables.scan_rows(source, low, high, reverse))
 
 
 def offsets(
@@ -115,7 +116,7 @@ def name_row(stream: str) -> Item:
 
 def names(source: Source, prefix: str = "") -> Iterator[str]:
     """The streams that begin with ``prefix``, in order."""
-    found = rows.scan_prefix(source, rows.STREAM_NAME + to_bytes(prefix)[:_SORTED_NAME_BYTES])
+    found = tables.scan_prefix(source, rows.STREAM_NAME + to_bytes(prefix)[:_SORTED_NAME_BYTES])
     for start, alike in groupby(found, lambda row: row[0][1 : 1 + _SORTED_NAME_BYTES]):
         for name in sorted(from_bytes(start + rest) for _, rest in alike):
             if name.startswith(prefix):

@@ -4,26 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from collections.abc import Iterator
 
+from eventstore._aio import check_not_cancelled
 from eventstore._errors import EventStoreError, StoreClosedError
 from eventstore._event import Event
 from eventstore._format import rows
-from eventstore._format.names import Selection, from_bytes, to_bytes
+from eventstore._format.names import StreamFilter, from_bytes, to_bytes
+from eventstore._log import tables
 from eventstore._log.log import Log
 from eventstore.backends import ROWS, Writer
 
 _WAIT_SLICE_SECONDS = 0.2  # how soon a wait notices a close or a cancellation
 _PAUSE_SECONDS = 0.2  # a consumer that is idle for so long saves its position
 _SAVE_EVERY_SECONDS = 1.0  # a save is a commit, so not one for each event
-
-is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", default=bool)
-"""Set for a call made from asyncio, whose waits must end when its task is cancelled."""
-
-
-class Cancelled(BaseException):
-    """Unwinds a worker thread whose result nobody awaits any more."""
 
 
 def wait(log: Log, after: int, timeout_seconds: float) -> bool:
@@ -34,8 +28,7 @@ def wait(log: Log, after: int, timeout_seconds: float) -> bool:
         )
     started = time.monotonic()
     while True:
-        if is_cancelled.get()():
-            raise Cancelled
+        check_not_cancelled()
         if log.head() > after:
             return True
         if (left := started + timeout_seconds - time.monotonic()) <= 0:
@@ -48,7 +41,7 @@ def _key(consumer: str) -> bytes:
 
 
 def consumers(log: Log) -> dict[str, int]:
-    found = (value for _, value in rows.scan_prefix(log, rows.CONSUMER))
+    found = (value for _, value in tables.scan_prefix(log, rows.CONSUMER))
     return dict(sorted((from_bytes(value[8:]), int.from_bytes(value[:8])) for value in found))
 
 
@@ -70,10 +63,10 @@ class Position:
 
     def _save(self, consumer: str) -> int:
         def move_forward(txn: Writer) -> int:
-            stored = rows.get(txn, _key(consumer))
+            stored = tables.get_row(txn, _key(consumer))
             offset = max(self.offset, int.from_bytes((stored or b"")[:8]))
             if stored != (value := offset.to_bytes(8) + to_bytes(consumer)):
-                rows.put(txn, [(_key(consumer), value)])
+                tables.put_rows(txn, [(_key(consumer), value)])
             return offset
 
         self._saved, self._saved_at = self._log.write(move_forward), time.monotonic()
@@ -88,7 +81,7 @@ class Position:
 
 def follow(
     log: Log,
-    selection: Selection,
+    wanted: StreamFilter,
     position: Position,
     timeout_seconds: float,
     with_data: bool,
@@ -97,7 +90,7 @@ def follow(
         idle_since = time.monotonic()
         while True:
             head = log.head()
-            for event in log.events(selection, position.offset, head, with_data=with_data):
+            for event in log.events(wanted, position.offset, head, with_data=with_data):
                 yield event
                 position.offset = event.offset
                 position.save(if_due=True)

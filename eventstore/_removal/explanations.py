@@ -1,22 +1,43 @@
-"""What the removal events say of each offset."""
+"""The events that explain holes: writing one, and what they say of each offset."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from eventstore._errors import CorruptionError
-from eventstore._event import Event
-from eventstore._format.names import REMOVALS_STREAM, Selection
+from eventstore._event import Event, NewEvent
+from eventstore._format.names import REMOVALS_STREAM, StreamFilter
 from eventstore._log.log import Log
-from eventstore._removal.remove import ERASED, PRUNED, explained
 
+ERASED, PRUNED = "$Erased", "$Pruned"
 UNLISTED, AS_PRUNED, AS_ERASED = range(3)
 _WINDOW = 1 << 23
 
 
+def explanation(type: str, offsets: Iterable[int], reason: str, **more: object) -> NewEvent:
+    """Lists runs of offsets as pairs of numbers: how many to skip, and how many went."""
+    runs: list[int] = []
+    previous = 0
+    for offset in sorted(offsets):
+        if runs and offset == previous + 1:
+            runs[-1] += 1
+        else:
+            runs += [offset - previous - 1, 1]
+        previous = offset
+    return NewEvent(REMOVALS_STREAM, type, {"reason": reason, "runs": runs, **more})
+
+
+def explained(runs: Sequence[int]) -> Iterator[range]:
+    """The offsets that an ``explanation`` lists."""
+    end = 1
+    for skipped, length in zip(runs[::2], runs[1::2], strict=True):
+        start, end = end + skipped, end + skipped + length
+        yield range(start, end)
+
+
 def removals(log: Log, after: int, until: int) -> Iterator[tuple[Event, list[range]]]:
     """The removal events in a range, each with the offsets that it lists."""
-    for event in log.events(Selection((REMOVALS_STREAM,)), after, until):
+    for event in log.events(StreamFilter((REMOVALS_STREAM,)), after, until):
         yield event, listed(event)
 
 

@@ -6,6 +6,7 @@ import os
 import re
 from typing import TYPE_CHECKING
 
+from eventstore._cache import Cache
 from eventstore._errors import InvalidInputError, MissingExtraError
 from eventstore.backends.interface import (
     FORMAT_VERSION,
@@ -15,10 +16,11 @@ from eventstore.backends.interface import (
     Backend,
     Item,
     Reader,
+    Replaceable,
     Source,
     Writer,
-    reentry_error,
 )
+from eventstore.backends.site import Fill, Site, is_empty
 
 if TYPE_CHECKING:
     from eventstore.backends.server.driver import Driver
@@ -32,10 +34,12 @@ __all__ = [
     "Item",
     "Location",
     "Reader",
+    "Replaceable",
     "Source",
     "Writer",
+    "create_backend",
+    "is_empty",
     "open_backend",
-    "reentry_error",
 ]
 
 Location = str | os.PathLike[str]
@@ -49,8 +53,18 @@ _KEYWORDS = re.compile(
 )
 
 
-def open_backend(location: Location, *, readonly: bool) -> Backend:
+def open_backend(location: Location, *, readonly: bool, cache: Cache | None = None) -> Backend:
     """Open the store at a location, creating it unless ``readonly``."""
+    return _site(location).open(readonly=readonly, cache=cache)
+
+
+def create_backend(location: Location, fill: Fill) -> None:
+    """Have ``fill`` fill a new or an empty store. A failure leaves none that seems whole."""
+    _site(location).create(fill)
+
+
+def _site(location: Location) -> Site:
+    """The one place that chooses a backend. Each is imported only when it is used."""
     path = os.fspath(location) if isinstance(location, os.PathLike) else location
     if not isinstance(path, str):
         raise InvalidInputError(
@@ -62,20 +76,20 @@ def open_backend(location: Location, *, readonly: bool) -> Backend:
             "Write postgresql://user:password@host:port/database."
         )
     if "://" in path or _MANGLED_URL.match(path):
-        return _open_url(path, readonly)
+        return _server_site(path)
     if not path or "\0" in path:
         raise InvalidInputError(f"A store's location must be a path or a URL, not {path!r}.")
-    from eventstore.backends.lmdb.backend import LmdbBackend
+    from eventstore.backends.lmdb.site import FolderSite
 
-    return LmdbBackend.open(path, readonly=readonly)
+    return FolderSite(path)
 
 
-def _open_url(url: str, readonly: bool) -> Backend:
+def _server_site(url: str) -> Site:
     from eventstore.backends.server.address import parse_address
-    from eventstore.backends.server.backend import ServerBackend
+    from eventstore.backends.server.backend import ServerSite
 
     driver_type = _driver_type(url.partition(":")[0].lower())
-    return ServerBackend.open(driver_type, parse_address(url), readonly=readonly)
+    return ServerSite(driver_type, parse_address(url))
 
 
 def _driver_type(scheme: str) -> type[Driver]:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
-from eventstore._errors import ConflictError, EventStoreError, InvalidInputError
+from eventstore._errors import ConflictError, InvalidInputError, reentry_error
 
 FORMAT_VERSION = 1
 
@@ -55,7 +55,7 @@ class Source(Protocol):
     def read(self, work: Callable[[Reader], T]) -> T: ...
 
 
-class _Open:
+class _Current:
     """The transaction that a thread is in."""
 
     __slots__ = ("failure", "is_joinable", "txn")
@@ -68,7 +68,7 @@ class _Open:
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.open = _Open()
+        self.current = _Current()
 
 
 class Backend(ABC):
@@ -76,28 +76,29 @@ class Backend(ABC):
 
     location: str
     """Where the store is, fit to be shown: it holds no password."""
+    allows_long_transactions = False
 
     def __init__(self) -> None:
         self._thread = _PerThread()
 
     @property
     def in_transaction(self) -> bool:
-        return self._thread.open.txn is not None
+        return self._thread.current.txn is not None
 
-    def is_interrupted(self) -> bool:
-        """Asked as a call begins: whether this thread holds a lock, as a signal handler's may."""
+    def is_reentered(self) -> bool:
+        """Whether this thread is already inside a call, as when it runs a signal handler."""
         return False
 
     def read(self, work: Callable[[Reader], T]) -> T:
         """Run ``work`` on a view that holds every commit that has returned."""
-        current = self._thread.open
+        current = self._thread.current
         if current.txn is not None:
             return work(current.txn)
         return self._read(self._enter, work)
 
     def write(self, work: Callable[[Writer], T]) -> T:
         """Run ``work`` under the write lock, and make all that it did durable, or none."""
-        current = self._thread.open
+        current = self._thread.current
         if current.txn is None:
             return self._write(self._enter, work)
         if not current.is_joinable:
@@ -115,7 +116,7 @@ class Backend(ABC):
 
     def atomically(self, work: Callable[[], T]) -> T:
         """Run ``work`` so that this thread's reads and writes share one transaction."""
-        current = self._thread.open
+        current = self._thread.current
 
         def joinable(_: Writer) -> T:
             current.is_joinable = True
@@ -130,7 +131,7 @@ class Backend(ABC):
         return self.write(joinable)
 
     def _enter(self, work: Callable[[Any], T], txn: Reader) -> T:
-        current = self._thread.open
+        current = self._thread.current
         try:
             current.txn = txn
             result = work(txn)
@@ -164,25 +165,25 @@ class Backend(ABC):
     def close(self) -> None:
         """Let go, after the transactions under way have ended."""
 
-    def surroundings(self) -> tuple[int | None, int | None]:
-        """The free bytes and the number of stale readers, where those are ours to look after."""
-        return None, None
+    def gauges(self) -> dict[str, int]:
+        """Whichever figures of ``Metrics`` this backend can measure, by name."""
+        return {}
 
-    def check_structure(self) -> None:  # noqa: B027
-        """Raise ``CorruptionError`` for damage that hides an item, which no checksum shows."""
+    def check_integrity(self, *, thorough: bool) -> None:  # noqa: B027
+        """Raise ``CorruptionError`` for damage to the storage itself, which no checksum shows.
 
-    def check_pages(self) -> None:  # noqa: B027
-        """Raise it for damage that could crash a scan, or lead a later write astray."""
+        Unless it is to be ``thorough``, it may pass over damage that hides no item.
+        """
 
     def reclaim(self) -> None:  # noqa: B027
         """Give back the space of what was deleted, if that has to be asked for."""
 
 
 @runtime_checkable
-class Rewritable(Protocol):
+class Replaceable(Protocol):
     """A backend that is compacted by filling a successor. Any other is swept in place."""
 
-    def rewrite(self, fill: Callable[[Backend], Callable[[], object]]) -> None:
+    def replace(self, fill: Callable[[Backend], Callable[[], object]]) -> None:
         """Have ``fill`` fill an empty backend, which then takes this one's place atomically.
 
         What ``fill`` returns is called just before that, while nobody can write.
@@ -193,10 +194,3 @@ class Rewritable(Protocol):
 
 
 Enter = Callable[[Callable[[Any], T], Reader], T]
-
-
-def reentry_error() -> EventStoreError:
-    return EventStoreError(
-        "The store cannot be written from inside another of its calls, as from a projection or "
-        "a signal handler. Set a flag there, and write once the call has returned."
-    )

@@ -11,11 +11,15 @@ if TYPE_CHECKING:
     from eventstore_projections._errors import FileContentError as FileContentError
     from eventstore_projections._errors import StateError as StateError
     from eventstore_projections._errors import UnknownSessionError as UnknownSessionError
+    from eventstore_projections._errors import UnknownStatePointError as UnknownStatePointError
+    from eventstore_projections._keys.diff import diff_changes as diff_changes
     from eventstore_projections._keys.events import KeyChange as KeyChange
     from eventstore_projections._keys.keys import KeyDifference as KeyDifference
     from eventstore_projections._keys.keys import Keys as Keys
+    from eventstore_projections._kit.attribution import attributed as attributed
     from eventstore_projections._kit.diff import FieldChange as FieldChange
     from eventstore_projections._kit.diff import diff_values as diff_values
+    from eventstore_projections._kit.text_files import parse_json as parse_json
     from eventstore_projections._kit.waiting import WaitTimeoutError as WaitTimeoutError
     from eventstore_projections._manager.json_import import JsonImport as JsonImport
     from eventstore_projections._manager.json_import import import_json as import_json
@@ -29,49 +33,65 @@ if TYPE_CHECKING:
     from eventstore_projections._queue.queue import JobFailedError as JobFailedError
     from eventstore_projections._queue.queue import Ticket as Ticket
     from eventstore_projections._queue.queue import WorkQueue as WorkQueue
+    from eventstore_projections._sessions.index import SessionSpan as SessionSpan
     from eventstore_projections._sessions.ledger.importing import LedgerImport as LedgerImport
     from eventstore_projections._sessions.ledger.ledger import Ledger as Ledger
     from eventstore_projections._sessions.ledger.ledger import LedgerFinding as LedgerFinding
+    from eventstore_projections._sessions.ledger.shared_file import (
+        FileChangedError as FileChangedError,
+    )
     from eventstore_projections._sessions.session import Session as Session
     from eventstore_projections._sessions.sessions import Sessions as Sessions
+    from eventstore_projections._sessions.summary import format_summary as format_summary
+    from eventstore_projections._upkeep.checkpoints import list_checkpoints as list_checkpoints
     from eventstore_projections._upkeep.find import find_events as find_events
     from eventstore_projections._upkeep.health import Health as Health
     from eventstore_projections._upkeep.health import HealthCheck as HealthCheck
     from eventstore_projections._upkeep.health import check_health as check_health
-    from eventstore_projections._upkeep.kinds import (
-        built_in_projections as built_in_projections,
-    )
+    from eventstore_projections._upkeep.replay import replay_fold as replay_fold
+    from eventstore_projections._upkeep.replay import replay_keys as replay_keys
     from eventstore_projections._upkeep.retention import Retention as Retention
     from eventstore_projections._upkeep.retention import list_archives as list_archives
+    from eventstore_projections._upkeep.usage import GroupUsage as GroupUsage
     from eventstore_projections._upkeep.usage import StoreUsage as StoreUsage
     from eventstore_projections._upkeep.usage import measure_usage as measure_usage
+    from eventstore_projections.kinds import built_in_projections as built_in_projections
 else:
     from eventstore_projections._kit.lazy import export_lazily
 
     export_lazily(
         globals(),
         {
-            "_models.accumulator": "Accumulator",
             "_cache.cache": "Cache",
-            "_queue.jobs": "JobRecord JobState",
-            "_queue.queue": "Job JobFailedError Ticket WorkQueue",
-            "_models.settings": "Settings",
-            "_kit.waiting": "WaitTimeoutError",
-            "_errors": "ConfigError FileContentError StateError UnknownSessionError",
-            "_upkeep.kinds": "built_in_projections",
-            "_upkeep.health": "Health HealthCheck check_health",
-            "_upkeep.retention": "Retention list_archives",
-            "_upkeep.find": "find_events",
-            "_upkeep.usage": "StoreUsage measure_usage",
-            "_sessions.ledger.ledger": "Ledger LedgerFinding",
-            "_sessions.ledger.importing": "LedgerImport",
-            "_sessions.session": "Session",
-            "_sessions.sessions": "Sessions",
-            "_kit.diff": "FieldChange diff_values",
             "_episodes.episodes": "Episode Episodes Introspections",
-            "_manager.json_import": "JsonImport import_json import_json_folder",
+            "_errors": "ConfigError FileContentError StateError "
+            "UnknownSessionError UnknownStatePointError",
+            "_keys.diff": "diff_changes",
             "_keys.events": "KeyChange",
             "_keys.keys": "KeyDifference Keys",
+            "_kit.attribution": "attributed",
+            "_kit.diff": "FieldChange diff_values",
+            "_kit.text_files": "parse_json",
+            "_kit.waiting": "WaitTimeoutError",
+            "_manager.json_import": "JsonImport import_json import_json_folder",
             "_manager.manager": "StateManager",
+            "_models.accumulator": "Accumulator",
+            "_models.settings": "Settings",
+            "_queue.jobs": "JobRecord JobState",
+            "_queue.queue": "Job JobFailedError Ticket WorkQueue",
+            "_sessions.index": "SessionSpan",
+            "_sessions.ledger.importing": "LedgerImport",
+            "_sessions.ledger.ledger": "Ledger LedgerFinding",
+            "_sessions.ledger.shared_file": "FileChangedError",
+            "_sessions.session": "Session",
+            "_sessions.sessions": "Sessions",
+            "_sessions.summary": "format_summary",
+            "_upkeep.checkpoints": "list_checkpoints",
+            "_upkeep.find": "find_events",
+            "_upkeep.health": "Health HealthCheck check_health",
+            "_upkeep.replay": "replay_fold replay_keys",
+            "_upkeep.retention": "Retention list_archives",
+            "_upkeep.usage": "GroupUsage StoreUsage measure_usage",
+            "kinds": "built_in_projections",
         },
     )

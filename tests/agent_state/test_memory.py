@@ -12,8 +12,9 @@ from langgraph.store.memory import InMemoryStore
 
 import eventstore
 from eventstore import InvalidInputError
-from eventstore_projections._kit.expiry import MEMORY_EXPIRY
+from eventstore_projections._memories.kind import MEMORY_EXPIRY
 from eventstore_projections.langgraph import EventLogMemoryStore
+from support.background import finish_tasks
 
 labels = st.sampled_from(["a", "ab", "a/b"])
 namespaces = st.lists(labels, min_size=1, max_size=2).map(tuple)
@@ -123,6 +124,7 @@ def test_an_item_past_its_ttl_is_absent_before_any_sweep_and_then_pruned(store, 
     memory.put(("b",), "k", {"v": "lasting"}, ttl=None)
     memory.put(("c",), "k", {"v": "deleted"})
     memory.delete(("c",), "k")
+    finish_tasks(store)
     clock.advance(59)
     assert memory.get(("a",), "k", refresh_ttl=False).value == {"v": "brief"}
     clock.advance(2)
@@ -130,6 +132,7 @@ def test_an_item_past_its_ttl_is_absent_before_any_sweep_and_then_pruned(store, 
     assert [item.namespace for item in memory.search(())] == memory.list_namespaces() == [("b",)]
     assert sorted(MEMORY_EXPIRY.expired(store)) == [1, 2, 3, 5, 6]
     EventLogMemoryStore(store).put(("d",), "k", {"v": "new"})
+    finish_tasks(store)
     assert [event.data["v"] for event in store.read(prefix="$memory/")] == ["lasting", "new"]
 
 

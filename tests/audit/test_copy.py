@@ -49,7 +49,7 @@ def test_compaction_changes_no_answer_and_sweeps(location):
 
 def test_marks_that_do_not_fit_in_memory_take_several_passes(location, monkeypatch):
     monkeypatch.setattr(_sweep, "_MAX_MARKS", 20)
-    monkeypatch.setattr(_walk, "PAGE", 8)
+    monkeypatch.setattr("eventstore._log.tables.BULK_PAGE", 8)
     with eventstore.open(location) as store:
         store.append_many(NewEvent(f"$s{n % 8}", "T", large(n)) for n in range(16))
         store.prune(lambda _: range(1, 9))
@@ -158,7 +158,7 @@ def act(store, rng):
 def test_a_copy_is_exact_whatever_happens_between_its_pages(seed):
     rng = random.Random(seed)
     with pytest.MonkeyPatch.context() as patch, eventstore.open() as store:
-        patch.setattr(_walk, "PAGE", 5)
+        patch.setattr("eventstore._log.tables.BULK_PAGE", 5)
         store.register(ByType())
         read, budget, latest = store._log.read, [0], []
 
@@ -269,9 +269,7 @@ def test_an_unfinished_copy_on_a_server_is_known_and_started_again(store, locati
     with eventstore.open(location) as copy:
         assert stored(copy) == ({}, {}, {})
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(
-                "eventstore._copying.destination._InPlace._abandon", lambda *_: None
-            )  # a kill
+            patch.setattr("eventstore.backends.site._InPlace._abandon", lambda *_: None)  # a kill
             store.backup(location, progress=fail)
         assert "never finished" in copy.verify().problem
         store.backup(location)
@@ -315,7 +313,7 @@ def test_a_stream_that_goes_while_its_pieces_are_copied_leaves_no_half_tree(
     value, put = large(0, 200), Copy._put
     store.append("$a", "T", value)
     last_but_one = sorted(table(store, PIECES))[-2]
-    monkeypatch.setattr(_walk, "PAGE", 1)
+    monkeypatch.setattr("eventstore._log.tables.BULK_PAGE", 1)
 
     def put_then_remove(copy, number, items):
         put(copy, number, items)

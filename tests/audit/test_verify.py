@@ -72,7 +72,7 @@ def entry(stream, offset):
 
 
 def put_row(store, at, value):
-    change(store, ROWS, [rows.seal(at, value)])
+    change(store, ROWS, [rows.add_crc(at, value)])
 
 
 def first_row(store, space):
@@ -243,7 +243,7 @@ def test_a_malformed_fingerprint_is_bad_input(store, path, text):
 
 
 def test_removals_between_pages_are_no_damage(store, monkeypatch):
-    monkeypatch.setattr(_walk, "PAGE", 3)
+    monkeypatch.setattr("eventstore._log.tables.BULK_PAGE", 3)
     monkeypatch.setattr(_explanations, "_WINDOW", 7)
     store.register(ByType())
     store.append_many(NewEvent(f"$s{n % 5}", "T", n) for n in range(40))

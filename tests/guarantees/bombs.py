@@ -80,7 +80,7 @@ def read_snapshot(frame):
     store.append("s", "T")
     store.snapshot(Count())
     (key,) = (key for key in table(store, ROWS) if key.startswith(rows.SNAPSHOT))
-    change(store, ROWS, [rows.seal(key, frame)])
+    change(store, ROWS, [rows.add_crc(key, frame)])
     store.project(Count())
 
 

@@ -1,10 +1,15 @@
-"""Lists what is promised to users. To renew the list: python tests/guarantees/make_public.py"""
+"""Lists what is promised to users. To add to the list: python tests/guarantees/make_public.py
+
+A line that was released stays for good. Where a function has gained optional arguments since, both
+its old and its new signature are listed.
+"""
 
 import ast
 import inspect
 import pkgutil
 import textwrap
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 
 import click
@@ -118,5 +123,37 @@ def lines():
     yield from command_lines("eventstore", import_module("eventstore_tools.cli").cli)
 
 
+def name_and_parameters(line):
+    if line.startswith("$") or "(" not in line:
+        return line, None
+    name, _, rest = line.partition("(")
+    parameters, _, suffix = rest.rpartition(")")
+    return name + suffix, parameters.split(", ") if parameters else []
+
+
+def is_kept_by(old, new):
+    """Whether every call that fits the line ``old`` also fits the line ``new``."""
+    (name, before), (new_name, after) = name_and_parameters(old), name_and_parameters(new)
+    if name != new_name or before is None or after is None:
+        return old == new
+    is_optional = all("=" in added or added[0] == "*" for added in after[len(before) :])
+    return after[: len(before)] == before and is_optional
+
+
+def broken(listed, found):
+    """The promises that are no longer kept."""
+    changed = set(listed).difference(found)
+    return sorted(old for old in changed if not any(is_kept_by(old, new) for new in found))
+
+
+def grown(listed, found):
+    """The list, with each new line after the one that comes before it in the source."""
+    listed = list(listed)
+    for before, line in pairwise(found):
+        if line not in listed:
+            listed.insert(listed.index(before) + 1, line)
+    return listed
+
+
 if __name__ == "__main__":
-    LIST.write_text("".join(f"{line}\n" for line in lines()))
+    LIST.write_text("".join(f"{n}\n" for n in grown(LIST.read_text().splitlines(), [*lines()])))

@@ -35,7 +35,7 @@ def append_pair(store):
 def drop_files(store):
     """As a fork or a full map does. It waits for every thread that is in a transaction."""
     backend = store._log.backend
-    backend._discard(backend._environment)
+    backend.close_environment()
 
 
 CALLS = {
@@ -65,7 +65,7 @@ def is_interrupted_at(point, handler, call):
 def at_every_point(path, call, handler):
     """Each time, another thread appends meanwhile, and must get on afterwards."""
     _group._RECHECK_SECONDS = 0.01
-    _environment._close_on_exec = lambda path: None  # many points that are all alike
+    _environment.close_on_exec = lambda path: None  # many points that are all alike
     store, other, told, kept = eventstore.open(path), ThreadPoolExecutor(1), [], []
 
     def handle():

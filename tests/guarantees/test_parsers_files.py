@@ -115,8 +115,8 @@ def configs(draw):
 @pytest.mark.filterwarnings("ignore")
 @given(saved(configs()))
 def test_yaml_configuration(tmp_path, monkeypatch, content):
-    def open_our_folder_instead(_, readonly):
-        return open_backend(tmp_path / "store", readonly=readonly)
+    def open_our_folder_instead(_, **options):
+        return open_backend(tmp_path / "store", **options)
 
     monkeypatch.setattr("eventstore._store.open_backend", open_our_folder_instead)
     (file := tmp_path / "config.yaml").write_bytes(content)

@@ -11,13 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eventstore
+from eventstore._cache import Cache, CacheSection
 from eventstore._copying.tagged import tag
 from eventstore._format import rows
 from eventstore._format.compression import compress, decompress
 from eventstore._format.records import encoded_body, make_record, offset_key
 from eventstore._format.split import LEAF, LITERAL, NODE, reference
 from eventstore._format.values import decode, encode, pack
-from eventstore._log.pieces import PieceCache, gather
+from eventstore._log.pieces import gather
 from eventstore.backends import LOG, PIECES, ROWS
 from eventstore.toolkit import to_jsonable
 from guarantees.inputs import (
@@ -122,7 +123,7 @@ def forged_row(store, kind, data):
         value = pack(data.draw(altered(msgspec.msgpack.decode(value), packable)))
     else:
         value = data.draw(packed | packed.map(compress) | st.binary(max_size=12))
-    return ROWS, *rows.seal(key, value)
+    return ROWS, *rows.add_crc(key, value)
 
 
 @given(st.data())
@@ -139,8 +140,8 @@ def test_rows_with_right_checksums(furnished, kind, data):
 @pytest.mark.parametrize("value", [b"", b"\xff" * 8, b"\xff" * 9, pack(2**64 - 1), pack([-1, -1])])
 def test_every_row_with_an_extreme_number(furnished, value):
     for key in table(furnished, ROWS):
-        use_with(furnished, ROWS, *rows.seal(key, value))
-        export_with(furnished, ROWS, *rows.seal(key, value))
+        use_with(furnished, ROWS, *rows.add_crc(key, value))
+        export_with(furnished, ROWS, *rows.add_crc(key, value))
 
 
 @given(st.none() | st.sampled_from(ROW_KINDS), st.data())
@@ -169,10 +170,12 @@ def test_a_tree_of_any_shape_stands_for_its_parts_joined(data):
         meanings[root := pieces.add(NODE, pack(parts))] = b"".join(map(meanings.get, parts))
     padding = LITERAL + bytes(513)
     expected = meanings[root] + padding[1:]
-    assert gather(pieces, b"", [root, padding], len(expected), PieceCache(1000)) == expected
+    assert (
+        gather(pieces, b"", [root, padding], len(expected), CacheSection(Cache(1000))) == expected
+    )
     for size in (len(expected) - 1, len(expected) + 1):
         with pytest.raises(eventstore.CorruptionError):
-            gather(pieces, b"", [root, padding], size, PieceCache(1000))
+            gather(pieces, b"", [root, padding], size, CacheSection(Cache(1000)))
 
 
 @given(packed | st.lists(st.binary(max_size=21)).map(pack), st.binary(max_size=1), numbers)
@@ -180,7 +183,7 @@ def test_pieces_with_right_hashes(content, kind, size):
     pieces = Pieces()
     for root in ([pieces.add(NODE, content)], [pieces.add(kind, content)]):
         with result_or_our_error():
-            assert len(gather(pieces, b"", root, size, PieceCache(1000))) == size
+            assert len(gather(pieces, b"", root, size, CacheSection(Cache(1000)))) == size
 
 
 @given(spliced(f"13:{'ab' * 32}"))

@@ -22,8 +22,22 @@ def found():
 
 
 def test_nothing_public_was_removed_or_changed(listed, found):
-    gone = "\n".join(line for line in listed if line not in found)
-    assert not gone, f"Users rely on these. If each old call still works, run `{RENEW}`.\n{gone}"
+    gone = "\n".join(make_public.broken(listed, found))
+    assert not gone, f"Users rely on these:\n{gone}"
+
+
+@pytest.mark.parametrize(
+    ("new", "is_kept"),
+    [
+        ("f(a, b=1, *, c=2)", True),
+        ("f(a, b=1, *, c)", False),
+        ("f(a, b=2)", False),
+        ("f(a, c=1, b=1)", False),
+        ("f(a, b=1) async", False),
+    ],
+)
+def test_a_signature_may_only_gain_optional_arguments(new, is_kept):
+    assert make_public.is_kept_by("f(a, b=1)", new) == is_kept
 
 
 def test_nothing_became_public_without_being_listed(listed, found):
@@ -31,9 +45,8 @@ def test_nothing_became_public_without_being_listed(listed, found):
     assert not new, f"These would be promised for good. If that is meant, run `{RENEW}`.\n{new}"
 
 
-@pytest.mark.parametrize("name", ["eventstore_projections", "eventstore_projections._for_tools"])
-def test_a_lazy_module_gives_the_names_that_a_type_checker_sees(name):
-    module = import_module(name)
+def test_the_lazy_module_gives_the_names_that_a_type_checker_sees():
+    module = import_module("eventstore_projections")
     (branch,) = [n for n in ast.parse(inspect.getsource(module)).body if isinstance(n, ast.If)]
     typed = {
         alias.asname: getattr(import_module(statement.module), alias.name)

@@ -81,7 +81,7 @@ def test_closing_under_load(path):
 def test_a_transaction_that_lmdb_dropped_is_not_acknowledged(store):
     def work():
         store.append("lost", "T")
-        store._log.backend._environment.lmdb.close()  # which the gate exists to prevent
+        store._log.backend._environment.lmdb.close()  # which the rwlock exists to prevent
 
     with pytest.raises(eventstore.StorageError):
         store.atomically(work)

@@ -15,8 +15,9 @@ from langgraph.types import Command, interrupt
 from eventstore import HistoryPrunedError, VersionConflictError
 from eventstore_projections.langgraph import EventLogSaver
 from eventstore_projections.threads import ThreadNotFoundError
-from eventstore_projections.threads._outline import Outline
+from eventstore_projections.threads._index import ThreadIndex
 from eventstore_projections.threads._retention import prune_threads
+from support.background import finish_tasks
 from support.graphs import (
     Notes,
     TranscriptState,
@@ -142,6 +143,7 @@ def test_of_threads_idle_for_31_and_29_days_only_the_first_goes(saver, wait, way
         EventLogSaver(saver.store, ttl=limit).copy_thread("older", "copy")
     else:
         assert texts(chat(EventLogSaver(saver.store, ttl=limit)), "older") == []
+    finish_tasks(saver.store)
     assert [thread.id for thread in saver.threads.list()] == ["newer"]
     say(graph, "again", "older")
     assert texts(graph, "older") == conversation("again")
@@ -232,7 +234,7 @@ def test_a_pruned_checkpoint_is_told_from_an_unknown_one(saver, wait):
 
 def test_a_read_of_delta_history_that_pruning_overtakes_starts_again(saver, monkeypatch):
     say(graph := chat(saver, delta_state(3)), "one")
-    replay = Outline.replay
+    replay = ThreadIndex.replay
 
     def overtaken(*args):
         monkeypatch.undo()
@@ -241,7 +243,7 @@ def test_a_read_of_delta_history_that_pruning_overtakes_starts_again(saver, monk
         saver.prune(["t"])
         return replay(*args)
 
-    monkeypatch.setattr(Outline, "replay", overtaken)
+    monkeypatch.setattr(ThreadIndex, "replay", overtaken)
     asked = {"config": config(), "channels": ["messages"]}
     assert saver.get_delta_channel_history(**asked) == saver.get_delta_channel_history(**asked)
     assert texts(graph) == conversation("one", *range(4))

@@ -122,7 +122,7 @@ def test_threads_share_commits_but_not_conflicts(store, monkeypatch):
 
 @pytest.mark.parametrize("committed", [False, True])
 def test_an_interrupted_leader_neither_loses_nor_doubles_the_others(store, monkeypatch, committed):
-    backend, group = store._log.backend, store._commits
+    backend, group = store._log.backend, store._writer._group
     write, followers = backend.write, []
 
     def interrupted(work):

@@ -1,4 +1,4 @@
-"""How records are stored: compressed if they are long, and sealed in runs."""
+"""How records are stored: compressed if they are long, with a checksum for each run."""
 
 import random
 
@@ -6,8 +6,8 @@ import pytest
 
 import eventstore
 from eventstore import CorruptionError, NewEvent
-from eventstore._format import seals as _seals
-from eventstore._format.records import SEALED, offset_key
+from eventstore._format import runs
+from eventstore._format.records import HAS_RUN_CHECKSUM, offset_key
 from eventstore.backends import LOG
 from support.audit import change, table
 
@@ -23,8 +23,12 @@ def fill(store, sizes):
     ]
 
 
-def sealed(store):
-    return [int.from_bytes(key) for key, record in table(store, LOG).items() if record[0] & SEALED]
+def checksummed(store):
+    return [
+        int.from_bytes(key)
+        for key, record in table(store, LOG).items()
+        if record[0] & HAS_RUN_CHECKSUM
+    ]
 
 
 def flip(store, offset, position):
@@ -34,19 +38,19 @@ def flip(store, offset, position):
 
 
 @pytest.mark.parametrize("sizes", [[200], [1] * 200, [63, 1, 64, 72], [10, 150, 40]])
-def test_runs_are_sealed_however_they_were_appended(store, sizes, monkeypatch):
+def test_runs_get_checksums_however_they_were_appended(store, sizes, monkeypatch):
     events = fill(store, sizes)
-    assert sealed(store) == [64, 128, 192]
+    assert checksummed(store) == [64, 128, 192]
     assert list(store.read(reverse=True)) == events[::-1]
 
-    alone, open_record = [], _seals.open_record
-    monkeypatch.setattr(_seals, "open_record", lambda n, r: alone.append(n) or open_record(n, r))
+    alone, open_record = [], runs.open_record
+    monkeypatch.setattr(runs, "open_record", lambda n, r: alone.append(n) or open_record(n, r))
     assert list(store.read()) == events
     assert not set(alone) & set(range(129, 192))
 
 
 @pytest.mark.parametrize("offset", [129, 134, 191, 192])
-def test_a_seal_hides_no_damage(path, offset):
+def test_a_run_checksum_hides_no_damage(path, offset):
     with eventstore.open(path) as store:
         events = fill(store, [200])
         for position in range(len(table(store, LOG)[offset_key(offset)])):
@@ -57,13 +61,13 @@ def test_a_seal_hides_no_damage(path, offset):
             except CorruptionError as error:
                 assert f"offset {offset}" in str(error)
                 assert read == events[: offset - 1]
-            else:  # the bit was in the seal, or one that the compressed form does not use
+            else:  # the bit was in the checksum, or one that the compressed form does not use
                 assert read == events
             flip(store, offset, position)
 
 
 @pytest.mark.parametrize("by_another", [False, True])
-def test_damage_is_not_sealed(path, by_another):
+def test_damage_gets_no_run_checksum(path, by_another):
     with eventstore.open(path) as store, eventstore.open(path) as other:
         fill(store, [60])
         flip(store, 2, -1)

@@ -3,17 +3,18 @@ import random
 import pytest
 
 import eventstore
-from eventstore._format import rows
-from eventstore._format.split import RecentLists, Tree
+from eventstore._audit import walk
+from eventstore._cache import Cache, CacheSection
+from eventstore._format.split import Tree
 from eventstore._format.values import encode
 from eventstore.backends import LOG, PIECES
 
 
 def stored_bytes(store, tables=(LOG, PIECES)):
-    pages = (
-        page for table in tables for page in rows.pages(store._log, table, b"\0", b"\xff" * 99)
+    items = (
+        item for table in tables for item in walk.items(store._log, table, b"\0", b"\xff" * 99)
     )
-    return sum(len(key) + len(value) for page in pages for key, value in page)
+    return sum(len(key) + len(value) for key, value in items)
 
 
 def noise(rng, size):
@@ -109,7 +110,7 @@ def test_a_value_larger_than_the_first_map_is_stored(store):
 
 
 def test_remembering_lists_changes_no_cut():
-    rng, recent, items = random.Random(0), RecentLists(1 << 24), []
+    rng, recent, items = random.Random(0), CacheSection(Cache(1 << 24)), []
     for _ in range(200):
         item = rng.randbytes(rng.choice([5, 100, 200, 1500, 9000]))
         if rng.random() < 0.8 or not items:

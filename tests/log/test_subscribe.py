@@ -90,5 +90,5 @@ def test_async_with_on_a_method_without_that_form_says_so(store):
         async with store.aio.fingerprint():
             pass
 
-    with pytest.raises(eventstore.InvalidInputError, match="plain `with`"):
+    with pytest.raises(eventstore.InvalidInputError, match="no context manager"):
         asyncio.run(main())

@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from eventstore import InvalidInputError
+from eventstore.toolkit import is_alive, this_process
 from eventstore_projections import Sessions, StateError, StateManager
 from eventstore_projections._kit.lease import Lease
 from eventstore_projections._sessions import sessions as _sessions
 from eventstore_projections._sessions.kind import spent_session_events
-from eventstore_projections._sessions.process import is_alive, this_process
 
 
 def test_a_block_is_a_session_and_its_writes_are_attributed(store, keys, progress, capsys):

@@ -1,6 +1,7 @@
 import pytest
 
 from eventstore import HistoryPrunedError, InvalidInputError, Removal
+from eventstore._removal.explanations import explanation
 from eventstore_projections import Keys, Retention
 from eventstore_projections._keys.retention import expired_keys
 
@@ -104,3 +105,26 @@ def test_no_restore_brings_back_what_was_erased(state):
     assert state.erase_namespace("user").events == 4
     assert state.restore(checkpoint) == []
     assert state.store.streams("$key/") == ["$key/users/k"]
+
+
+@pytest.mark.parametrize("reason", ["cleanup", "$cleanup", "$expired"])
+def test_a_reason_does_not_decide_whether_a_restore_is_refused(store, reason):
+    keys = Keys(store)
+    first = keys.save("k", "first").offset
+    keys.save("k", "second")
+    assert store.prune(lambda _: [first], reason=reason).events == 1
+    with pytest.raises(HistoryPrunedError):
+        keys.restore(first)
+    assert keys.load("k") == "second"
+
+
+def test_an_old_log_says_by_its_reason_that_only_expired_values_went(store, monkeypatch):
+    def as_released(type, offsets, reason, restorable):
+        return explanation(type, offsets, reason)
+
+    monkeypatch.setattr("eventstore._removal.prune.explanation", as_released)
+    keys = Keys(store)
+    first = keys.save("k", "brief", ttl=0).offset
+    keys.save("k", "second")
+    assert store.prune(expired_keys, reason="$expired").events == 1
+    assert [change.deleted for change in keys.restore(first)] == [True]

@@ -5,6 +5,7 @@ import random
 import eventstore
 from eventstore import NewEvent
 from eventstore._audit import walk
+from eventstore._format import rows
 from eventstore._format.compression import decompress
 from eventstore._format.records import encoded_body, is_hole
 from eventstore.backends import LOG, PIECES, ROWS
@@ -50,7 +51,7 @@ def furnish(store):
 
 
 def table(store, number):
-    return dict(walk.items(store._log, number, walk.FIRST_KEY, walk.PAST_ALL_KEYS))
+    return dict(walk.items(store._log, number, rows.FIRST_KEY, rows.PAST_ALL_KEYS))
 
 
 def change(store, number, puts=(), deletes=()):

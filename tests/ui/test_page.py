@@ -10,10 +10,11 @@ from langgraph.types import Command, interrupt
 from playwright.sync_api import expect
 
 from eventstore_projections import Episodes, Keys, Sessions, WorkQueue
-from eventstore_projections._keys.table import to_save
+from eventstore_projections._keys.events import to_save
 from eventstore_projections.langgraph import EventLogSaver
 from eventstore_projections.threads import Threads
 from support.cli import run
+from support.toy_kind import paint
 
 MARKUP = "<img src=x onerror=alert(1)><b id=injected>&amp;\"'#?/%"
 TABS = ["State", "Compare", "Events", "Sessions", "Threads", "Episodes", "Jobs", "Storage"]
@@ -236,7 +237,7 @@ def test_markup_stays_text(store, visit):
         expect(page.locator("#injected, img[src=x], .failed")).to_have_count(0)
 
     check()
-    inner = {"State": ".label a", "Events": ".event:has(.own)"}
+    inner = {"State": ".label a", "Events": ".event:has([data-kind=own])"}
     inner |= dict.fromkeys(["Sessions", "Threads", "Jobs"], "td a")
     for title in (tab for tab in TABS if tab != "Compare"):
         open_tab(page, title)
@@ -357,3 +358,13 @@ def test_a_narrow_dark_window(demo, visit):
     expect(page.locator("body")).not_to_have_css("background-color", "rgb(255, 255, 255)")
     page.get_by_role("button", name="light and dark").click()
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_a_new_kind_is_measured_and_can_be_filtered_for(toys, store, visit):
+    paint(store, "attic", "car", "red")
+    store.append("orders", "Placed")
+    page = visit("events")
+    page.get_by_label("Kind of event").select_option(label="Toys")
+    expect(page.locator(".event")).to_have_count(1)
+    expect(page.locator(".event")).to_contain_text("$toy/attic/car")
+    visit("storage").get_by_role("link", name=re.compile("^attic")).click()

@@ -15,7 +15,7 @@ import pytest
 import eventstore
 import eventstore_tools.ui
 from eventstore_projections import Keys, Sessions
-from eventstore_projections._keys.table import to_save
+from eventstore_projections._keys.events import to_save
 from eventstore_tools.ui._app import _ANSWERS
 from eventstore_tools.ui._commands import restore_command
 from support.cli import run, spawn

@@ -12,7 +12,7 @@ from harness import SMALL_VALUE, Figures, Options, compare, scratch, seconds
 
 import eventstore
 from eventstore_projections import StateManager
-from eventstore_projections._keys.table import to_save
+from eventstore_projections._keys.events import to_save
 
 _KEYS = 1000
 

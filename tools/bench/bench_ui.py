@@ -17,7 +17,7 @@ from playwright.sync_api import Browser, Page, sync_playwright
 
 import eventstore
 from eventstore_projections import Keys, Sessions
-from eventstore_projections._keys.table import to_save
+from eventstore_projections._keys.events import to_save
 
 _KEYS, _SESSIONS = 1000, 100
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")

@@ -1,28 +1,28 @@
-"""Telling what kind of file is to be imported, by its content and then by its name."""
+"""Telling what type of file is to be imported, by its content and then by its name."""
 
 from __future__ import annotations
 
+import json
 import re
 from pathlib import Path
 from typing import Literal
 
-from eventstore_projections._for_tools import detect_encoding, problem
+from eventstore_projections import FileContentError
 
-Kind = Literal["folder", "sqlite", "export", "json", "progress"]
+FileType = Literal["folder", "sqlite", "export", "json", "progress"]
 
 _EXPORT = re.compile(r'\s*\{[^\n]{0,400}"format":\s*"eventstore-export"')
 _TEXT_SUFFIXES = {".md", ".markdown", ".txt"}
 
 
-def detect(path: Path) -> Kind:
+def detect(path: Path) -> FileType:
     if path.is_dir():
         return "folder"
     with path.open("rb") as file:
         start = file.read(4096)
     if start.startswith(b"SQLite format 3\0"):
         return "sqlite"
-    mark, encoding = detect_encoding(start)
-    text = start[len(mark) :].decode(encoding, "replace")
+    text = start.decode(json.detect_encoding(start), "replace")
     suffix = path.suffix.lower()
     if _EXPORT.match(text) or suffix == ".jsonl":
         return "export"
@@ -39,4 +39,4 @@ def detect(path: Path) -> Kind:
         if not text.strip()
         else ("is not a JSON object, a PROGRESS.md, an export or a SqliteSaver file")
     )
-    raise problem(path, 1, cause)
+    raise FileContentError(f"{path}, line 1: {cause}.")

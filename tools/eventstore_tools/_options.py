@@ -11,11 +11,13 @@ from typing import Any, TypeVar
 import click
 
 import eventstore
+from eventstore.toolkit import parse_time
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 LOCATION_VARIABLE = "EVENTSTORE_URL"
+SESSION_VARIABLE = "EVENTSTORE_SESSION"
 DEFAULT_LOCATION = "./data/state"
 
 _UNIT_SECONDS = {
@@ -74,10 +76,9 @@ def parse_point(text: str) -> eventstore.Point:
     if word.endswith("ago") and (duration := parse_duration(word[:-3])) is not None:
         return datetime.now(UTC) - duration
     try:
-        time = datetime.fromisoformat(word)
-    except ValueError:
+        return parse_time(word)
+    except eventstore.InvalidInputError:
         return text
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 class _Point(click.ParamType[eventstore.Point]):
@@ -106,6 +107,10 @@ namespace = click.option(
 )
 any_namespace = click.option("-n", "--namespace", help="Only this namespace, and those below it.")
 full = click.option("--full", is_flag=True, help="Show every change, and values uncut.")
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def criteria(flag: str, help: str) -> Callable[[F], F]:

@@ -2,32 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
 from eventstore import Removal
-from eventstore_tools._options import DURATION, F
+from eventstore_projections.kinds import all_kinds
+from eventstore_tools._options import DURATION, F, flag_of
 from eventstore_tools._output import count, size
-
-_COUNT = click.IntRange(1, 1 << 62)
-_OPTIONS = [
-    click.option("--keep-versions", type=_COUNT, metavar="N", help="Keep each key's last N."),
-    click.option(
-        "--versions-older-than", type=DURATION, help="Drop versions replaced so long ago."
-    ),
-    click.option("--keep-episodes", type=_COUNT, metavar="N", help="Keep the last N episodes."),
-    click.option("--episodes-older-than", type=DURATION, help="Drop episodes of this age."),
-    click.option(
-        "--keep-thread-checkpoints", type=_COUNT, metavar="N", help="Keep each thread's last N."
-    ),
-    click.option("--threads-idle-for", type=DURATION, help="Drop threads not written for so long."),
-    click.option("--jobs-older-than", type=DURATION, help="Drop jobs that ended so long ago."),
-]
 
 
 def retention_options(command: F) -> F:
-    """Options that are named as the fields of ``Retention``."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
+    """An option for each limit of each kind."""
+    for limit in reversed([limit for kind in all_kinds() for limit in kind.limits]):
+        shape: dict[str, Any] = {"type": click.IntRange(1, 1 << 62), "metavar": "N"}
+        shape = {"type": DURATION} if limit.is_age else shape
+        command = click.option(flag_of(limit.name), help=limit.help, **shape)(command)
     return command
 
 

@@ -2,7 +2,11 @@
 
 LMDB's default flags are kept: they alone make a returned commit survive a power cut. Whatever
 makes an environment unfit (a full or outgrown map, a failed commit, a fork, a new generation) has
-one cure: it is closed behind the gate, and the next transaction opens it again.
+one remedy: it is closed once no transaction uses it, and the next transaction opens it again.
+
+Writers take turns by a lock on the store's folder. LMDB's own lock is not enough: a process loses
+it by closing any descriptor of ``lock.mdb``, as a ``copytree`` does, and a wait for it ignores
+Ctrl-C.
 """
 
 from __future__ import annotations
@@ -12,7 +16,6 @@ import os
 import shutil
 import threading
 import time
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -20,8 +23,15 @@ from typing import Any, TypeVar
 import lmdb
 
 from eventstore._diagnostics import diagnose
-from eventstore._errors import CorruptionError, StorageError, StoreClosedError
-from eventstore.backends.interface import LOG, Backend, Enter, Item, Reader, Writer, reentry_error
+from eventstore._errors import (
+    CorruptionError,
+    StorageError,
+    closed_error,
+    reentry_error,
+)
+from eventstore._os.files import sync
+from eventstore._os.locks import FileLock
+from eventstore.backends.interface import LOG, Backend, Enter, Item, Reader, Writer
 from eventstore.backends.lmdb.data_file import DataFile, on_file
 from eventstore.backends.lmdb.environment import (
     RETIRED,
@@ -33,10 +43,11 @@ from eventstore.backends.lmdb.environment import (
     packed_bytes,
     translate,
 )
-from eventstore.backends.lmdb.folder import Folder, WriteLock, sync
-from eventstore.backends.lmdb.meta_pages import check_last_commit, settle
+from eventstore.backends.lmdb.folder import Folder
+from eventstore.backends.lmdb.meta_pages import check_last_commit, undo_failed_commit
 from eventstore.backends.lmdb.page_check import check_every_page
-from eventstore.backends.lmdb.rwlock import Gate, shut_all
+from eventstore.backends.lmdb.rwlock import ReadWriteLock
+from eventstore.backends.lmdb.sharing import OpenBackends
 
 T = TypeVar("T")
 
@@ -44,21 +55,22 @@ _ATTEMPTS = range(64)  # each doubles the map, or follows another process's chan
 _POLL_SECONDS = 0.025
 _READER_CHECK_COMMITS = 128
 
-# LMDB allows a process one environment for a file, so stores on one folder share a backend.
-_backends: weakref.WeakValueDictionary[tuple[int, int], LmdbBackend] = weakref.WeakValueDictionary()
-_backends_lock = threading.RLock()
+_backends: OpenBackends[LmdbBackend] = OpenBackends()
+_inherited: list[Environment] = []  # never closed: they are the parent's
 
 
 class LmdbBackend(Backend):
+    allows_long_transactions = True
+
     @classmethod
     def open(cls, path: str, *, readonly: bool) -> LmdbBackend:
         try:
             folder = Folder(path, create=not readonly)
             status = os.stat(folder.path)
-            with _backends_lock:
-                backend = _backends.get((status.st_dev, status.st_ino))
+            with _backends.lock:
+                backend = _backends.by_inode.get((status.st_dev, status.st_ino))
                 if backend is None or backend.location != folder.path:
-                    backend = _backends[status.st_dev, status.st_ino] = cls(folder)
+                    backend = _backends.by_inode[status.st_dev, status.st_ino] = cls(folder)
                 backend._users += 1
             try:
                 backend._prepare(readonly)
@@ -73,12 +85,12 @@ class LmdbBackend(Backend):
         super().__init__()
         self.location = folder.path
         self._folder = folder
-        self._lock = WriteLock(folder.path)
-        self._gate = Gate()
+        self._lock = FileLock(folder.path)
+        self.rwlock = ReadWriteLock()
         self._sleepers: set[threading.Lock] = set()  # a release wakes one
         self._environment: Environment | None = None
-        self._discarded: Environment | None = None
-        self._secured: str | None = None
+        self._closing: Environment | None = None
+        self._synced: str | None = None
         self._outgrown_bytes = 0
         self._writable = False
         self._users = 0
@@ -105,23 +117,23 @@ class LmdbBackend(Backend):
         sync(environment.data_path)
         sync(generation)
         self._folder.point_to(generation)
-        self._folder.secure(generation)
-        self._secured = generation
+        self._folder.sync_path_to(generation)
+        self._synced = generation
 
-    def _secure(self, generation: str) -> None:
-        if generation != self._secured:
-            on_file(os.path.join(generation, "data.mdb"), settle, "r+b")
-            self._folder.secure(generation)
-            self._secured = generation
+    def _sync(self, generation: str) -> None:
+        if generation != self._synced:
+            on_file(os.path.join(generation, "data.mdb"), undo_failed_commit, "r+b")
+            self._folder.sync_path_to(generation)
+            self._synced = generation
 
-    def is_interrupted(self) -> bool:
-        return self._lock.has_this_thread() or self._gate.has_this_thread()
+    def is_reentered(self) -> bool:
+        return self._lock.has_this_thread() or self.rwlock.has_this_thread()
 
     def _read(self, enter: Enter[T], work: Callable[[Reader], T]) -> T:
-        gate, visit = self._gate, object()
+        rwlock, token = self.rwlock, object()
         for _ in _ATTEMPTS:
             try:
-                gate.enter(visit)
+                rwlock.acquire_shared(token)
                 if (environment := self._environment) is not None:
                     with environment.lmdb.begin() as txn:
                         if txn.get(RETIRED) is None or self._is_current(environment):
@@ -134,15 +146,15 @@ class LmdbBackend(Backend):
             except lmdb.Error as error:
                 raise translate(error, self.location) from error
             finally:
-                gate.visits.pop(visit, None)
+                rwlock.holders.pop(token, None)
             try:
                 self._reopen(environment, is_locked=False)
             except SuspectFileError:
                 self._lock.hold(lambda: self._reopen(None, is_locked=True))
-        raise self._unsettled()
+        raise self._keeps_changing()
 
     def _write(self, enter: Enter[T], work: Callable[[Writer], T]) -> T:
-        if self._gate.has_this_thread():
+        if self.rwlock.has_this_thread():
             raise reentry_error()
         self._check_open()
         result = self._lock.hold(lambda: self._write_locked(enter, work))
@@ -152,11 +164,11 @@ class LmdbBackend(Backend):
         return result
 
     def _write_locked(self, enter: Enter[T], work: Callable[[Writer], T]) -> T:
-        gate, visit = self._gate, object()
+        rwlock, token = self.rwlock, object()
         for _ in _ATTEMPTS:
             failure = None
             try:
-                gate.enter(visit)
+                rwlock.acquire_shared(token)
                 environment = self._environment
                 if environment is not None and environment.writable and environment.is_in_place():
                     with environment.lmdb.begin(write=True) as txn:
@@ -170,20 +182,20 @@ class LmdbBackend(Backend):
             except lmdb.Error as error:
                 failure = error
             finally:
-                gate.visits.pop(visit, None)
+                rwlock.holders.pop(token, None)
             if failure is not None:
                 self._recover(environment)
                 raise translate(failure, self.location) from failure
             self._reopen(environment, is_locked=True)
-        raise self._unsettled()
+        raise self._keeps_changing()
 
     def _recover(self, failed: Environment | None) -> None:
         """After a failed sync, LMDB would carry on regardless."""
-        self._secured = None  # if it cannot be secured now, it must be before our next write
-        self._discard(failed)
+        self._synced = None  # if it cannot be synced now, it must be before our next write
+        self._close_if_current(failed)
         if failed is not None:
             with contextlib.suppress(OSError, CorruptionError):
-                self._secure(failed.path)
+                self._sync(failed.path)
 
     def _commit(
         self,
@@ -211,21 +223,34 @@ class LmdbBackend(Backend):
 
     def _check_open(self) -> None:
         if not self._users:
-            raise StoreClosedError("The store is closed. Open it again to use it.")
+            raise closed_error()
 
-    def _discard(self, unfit: Environment | None) -> None:
-        def discard() -> None:
+    def _close_if_current(self, unfit: Environment | None) -> None:
+        def close() -> None:
             if unfit is not None and unfit is self._environment:
-                self._environment, self._discarded = None, unfit
-            if self._discarded is not None:  # perhaps an earlier one, if Ctrl-C came just here
-                self._discarded.close()
-                self._discarded = None
+                self._environment, self._closing = None, unfit
+            if self._closing is not None:  # perhaps an earlier one, if Ctrl-C came just here
+                self._closing.close()
+                self._closing = None
 
-        self._gate.alone(discard)
+        self.rwlock.exclusively(close)
+
+    def close_environment(self) -> None:
+        self._close_if_current(self._environment)
+
+    def reset_in_child(self) -> bool:
+        self.rwlock, self._sleepers = ReadWriteLock(), set()
+        if self._environment is None:
+            return True
+        # The fork came from within a transaction of the parent's: here the store counts as closed.
+        Backend.__init__(self)
+        _inherited.append(self._environment)
+        self._environment, self._users = None, 0
+        return False
 
     def _reopen(self, unfit: Environment | None, *, is_locked: bool) -> None:
         def reopen() -> None:
-            self._discard(unfit)
+            self._close_if_current(unfit)
             self._check_open()
             if self._environment is None:
                 try:
@@ -234,9 +259,9 @@ class LmdbBackend(Backend):
                     self._outgrown_bytes = 0
                     raise translate(error, self.location) from error
 
-        if self._gate.has_this_thread():
+        if self.rwlock.has_this_thread():
             raise reentry_error()
-        self._gate.alone(reopen)
+        self.rwlock.exclusively(reopen)
 
     def _open_current(self, is_locked: bool) -> Environment | None:
         """``None`` if another process changed the store meanwhile."""
@@ -245,7 +270,7 @@ class LmdbBackend(Backend):
             raise self._folder.not_found()
         try:
             if self._writable and is_locked:
-                self._secure(generation)
+                self._sync(generation)
             # Opening for writing takes LMDB's lock, so it waits for the first write and our lock.
             return Environment(
                 generation,
@@ -265,7 +290,7 @@ class LmdbBackend(Backend):
                 raise CorruptionError(f"{error.filename} is missing") from error
             raise
 
-    def _unsettled(self) -> StorageError:
+    def _keeps_changing(self) -> StorageError:
         return StorageError(
             f"The store at {self.location} kept changing as it was opened, or has too many "
             "readers at once. Retry."
@@ -281,23 +306,22 @@ class LmdbBackend(Backend):
         while not self.read(lambda txn: txn.scan(LOG, low, b"\xff", 1, False)):
             if (left := until - time.monotonic()) <= 0:
                 return
-            alarm = threading.Lock()
-            alarm.acquire()
+            wakeup = threading.Lock()
+            wakeup.acquire()
             try:
-                self._sleepers.add(alarm)
-                alarm.acquire(timeout=min(left, _POLL_SECONDS))
+                self._sleepers.add(wakeup)
+                wakeup.acquire(timeout=min(left, _POLL_SECONDS))
             finally:
-                self._sleepers.discard(alarm)
+                self._sleepers.discard(wakeup)
 
-    def check_structure(self) -> None:
-        def check(txn: Any) -> None:
+    def check_integrity(self, *, thorough: bool) -> None:
+        def check_trees(txn: Any) -> None:
             txn.check_trees()
 
-        self.read(check)
+        if thorough:  # first, since a damaged page can crash LMDB as it walks a tree
+            self._check_file(check_every_page)
+        self.read(check_trees)
         self._check_file(check_last_commit)
-
-    def check_pages(self) -> None:
-        self._check_file(check_every_page)
 
     def _check_file(self, check: Callable[[DataFile], None]) -> None:
         """A commit or a compaction can look like damage, so that is confirmed under the lock."""
@@ -309,7 +333,7 @@ class LmdbBackend(Backend):
             try:
                 self.read(look)
             except (CorruptionError, FileNotFoundError):
-                if self.is_interrupted():
+                if self.is_reentered():
                     raise
                 self._lock.hold(look)
         except OSError as error:
@@ -324,9 +348,10 @@ class LmdbBackend(Backend):
         except OSError as error:
             raise translate(error, self.location) from error
 
-    def surroundings(self) -> tuple[int, int]:
-        def look(txn: Any) -> tuple[int, int]:
-            return shutil.disk_usage(self.location).free, txn.environment.stale_readers()
+    def gauges(self) -> dict[str, int]:
+        def look(txn: Any) -> dict[str, int]:
+            free_bytes = shutil.disk_usage(self.location).free
+            return {"free_bytes": free_bytes, "stale_readers": txn.environment.stale_readers()}
 
         try:
             return self.read(look)
@@ -336,7 +361,7 @@ class LmdbBackend(Backend):
     def packed_bytes(self, items: Iterable[Item]) -> int:
         return packed_bytes(items)
 
-    def rewrite(self, fill: Callable[[Backend], Callable[[], object]]) -> None:
+    def replace(self, fill: Callable[[Backend], Callable[[], object]]) -> None:
         """Until the marker is replaced, a kill leaves the old generation, and after it the new."""
 
         def retire(txn: Any) -> None:
@@ -345,14 +370,14 @@ class LmdbBackend(Backend):
         def switch() -> None:
             self._write_locked(self._enter, lambda _: finish())
             try:
-                generation = self._folder.take_in(successor._finished())
+                generation = self._folder.adopt(successor._finished())
                 self._write_locked(self._enter, retire)
                 self._folder.point_to(generation)
             finally:
-                self._folder.throw_out()
+                self._folder.discard_old_generations()
 
         with _successor(self._folder) as successor:
-            self._lock.hold(self._folder.throw_out)
+            self._lock.hold(self._folder.discard_old_generations)
             finish = fill(successor)
             self._lock.hold(switch)
         self.read(lambda _: None)  # the old file's space is free once nobody has it open
@@ -361,32 +386,32 @@ class LmdbBackend(Backend):
     def build(cls, folder: Folder, fill: Callable[[Backend], object]) -> None:
         """Make a store in a vacant folder, all at once."""
 
-        def adopt() -> None:
+        def move_in() -> None:
             if folder.generation() is not None:
                 raise StorageError(f"Another process has just made a store at {folder.path}.")
-            generation = folder.take_in(successor._finished())
+            generation = folder.adopt(successor._finished())
             folder.point_to(generation)
-            folder.secure(generation)
-            folder.throw_out()
+            folder.sync_path_to(generation)
+            folder.discard_old_generations()
 
-        with _successor(folder) as successor, contextlib.closing(WriteLock(folder.path)) as lock:
+        with _successor(folder) as successor, contextlib.closing(FileLock(folder.path)) as lock:
             fill(successor)
-            lock.hold(adopt)
+            lock.hold(move_in)
 
     def _finished(self) -> str:
         """Let go of the generation, so that it can be moved, and return its path."""
-        self._discard(self._environment)
+        self.close_environment()
         return self._folder.generation() or ""
 
     def close(self) -> None:
-        with _backends_lock:
+        with _backends.lock:
             self._users -= 1
-            if not self._users and not self.is_interrupted():
+            if not self._users and not self.is_reentered():
                 self._writable = False  # whoever comes next may only mean to read
         # From within a call, as from a signal handler, the files stay open until this is dropped.
-        if not self._users and not self.is_interrupted():
-            self._discard(self._environment)
-            self._secured = None  # anything may be done to the files before they are opened again
+        if not self._users and not self.is_reentered():
+            self.close_environment()
+            self._synced = None  # anything may be done to the files before they are opened again
             self._lock.close()
 
 
@@ -399,57 +424,10 @@ def _await_a_slot(environment: Environment | None) -> None:
 @contextlib.contextmanager
 def _successor(folder: Folder) -> Iterator[LmdbBackend]:
     try:
-        with folder.workshop() as workshop:
-            successor = LmdbBackend.open(os.path.join(workshop, "store"), readonly=False)
+        with folder.staging() as staging:
+            successor = LmdbBackend.open(os.path.join(staging, "store"), readonly=False)
             successor._transaction_type = PackingTransaction
             with contextlib.closing(successor):
                 yield successor
     except OSError as error:
         raise translate(error, folder.path) from error
-
-
-class _ForkGuard:
-    """A child can neither use nor close an inherited environment, so it inherits none."""
-
-    def __init__(self) -> None:
-        self._backends: list[LmdbBackend] = []
-
-    def before(self) -> None:
-        while True:  # the register's lock comes last: a thread within a gate may open a store
-            with _backends_lock:
-                backends = list(_backends.values())
-            shut_all([backend._gate for backend in backends])
-            _backends_lock.acquire()
-            self._backends = backends
-            if set(_backends.values()) <= set(backends):
-                break
-            self.in_parent()
-        for backend in backends:
-            if not backend._gate.has_this_thread():
-                backend._discard(backend._environment)
-
-    def in_parent(self) -> None:
-        while self._backends:
-            self._backends.pop()._gate.open()
-        with contextlib.suppress(RuntimeError):  # Ctrl-C ends ``before``, but not the fork
-            _backends_lock.release()
-
-    def in_child(self) -> None:
-        global _backends_lock
-        _backends_lock, self._backends = threading.RLock(), []
-        for key, backend in list(_backends.items()):
-            backend._lock.forget()
-            backend._gate, backend._sleepers = Gate(), set()
-            if backend._environment is not None:
-                # It is in a transaction of the parent's: here the store counts as closed.
-                Backend.__init__(backend)
-                _inherited.append(backend._environment)
-                backend._environment, backend._users = None, 0
-                del _backends[key]
-
-
-_inherited: list[Environment | None] = []
-_guard = _ForkGuard()
-os.register_at_fork(
-    before=_guard.before, after_in_parent=_guard.in_parent, after_in_child=_guard.in_child
-)

@@ -13,11 +13,12 @@ import lmdb
 
 from eventstore._diagnostics import diagnose
 from eventstore._errors import CorruptionError, EventStoreError, StorageError
+from eventstore._os.files import close_on_exec
 from eventstore.backends.interface import LOG, Item
 from eventstore.backends.lmdb.data_file import on_file
 from eventstore.backends.lmdb.meta_pages import check_choice
 from eventstore.backends.lmdb.page_check import check_every_page
-from eventstore.backends.lmdb.reader_table import LockFile
+from eventstore.backends.lmdb.reader_table import ReaderTable
 from eventstore.backends.lmdb.tree_check import tree_flaw
 
 _TABLE_NAMES = (b"log", b"pieces", b"rows")
@@ -81,22 +82,22 @@ class Environment:
         size = 0 if create else self._existing_size()
         lock_path = os.path.join(path, "lock.mdb")
         can_lock = writable or os.access(lock_path if os.path.exists(lock_path) else path, os.W_OK)
-        self._to_close: list[lmdb.Environment | LockFile] = []
+        self._to_close: list[lmdb.Environment | ReaderTable] = []
         try:
-            if lock_file := LockFile(lock_path, _MAX_READERS) if can_lock else None:
-                self._to_close.append(lock_file)
+            if reader_table := ReaderTable(lock_path, _MAX_READERS) if can_lock else None:
+                self._to_close.append(reader_table)
             try:
                 self._map(max(_MIN_MAP_BYTES, 2 * outgrown_bytes, size + size // 2), can_lock)
             except lmdb.MemoryError:  # the address space is limited
                 self._map(max(outgrown_bytes * 9 // 8, size) + (1 << 20), can_lock)
-            _close_on_exec(self.data_path)
+            close_on_exec(self.data_path)  # LMDB would let programs that we start inherit it
             if not create:
                 self._check_meta_pages(is_locked)
             self._check_length(is_locked)
-            if lock_file:
+            if reader_table:
                 self.clear_dead_readers()  # first: they may have every slot
                 self.lmdb.begin().abort()
-                lock_file.pin()
+                reader_table.pin()
             self.tables = self._open_tables(create)
             self.inode = os.stat(self.data_path).st_ino
         except BaseException:
@@ -150,7 +151,7 @@ class Environment:
         """Reading past a truncated file's end is a SIGBUS.
 
         A healthy file can be short too: LMDB does not write pages that one transaction both took
-        and freed. ``pad`` makes that rare, and a census of the pages tells the two apart.
+        and freed. ``pad`` makes that rare, and a check of every page tells the two apart.
         """
         if self._used_bytes() <= os.path.getsize(self.data_path):
             return
@@ -200,16 +201,6 @@ class Environment:
         """It may be called again, as after a Ctrl-C."""
         for resource in self._to_close:
             resource.close()
-
-
-def _close_on_exec(path: str) -> None:
-    """LMDB lets programs that we start inherit its data file, and does not say which it is."""
-    status = os.stat(path)
-    with contextlib.suppress(OSError):
-        for descriptor in map(int, os.listdir("/dev/fd")):
-            with contextlib.suppress(OSError):  # it was closed meanwhile
-                if os.path.samestat(os.fstat(descriptor), status):
-                    os.set_inheritable(descriptor, False)
 
 
 class Transaction:

@@ -45,7 +45,7 @@ def check_last_commit(file: DataFile) -> None:
         raise Unsound("the last commit is undone, by damage or because the disk failed during it")
 
 
-def settle(file: DataFile) -> None:
+def undo_failed_commit(file: DataFile) -> None:
     """Make sure that a commit which failed stays undone. The caller holds the write lock.
 
     If the write of a meta page fails, LMDB puts the old id back, but neither the old roots nor

@@ -32,10 +32,10 @@ _MAX_UNWRITTEN_PAGES = 1 << 20
 
 def check_every_page(file: DataFile) -> None:
     """Raise unless each is sound, and is either in use once or free once."""
-    _Census(file).take()
+    _PageCheck(file).run()
 
 
-class _Census:
+class _PageCheck:
     def __init__(self, file: DataFile) -> None:
         self._file = file
         self._meta = file.metas()[-1]
@@ -44,7 +44,7 @@ class _Census:
             raise Unsound("the end is cut off")
         self._is_counted = bytearray(self._meta.last_page + 1)
 
-    def take(self) -> None:
+    def run(self) -> None:
         self._count(0, META_PAGES)
         for table in list(self._tables()):
             for _ in self._pages(table):

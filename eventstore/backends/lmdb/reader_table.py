@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
 import os
-import struct
-import sys
 import weakref
+
+from eventstore._os.files import allocate
+from eventstore._os.locks import release_bytes, share_bytes
 
 _HEADER_BYTES, _SLOT_BYTES = 192, 64
 
 
-class LockFile:
+class ReaderTable:
     """Open it before the environment, and close it after.
 
     LMDB marks the table as in use by a lock on its first byte, and a process as alive by one on the
@@ -25,23 +24,13 @@ class LockFile:
         self._close = weakref.finalize(self, os.close, self._descriptor)
         self._close.atexit = False
         size = _HEADER_BYTES + _SLOT_BYTES * (readers - 1)
-        if sys.platform == "linux" and os.fstat(self._descriptor).st_blocks * 512 < size:
-            # LMDB would leave it sparse, and to touch it on a full disk is then a SIGBUS.
-            os.posix_fallocate(self._descriptor, 0, size)
+        allocate(self._descriptor, size)  # left sparse, it would be a SIGBUS on a full disk
 
     def pin(self) -> None:
         """Call this once LMDB has both of its locks, which is after a first read."""
-        for byte in (0, os.getpid()):
-            self._lock(fcntl.F_RDLCK, byte, 1)
-
-    def _lock(self, kind: int, start: int, length: int) -> None:
-        if sys.platform == "linux":
-            request = struct.pack("hhqqi4x", kind, os.SEEK_SET, start, length, 0)
-            with contextlib.suppress(OSError):  # not every file system has such locks
-                fcntl.fcntl(self._descriptor, fcntl.F_SETLK, request)  # LMDB's must admit ours
-                fcntl.fcntl(self._descriptor, fcntl.F_OFD_SETLK, request)
+        share_bytes(self._descriptor, 0, os.getpid())
 
     def close(self) -> None:
         if self._close.alive:
-            self._lock(fcntl.F_UNLCK, 0, 0)  # a program that is starting shares the descriptor
+            release_bytes(self._descriptor)  # a program that is starting shares the descriptor
             self._close()

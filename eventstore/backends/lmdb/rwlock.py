@@ -1,8 +1,14 @@
-"""A gate that many threads pass at once, and that one can shut.
+"""A reader-writer lock, which keeps an LMDB environment from being closed under a transaction.
 
-Python runs a signal handler, and so raises Ctrl-C, as a Python function begins or after a call has
-returned. So whatever must be undone is done inside a ``try``, and undone by the first call of its
-``finally``, which is to C. The write lock and group commit keep the same rule.
+LMDB silently drops a write whose environment is closed or resized by another thread. So every
+transaction holds this lock *shared*, and closing holds it *exclusively*.
+
+The usual design, a counter behind a mutex, fails here in two ways. It would cost each read two
+locks; and a signal handler that reads the store would deadlock if it came while its own thread held
+the mutex. So a shared holder takes no mutex. It first adds itself to ``holders`` and then looks at
+the exclusive flag, while an exclusive holder first sets the flag and then looks at ``holders``.
+Whichever order they run in, at least one sees the other: the shared holder then backs off, or the
+exclusive one waits. ``_os.locks`` explains the shape that makes this safe under Ctrl-C.
 """
 
 from __future__ import annotations
@@ -20,83 +26,83 @@ T = TypeVar("T")
 _PATIENCE_SECONDS = 0.1
 
 
-class Gate:
-    """Keeps an LMDB environment from being closed under a transaction, which would lose it.
-
-    Entering takes no lock: a thread signs in and then looks whether the gate is shut, while one
-    that shuts it does the two in the other order.
-    """
-
+class ReadWriteLock:
     def __init__(self) -> None:
-        self.visits: dict[object, int] = {}
-        """Each one's thread. To leave, pop the visit in a ``finally``."""
-        self._claims: dict[object, int] = {}  # of those that are alone, or wait to be
-        self._keeper = threading.RLock()
-        self._times_shut = 0
+        self.holders: dict[object, int] = {}
+        """The thread of each shared hold, by token. To release, pop it in a ``finally``."""
+        self._claims: dict[object, int] = {}  # the same for exclusive holds, and waits for one
+        self._mutex = threading.RLock()
+        self._exclusive_depth = 0
 
-    def enter(self, visit: object) -> None:
-        self.visits[visit] = thread = get_ident()
-        # A signal handler's visit is the thread's second, and the keeper waits for the first.
-        if self._times_shut and self._threads().count(thread) == 1:
-            del self.visits[visit]
-            with self._keeper:
-                self.visits[visit] = thread
+    def acquire_shared(self, token: object) -> None:
+        self.holders[token] = thread = get_ident()
+        # A signal handler's hold is its thread's second. It must not back off: the exclusive holder
+        # is waiting for the first, which cannot end until the handler has.
+        if self._exclusive_depth and self._threads().count(thread) == 1:
+            del self.holders[token]
+            with self._mutex:
+                self.holders[token] = thread
 
     def _threads(self) -> list[int]:
-        return list(self.visits.copy().values())  # a copy is atomic
+        return list(self.holders.copy().values())  # a copy is atomic
 
     def has_this_thread(self) -> bool:
-        if not self.visits and not self._claims:
+        if not self.holders and not self._claims:
             return False
         return get_ident() in self._threads() + list(self._claims.copy().values())
 
-    def alone(self, work: Callable[[], T]) -> T:
-        """Run ``work`` once the other threads have left, and keep them out meanwhile."""
+    def exclusively(self, work: Callable[[], T]) -> T:
+        """Run ``work`` once the other threads have let go, and keep them out meanwhile."""
         claim = object()
         try:
             self._claims[claim] = get_ident()
-            with self._keeper:
+            with self._mutex:
                 try:
-                    self._times_shut += 1
-                    self._empties(math.inf)
+                    self._exclusive_depth += 1
+                    self._wait_for_others(math.inf)
                     return work()
                 finally:
-                    self._times_shut -= 1
+                    self._exclusive_depth -= 1
         finally:
             self._claims.pop(claim, None)
 
-    def _empties(self, deadline: float) -> bool:
+    def _wait_for_others(self, deadline: float) -> bool:
         while set(self._threads()) - {get_ident()}:
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.0005)
         return True
 
-    def shut(self, *, wait: bool) -> bool:
-        """As ``alone``, until ``open`` is called. Unless told to ``wait``, give up soon."""
-        if not self._keeper.acquire(timeout=-1 if wait else _PATIENCE_SECONDS):
+    def acquire_exclusive(self, *, wait: bool) -> bool:
+        """Unless told to ``wait``, it soon gives up and returns false."""
+        if not self._mutex.acquire(timeout=-1 if wait else _PATIENCE_SECONDS):
             return False
-        is_empty = False
+        is_held = False
         try:
-            self._times_shut += 1
-            is_empty = self._empties(math.inf if wait else time.monotonic() + _PATIENCE_SECONDS)
+            self._exclusive_depth += 1
+            deadline = math.inf if wait else time.monotonic() + _PATIENCE_SECONDS
+            is_held = self._wait_for_others(deadline)
         finally:
-            if not is_empty:
-                self.open()
-        return is_empty
+            if not is_held:
+                self.release_exclusive()
+        return is_held
 
-    def open(self) -> None:
-        self._times_shut -= 1
-        self._keeper.release()
+    def release_exclusive(self) -> None:
+        self._exclusive_depth -= 1
+        self._mutex.release()
 
 
-def shut_all(gates: list[Gate]) -> None:
-    """A thread inside one gate may need another before it can leave, so wait at one at a time."""
-    gates = list(gates)
+def acquire_all(locks: list[ReadWriteLock]) -> None:
+    """Take several locks exclusively.
+
+    A thread that shares one may need another before it can let go. So this waits for only one,
+    tries the others briefly, and after a failure releases all and waits for the one that failed.
+    """
+    locks = list(locks)
     while True:
-        shut = list(takewhile(lambda gate: gate.shut(wait=gate is gates[0]), gates))
-        if len(shut) == len(gates):
+        held = list(takewhile(lambda lock: lock.acquire_exclusive(wait=lock is locks[0]), locks))
+        if len(held) == len(locks):
             return
-        for gate in shut:
-            gate.open()
-        gates.insert(0, gates.pop(len(shut)))
+        for lock in held:
+            lock.release_exclusive()
+        locks.insert(0, locks.pop(len(held)))

@@ -17,25 +17,29 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Generic, TypeVar, cast
 
+from eventstore._cache import Cache, CacheSection
 from eventstore._errors import (
     EventStoreError,
     FormatError,
     StorageError,
-    StoreClosedError,
     StoreNotFoundError,
+    closed_error,
+    reentry_error,
 )
+from eventstore._os.process import around_fork
 from eventstore.backends.interface import (
     FORMAT_VERSION,
     Backend,
     Enter,
     Reader,
     Writer,
-    reentry_error,
 )
 from eventstore.backends.server.address import Address
 from eventstore.backends.server.database import Database
 from eventstore.backends.server.driver import Driver, Head, Interrupted, Unreachable, one_line
-from eventstore.backends.server.transaction import Bequest, Transaction
+from eventstore.backends.server.range_cache import Bucket
+from eventstore.backends.server.transaction import CarriedCache, Transaction
+from eventstore.backends.site import Site
 
 T = TypeVar("T")
 
@@ -43,13 +47,14 @@ RECEIPTS = 254
 """A table of our own. The key is a day and a writer; the value names the writer's last commit."""
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.5
+_CACHE_BYTES = 1024 * 1024  # for a copy's destination, which no store has open
 
 # Stores on one log share a backend, as on one folder, and so can share a transaction.
 _backends: weakref.WeakValueDictionary[Address, ServerBackend] = weakref.WeakValueDictionary()
 _backends_lock = threading.RLock()
 
 
-class _Doubt(Generic[T]):
+class _Unconfirmed(Generic[T]):
     """A commit that was asked for, and not confirmed."""
 
     def __init__(self, key: bytes, receipt: bytes, result: T) -> None:
@@ -59,37 +64,50 @@ class _Doubt(Generic[T]):
         self.refusal: EventStoreError | None = None
 
 
+class ServerSite(Site):
+    def __init__(self, driver_type: type[Driver], address: Address) -> None:
+        self._driver_type = driver_type
+        self._address = address
+
+    def open(self, *, readonly: bool, cache: Cache | None = None) -> ServerBackend:
+        return ServerBackend.open(self._driver_type, self._address, readonly, cache)
+
+
 class ServerBackend(Backend):
     @classmethod
-    def open(cls, driver_type: type[Driver], address: Address, *, readonly: bool) -> ServerBackend:
+    def open(
+        cls, driver_type: type[Driver], address: Address, readonly: bool, cache: Cache | None
+    ) -> ServerBackend:
+        """Where several stores share a backend, it uses the cache of the first."""
         with _backends_lock:
             if (backend := _backends.get(address)) is None:
                 database = _shared_database(address) or Database(driver_type, address.endpoint)
-                backend = _backends[address] = cls(address, database)
+                backend = _backends[address] = cls(address, database, cache or Cache(_CACHE_BYTES))
             backend._users += 1
         try:
-            backend._persist(lambda: backend._prepare(readonly))
+            backend._retrying(lambda: backend._prepare(readonly))
         except BaseException:
             backend.close()
             raise
         return backend
 
-    def __init__(self, address: Address, database: Database) -> None:
+    def __init__(self, address: Address, database: Database, cache: Cache) -> None:
         self.location = address.shown
         self._address = address
         self._log_id = address.log_id
         self._database = database
+        self._buckets = CacheSection[Bucket](cache)
         self._users = 0
-        self._start_afresh()
+        self._reset()
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         Backend.__init__(self)
-        self._bell = self._database.bell(self._log_id)
+        self._commit_signal = self._database.signal_of(self._log_id)
         self._turn = threading.RLock()  # threads queue here, not each with a connection
         self._is_writing = False
         self._writer_id = os.urandom(8)
         self._swept_day = 0
-        self._bequest: Bequest | None = None
+        self._carried: CarriedCache | None = None
         self._gave_up_at = 0.0
 
     def _prepare(self, readonly: bool) -> None:
@@ -113,7 +131,7 @@ class ServerBackend(Backend):
         if head.name != name:
             raise FormatError(f"Another log has the id of {self.location}. Choose another name.")
 
-    def _persist(self, attempt: Callable[[], T]) -> T:
+    def _retrying(self, attempt: Callable[[], T]) -> T:
         """Repeat an attempt while it is interrupted, until ``retry_timeout`` after the first."""
         pause, deadline = _FIRST_PAUSE_SECONDS, None
         while self._users:
@@ -128,7 +146,7 @@ class ServerBackend(Backend):
                     raise self._lost(one_line(error)) from None
             time.sleep(random.uniform(pause / 2, pause))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-        raise StoreClosedError("The store is closed. Open it again to use it.")
+        raise closed_error()
 
     def _lost(self, cause: str) -> StorageError:
         return StorageError(
@@ -144,7 +162,7 @@ class ServerBackend(Backend):
             txn.end()
 
     def _read(self, enter: Enter[T], work: Callable[[Reader], T]) -> T:
-        return self._persist(lambda: self._transact(lambda txn: enter(work, txn), write=False))
+        return self._retrying(lambda: self._transact(lambda txn: enter(work, txn), write=False))
 
     def _write(self, enter: Enter[T], work: Callable[[Writer], T]) -> T:
         asked_at = time.monotonic()
@@ -158,58 +176,58 @@ class ServerBackend(Backend):
                 result = self._write_once(lambda txn: enter(work, txn))
             finally:
                 self._is_writing = False
-        self._bell.ring()
+        self._commit_signal.send()
         return result
 
     def _write_once(self, work: Callable[[Transaction], T]) -> T:
         """However often ``work`` runs, at most one of its runs is committed."""
-        doubt: _Doubt[T] | None = None
+        unconfirmed: _Unconfirmed[T] | None = None
 
         def attempt(txn: Transaction) -> T:
-            nonlocal doubt
-            inherited, self._bequest = self._bequest, None
-            bequest = txn.lock(inherited)
-            if doubt is not None:
-                if txn.get_many(RECEIPTS, [doubt.key]) == [doubt.receipt]:
+            nonlocal unconfirmed
+            carried, self._carried = self._carried, None
+            to_carry = txn.lock(carried, self._buckets)
+            if unconfirmed is not None:
+                if txn.get_many(RECEIPTS, [unconfirmed.key]) == [unconfirmed.receipt]:
                     txn.commit()  # what a transaction saw is durable once it has committed
-                    return doubt.result
-                if doubt.key < _day_key(txn.now().toordinal() - 1):
+                    return unconfirmed.result
+                if unconfirmed.key < _day_key(txn.now().toordinal() - 1):
                     raise StorageError("The receipt of a commit has expired.")
-                refusal, doubt = doubt.refusal, None
+                refusal, unconfirmed = unconfirmed.refusal, None
                 if refusal is not None:
                     raise refusal
             result = work(txn)
             pending = self._leave_receipt(txn, result) if txn.has_changed else None
             txn.prepare()
-            doubt = pending
+            unconfirmed = pending
             try:
                 txn.commit()
             except StorageError as error:
-                if doubt is None:
+                if unconfirmed is None:
                     raise
-                doubt.refusal = error  # even that may have come after the commit
+                unconfirmed.refusal = error  # even that may have come after the commit
                 raise Interrupted(error) from error
-            self._bequest = bequest
+            self._carried = to_carry
             return result
 
         try:
-            return self._persist(lambda: self._transact(attempt, write=True))
+            return self._retrying(lambda: self._transact(attempt, write=True))
         except EventStoreError as error:
-            if doubt is None:
+            if unconfirmed is None:
                 raise
             raise StorageError(
                 f"{error} It is unknown whether the write was committed: look before you repeat "
                 "it, or give events ids, which make that safe."
             ) from error
 
-    def _leave_receipt(self, txn: Transaction, result: T) -> _Doubt[T]:
+    def _leave_receipt(self, txn: Transaction, result: T) -> _Unconfirmed[T]:
         today = txn.now().toordinal()
         if today != self._swept_day:
             txn.clear(RECEIPTS, b"", _day_key(today - 1))
             self._swept_day = today
-        doubt = _Doubt(_day_key(today) + self._writer_id, os.urandom(8), result)
-        txn.put(RECEIPTS, [(doubt.key, doubt.receipt)])
-        return doubt
+        unconfirmed = _Unconfirmed(_day_key(today) + self._writer_id, os.urandom(8), result)
+        txn.put(RECEIPTS, [(unconfirmed.key, unconfirmed.receipt)])
+        return unconfirmed
 
     def now(self) -> datetime:
         return self.read(lambda txn: cast(Transaction, txn).now())
@@ -217,14 +235,14 @@ class ServerBackend(Backend):
     def wait(self, after: int, timeout_seconds: float) -> None:
         if self._users:
             self._database.keep_listening()
-            self._bell.wait(timeout_seconds)
+            self._commit_signal.wait(timeout_seconds)
 
     def size_bytes(self) -> int:
         """This log's keys and values. The server's own overhead is shared with the other logs."""
         return self.read(lambda txn: cast(Transaction, txn).size_bytes())
 
     def reclaim(self) -> None:
-        self._persist(self._database.driver.reclaim)
+        self._retrying(self._database.driver.reclaim)
 
     def close(self) -> None:
         with _backends_lock:
@@ -233,7 +251,7 @@ class ServerBackend(Backend):
                 return
             del _backends[self._address]
             is_last = _shared_database(self._address) is None
-        self._bell.ring()
+        self._commit_signal.send()
         with self._turn:
             if is_last:
                 self._database.close()
@@ -248,17 +266,13 @@ def _shared_database(address: Address) -> Database | None:
     return next((backend._database for backend in alike), None)
 
 
-def _start_afresh_in_child() -> None:
+def _reset_in_child() -> None:
     backends = list(_backends.values())
     for database in {backend._database for backend in backends}:
-        database.forget_the_parents()
+        database.reset_in_child()
     for backend in backends:
-        backend._start_afresh()
+        backend._reset()
     _backends_lock.release()
 
 
-os.register_at_fork(
-    before=_backends_lock.acquire,
-    after_in_parent=_backends_lock.release,
-    after_in_child=_start_afresh_in_child,
-)
+around_fork(_backends_lock.acquire, _backends_lock.release, _reset_in_child)

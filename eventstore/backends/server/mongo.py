@@ -27,7 +27,7 @@ from eventstore._errors import (
     FormatError,
     InvalidInputError,
     StorageError,
-    StoreClosedError,
+    closed_error,
 )
 from eventstore.backends.interface import Item
 from eventstore.backends.server.address import Endpoint
@@ -105,7 +105,7 @@ class Mongo:
 
     def _translate(self, error: errors.PyMongoError) -> BaseException:
         if self._is_closed:
-            return StoreClosedError("The store is closed. Open it again to use it.")
+            return closed_error()
         details = getattr(error, "details", None) or {}
         details = next(iter(details.get("writeErrors", ())), details)
         cause = re.split(r" \(configured |, Timeout: ", str(error))[0]

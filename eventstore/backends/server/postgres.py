@@ -16,7 +16,12 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
-from eventstore._errors import FormatError, InvalidInputError, StorageError, StoreClosedError
+from eventstore._errors import (
+    FormatError,
+    InvalidInputError,
+    StorageError,
+    closed_error,
+)
 from eventstore.backends.interface import Item
 from eventstore.backends.server.address import Endpoint
 from eventstore.backends.server.driver import (
@@ -99,7 +104,7 @@ class Postgres:
 
     def _connect(self) -> Connection:
         if self._is_closed:
-            raise StoreClosedError("The store is closed. Open it again to use it.")
+            raise closed_error()
         try:
             options: dict[str, Any] = {**self._options, **dict(self.endpoint.secrets)}
             return psycopg.connect(autocommit=True, prepare_threshold=None, **options)

@@ -13,11 +13,12 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple, TypeVar
 
+from eventstore._cache import CacheSection
 from eventstore._errors import CorruptionError, StoreClosedError
 from eventstore.backends.interface import LOG, ROWS, Item
 from eventstore.backends.server.address import LOG_ID_BYTES
 from eventstore.backends.server.driver import Interrupted, Range, Session
-from eventstore.backends.server.range_cache import Memory
+from eventstore.backends.server.range_cache import Bucket, RangeCache
 
 T = TypeVar("T")
 
@@ -26,11 +27,11 @@ _REQUEST_KEYS = 2048
 _REQUEST_BYTES = 4 * 1024 * 1024
 
 
-class Bequest(NamedTuple):
+class CarriedCache(NamedTuple):
     """What a committed transaction leaves to its writer's next one."""
 
     token: bytes
-    memory: Memory
+    cache: RangeCache
 
 
 class Transaction:
@@ -42,7 +43,7 @@ class Transaction:
         self._process = os.getpid()
         self._failure: BaseException | None = None
         self._locked_at: datetime | None = None
-        self._memory: Memory | None = None
+        self._cache: RangeCache | None = None
         self._changes: dict[bytes, bytes | None] = {}
         self._changes_bytes = 0
         self.has_changed = False
@@ -64,21 +65,21 @@ class Transaction:
     def _prefix(self, table: int) -> bytes:
         return self._log_id + table.to_bytes()
 
-    def lock(self, inherited: Bequest | None) -> Bequest:
+    def lock(self, carried: CarriedCache | None, buckets: CacheSection[Bucket]) -> CarriedCache:
         """Become the writer. The result holds only once this transaction has committed."""
         token, (low, high) = os.urandom(8), (self._prefix(LOG), self._prefix(LOG + 1))
         lock = self._ask(lambda session: session.lock(self._log_id, token, (low, high)))
         self._locked_at = lock.time
-        if inherited is not None and inherited.token == lock.previous_token:
-            self._memory = inherited.memory
+        if carried is not None and carried.token == lock.previous_token:
+            self._cache = carried.cache
         else:
-            self._memory = Memory()
+            self._cache = RangeCache(buckets)
             if lock.last_record is not None:
-                self._memory.learn(lock.last_record[0], high, [lock.last_record])
-        return Bequest(token, self._memory)
+                self._cache.learn(lock.last_record[0], high, [lock.last_record])
+        return CarriedCache(token, self._cache)
 
-    def _memory_of(self, table: int) -> Memory | None:
-        return self._memory if table in (LOG, ROWS) else None
+    def _cache_of(self, table: int) -> RangeCache | None:
+        return self._cache if table in (LOG, ROWS) else None
 
     def now(self) -> datetime:
         """For a writer, the time stands still from when it got the lock."""
@@ -90,12 +91,12 @@ class Transaction:
         return self._ask(lambda session: session.size_bytes(*tables))
 
     def get_many(self, table: int, keys: Sequence[bytes]) -> list[bytes | None]:
-        prefix, changes, memory = self._prefix(table), self._changes, self._memory_of(table)
+        prefix, changes, cache = self._prefix(table), self._changes, self._cache_of(table)
         wanted = [prefix + key for key in keys]
         found: dict[bytes, bytes] = {}
         unknown = []
         for key in wanted:
-            if memory and (items := memory.recall(key, key + b"\x00", 1, False)) is not None:
+            if cache and (items := cache.recall(key, key + b"\x00", 1, False)) is not None:
                 found.update(items)
             elif key not in changes:
                 unknown.append(key)
@@ -106,25 +107,25 @@ class Transaction:
     def scan(self, table: int, low: bytes, high: bytes, limit: int, reverse: bool) -> list[Item]:
         if not limit:
             return []
-        prefix, memory = self._prefix(table), self._memory_of(table)
+        prefix, cache = self._prefix(table), self._cache_of(table)
         low, high = prefix + low, prefix + high
-        found = memory.recall(low, high, limit, reverse) if memory else None
+        found = cache.recall(low, high, limit, reverse) if cache else None
         if found is None:
             self._flush_within([(low, high)])
             found = self._ask(lambda session: session.scan(low, high, limit, reverse))
         return [_unprefixed(item) for item in found]
 
     def last_of(self, table: int, ranges: Sequence[Range]) -> list[Item | None]:
-        prefix, memory = self._prefix(table), self._memory_of(table)
+        prefix, cache = self._prefix(table), self._cache_of(table)
         wanted = [(prefix + low, prefix + high) for low, high in ranges]
-        found = {each: memory.recall(*each, 1, True) if memory else None for each in wanted}
+        found = {each: cache.recall(*each, 1, True) if cache else None for each in wanted}
         for some in _slices([each for each, items in found.items() if items is None]):
             self._flush_within(some)
             lasts = self._ask(lambda session: session.last_of(some))  # noqa: B023
             for (low, high), last in zip(some, lasts, strict=True):
                 found[low, high] = items = [] if last is None else [last]
-                if memory:
-                    memory.learn(low if last is None else last[0], high, items)
+                if cache:
+                    cache.learn(low if last is None else last[0], high, items)
         return [_unprefixed(one[0]) if (one := found[each]) else None for each in wanted]
 
     def append(self, records: Sequence[Item]) -> None:
@@ -145,17 +146,17 @@ class Transaction:
         self.has_changed = True
         self._flush_within([(low, high)])
         self._ask(lambda session: session.clear(low, high))
-        if memory := self._memory_of(table):
-            memory.learn(low, high, [])
+        if cache := self._cache_of(table):
+            cache.cleared(low, high)
 
     def _change(self, table: int, changes: Iterable[tuple[bytes, bytes | None]]) -> None:
-        prefix, memory = self._prefix(table), self._memory_of(table)
+        prefix, cache = self._prefix(table), self._cache_of(table)
         for key, value in changes:
             key, self.has_changed = prefix + key, True
             self._changes[key] = value
             self._changes_bytes += len(value or b"")
-            if memory:
-                memory.learn(key, key + b"\x00", [] if value is None else [(key, value)])
+            if cache:
+                cache.learn(key, key + b"\x00", [] if value is None else [(key, value)])
             if len(self._changes) >= _REQUEST_KEYS or self._changes_bytes >= _REQUEST_BYTES:
                 self._flush()
 

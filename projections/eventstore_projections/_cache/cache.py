@@ -30,6 +30,8 @@ from eventstore import (
     stream_name,
 )
 from eventstore.toolkit import Aio, check_name, to_seconds
+from eventstore_projections._aio_types import CacheAio
+from eventstore_projections._cache.kind import CACHE_EXPIRY
 from eventstore_projections._kit.arguments import as_stored, check_store
 from eventstore_projections._kit.attribution import attributed
 from eventstore_projections._kit.deadlines import (
@@ -38,7 +40,7 @@ from eventstore_projections._kit.deadlines import (
     deadline_of,
     has_expired,
 )
-from eventstore_projections._kit.expiry import CACHE_EXPIRY, Sweeper
+from eventstore_projections._kit.expiry import Sweeper
 from eventstore_projections._kit.lease import LEASE, RELEASED, Lease, lease_seconds
 from eventstore_projections._kit.waiting import Wait, WaitTimeoutError
 
@@ -74,7 +76,7 @@ class Cache:
         self._sweeper = Sweeper(store, CACHE_EXPIRY)
 
     @property
-    def aio(self) -> Aio:
+    def aio(self) -> CacheAio:
         """The same methods for asyncio, where ``compute`` may be async."""
         return _CacheAio(self)
 
@@ -96,7 +98,7 @@ class Cache:
         """Keep a value for its kind's TTL."""
         stream = self._prefix(kind) + _hash(query)
         self.store.append(stream, SET, value, meta=attributed(self._expiry(kind) | RELEASED))
-        self._sweeper.sweep_if_due()
+        self._sweeper.task.run_if_due()
 
     def get_or_compute(
         self, kind: str, query: Any, compute: Callable[[], Any], *, timeout: Duration | None = None
@@ -127,7 +129,7 @@ class Cache:
             return len(values)
 
         dropped = self.store.atomically(drop)
-        self._sweeper.sweep_if_due()
+        self._sweeper.task.run_if_due()
         return dropped
 
     def _prefix(self, kind: str) -> str:
@@ -211,10 +213,10 @@ class _Lookup:
             self.value = self._lease.release(SET, value, meta=self._cache._expiry(self._kind)).data
         except LeaseLostError:
             self.value = as_stored(value)
-        self._cache._sweeper.sweep_if_due()
+        self._cache._sweeper.task.run_if_due()
 
 
-class _CacheAio(Aio):
+class _CacheAio(CacheAio):
     def __init__(self, cache: Cache) -> None:
         super().__init__(cache)
         self._cache = cache

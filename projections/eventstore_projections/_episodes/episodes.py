@@ -9,7 +9,8 @@ from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
 from eventstore import Duration, Event, InvalidInputError, NewEvent, Point, Removal, Store
-from eventstore.toolkit import Aio, to_seconds
+from eventstore.toolkit import to_seconds
+from eventstore_projections._aio_types import EpisodesAio
 from eventstore_projections._kit.arguments import check_limit, check_store
 from eventstore_projections._kit.attribution import attributed
 from eventstore_projections._kit.criteria import check_criteria, matches
@@ -19,8 +20,8 @@ Episode = dict[str, Any]
 AnyEvent = TypeVar("AnyEvent", bound=Event | NewEvent)
 
 
-class Kind(NamedTuple):
-    """How one kind of record lies in the log."""
+class RecordType(NamedTuple):
+    """How episodes, or introspection records, lie in the log."""
 
     stream: str
     type: str
@@ -38,8 +39,8 @@ class Kind(NamedTuple):
         return {f"{self.noun}_id": event.meta["id"], "timestamp": timestamp, "data": event.data}
 
 
-EPISODES = Kind("$episodes", "$EpisodeRecorded", "episode")
-INTROSPECTIONS = Kind("$introspections", "$IntrospectionRecorded", "introspection")
+EPISODES = RecordType("$episodes", "$EpisodeRecorded", "episode")
+INTROSPECTIONS = RecordType("$introspections", "$IntrospectionRecorded", "introspection")
 
 
 class Episodes:
@@ -47,26 +48,26 @@ class Episodes:
     leave queries and counts, but stay readable with ``archived=True`` until they are pruned.
     """
 
-    _kind = EPISODES
+    _type = EPISODES
 
     def __init__(
         self, store: Store, *, max_count: int | None = None, max_age: Duration | None = None
     ) -> None:
         self.store = check_store(store)
-        self._stream = self._kind.stream
+        self.stream = self._type.stream
         self._max_count = check_limit(max_count, "max_count")
         self._max_age = (
             None if max_age is None else timedelta(seconds=to_seconds(max_age, "max_age"))
         )
 
     @property
-    def aio(self) -> Aio:
+    def aio(self) -> EpisodesAio:
         """The same methods for asyncio."""
-        return Aio(self)
+        return EpisodesAio(self)
 
     def record(self, data: Any) -> str:
         """Record one, and return its id."""
-        (event,) = self.store.append_many([self._kind.to_event(data)])
+        (event,) = self.store.append_many([self._type.to_event(data)])
         return str(event.meta["id"])
 
     def recent(self, limit: int | None = 5, archived: bool = False) -> list[Episode]:
@@ -92,19 +93,19 @@ class Episodes:
         criteria = check_criteria(criteria)
         events: Iterator[Event | NewEvent]
         events = chain(
-            (new for new in reversed(unwritten) if new.stream == self._stream),
-            self.store.read(self._stream, reverse=True),
+            (new for new in reversed(unwritten) if new.stream == self.stream),
+            self.store.read(self.stream, reverse=True),
         )
         if not archived:
             events = self._active(events, self.store.now())
-        found = (self._kind.to_episode(event) for event in events if matches(event.data, criteria))
+        found = (self._type.to_episode(event) for event in events if matches(event.data, criteria))
         return list(islice(found, check_limit(limit)))[::-1]
 
     def count(self, at: Point | None = None) -> int:
         """How many are not archived, now or at a point."""
         until = self.store.head if at is None else self.store.offset_at(at)
         offsets = islice(
-            self.store.offsets(self._stream, until=until, reverse=True), self._max_count
+            self.store.offsets(self.stream, until=until, reverse=True), self._max_count
         )
         if self._max_age is None:
             return sum(1 for _ in offsets)
@@ -113,7 +114,7 @@ class Episodes:
 
     def _archived_offsets(self) -> list[int]:
         """Where the archived ones are in the log, oldest first."""
-        offsets = list(self.store.offsets(self._stream, reverse=True))
+        offsets = list(self.store.offsets(self.stream, reverse=True))
         if self._max_age is None:
             return [] if self._max_count is None else offsets[self._max_count :][::-1]
         active = self._active(self.store.events_at(offsets, data=False), self.store.now())
@@ -123,11 +124,13 @@ class Episodes:
         self, criteria: Mapping[str, Any], *, reason: str = "request", dry_run: bool = False
     ) -> Removal:
         """Make those that match, archived or not, as if they never were."""
+        return self.store.erase(offsets=self._select(criteria), reason=reason, dry_run=dry_run)
+
+    def _select(self, criteria: Mapping[str, Any]) -> list[int]:
         if not criteria:
-            raise InvalidInputError(f"No criteria were given. To erase all, erase {self._stream}.")
+            raise InvalidInputError(f"No criteria were given. To erase all, erase {self.stream}.")
         wanted = check_criteria(criteria)
-        offsets = [e.offset for e in self.store.read(self._stream) if matches(e.data, wanted)]
-        return self.store.erase(offsets=offsets, reason=reason, dry_run=dry_run)
+        return [e.offset for e in self.store.read(self.stream) if matches(e.data, wanted)]
 
     def _active(self, newest_first: Iterator[AnyEvent], time: datetime) -> Iterator[AnyEvent]:
         events = islice(newest_first, self._max_count)
@@ -139,7 +142,7 @@ class Episodes:
 class Introspections(Episodes):
     """A program's notes on itself: recorded and queried as episodes are, apart from them."""
 
-    _kind = INTROSPECTIONS
+    _type = INTROSPECTIONS
 
 
 def _time_of(event: Event | NewEvent) -> datetime:

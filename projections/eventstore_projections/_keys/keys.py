@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
-from itertools import chain
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar, overload
 
 import msgspec
-from msgspec.structs import replace
 
 from eventstore import (
     Duration,
     Event,
+    NewEvent,
     Point,
     Removal,
     Store,
@@ -20,24 +20,24 @@ from eventstore import (
     convert,
     stream_parts,
 )
-from eventstore.toolkit import Aio, check_name, is_identical
+from eventstore.toolkit import check_name, is_identical
+from eventstore_projections._aio_types import KeysAio
 from eventstore_projections._errors import UnknownStatePointError
 from eventstore_projections._keys.events import (
-    JOINED,
-    SAVED,
     KeyChange,
-    is_live,
-    joined_stream,
     key_stream,
     namespace_prefixes,
-    stand_in,
-    streams_of,
-    to_change,
+    to_delete,
+    to_save,
 )
+from eventstore_projections._keys.joined import JoinedKeyTable
 from eventstore_projections._keys.restore import Restore, RestoreFromCopy
-from eventstore_projections._keys.table import to_delete, to_save, write
 from eventstore_projections._kit.arguments import check_store
-from eventstore_projections._kit.deadlines import EXPIRES_AT, deadline_after
+from eventstore_projections._kit.deadlines import deadline_after
+from eventstore_projections._kit.kind import erase_selected
+
+T = TypeVar("T")
+Default = TypeVar("Default")
 
 
 class KeyDifference(msgspec.Struct, frozen=True):
@@ -54,11 +54,12 @@ class Keys:
 
     def __init__(self, store: Store) -> None:
         self.store = check_store(store)
+        self._table = JoinedKeyTable(store)
 
     @property
-    def aio(self) -> Aio:
+    def aio(self) -> KeysAio:
         """The same methods for asyncio."""
-        return Aio(self)
+        return KeysAio(self)
 
     # Writing
 
@@ -75,7 +76,7 @@ class Keys:
         """Save a value. With a ``ttl`` it is short-term, and absent once that has passed."""
         deadline = None if ttl is None else deadline_after(self.store, ttl, "ttl")
         new = to_save(key, value, namespace, meta, deadline, expected_version)
-        return write(self.store, [new])[0]
+        return self._table.write([new])[0]
 
     def delete(
         self, key: str, namespace: str = "default", *, meta: Mapping[str, Any] | None = None
@@ -85,7 +86,7 @@ class Keys:
 
         def delete_if_there() -> bool:
             is_there = self._live(new.stream, None, data=False) is not None
-            return is_there and bool(write(self.store, [new]))
+            return is_there and bool(self._table.write([new]))
 
         return self.store.atomically(delete_if_there)
 
@@ -95,7 +96,7 @@ class Keys:
 
         def delete_all() -> int:
             found = self.current(namespace, data=False)
-            return len(write(self.store, (to_delete(c.key, c.namespace) for c in found)))
+            return len(self._table.write(to_delete(c.key, c.namespace) for c in found))
 
         return self.store.atomically(delete_all)
 
@@ -109,10 +110,10 @@ class Keys:
         """
         prefixes = namespace_prefixes(namespace)
         if source is None:
-            restore = Restore(self.store, self._moment(point)[0], prefixes)
+            restore = Restore(self._table, self._moment(point)[0], prefixes)
         else:
-            restore = RestoreFromCopy(self.store, Keys(source)._moment(point)[0], prefixes, source)
-        return [to_change(event) for event in restore.run()]
+            restore = RestoreFromCopy(self._table, Keys(source)._moment(point)[0], prefixes, source)
+        return [KeyChange.from_event(event) for event in restore.run()]
 
     # Erasing
 
@@ -134,21 +135,41 @@ class Keys:
         return self._erase(None, namespace, reason, dry_run)
 
     def _erase(self, key: str | None, namespace: str, reason: str, dry_run: bool) -> Removal:
-        def erase() -> Removal:
-            streams, offsets = [], []
-            for stream, is_own in streams_of(self.store, key, namespace).items():
-                saves = [] if is_own else list(self.store.read(stream, types=SAVED, data=False))
-                imported = [save.offset for save in saves if JOINED in save.meta]
-                if len(imported) == len(saves):
-                    streams.append(stream)
-                else:  # another key has lived there since
-                    offsets += imported
-            return self.store.erase(*streams, offsets=offsets, reason=reason, dry_run=dry_run)
-
-        return erase() if dry_run else self.store.atomically(erase)
+        select = partial(self._table.select, key, check_name(namespace, "A namespace"))
+        return erase_selected(self.store, select, reason, dry_run)
 
     # Reading
 
+    @overload
+    def load(
+        self,
+        key: str,
+        default: None = None,
+        namespace: str = "default",
+        at: Point | None = None,
+        *,
+        type: type[T],
+    ) -> T | None: ...
+    @overload
+    def load(
+        self,
+        key: str,
+        default: Default,
+        namespace: str = "default",
+        at: Point | None = None,
+        *,
+        type: type[T],
+    ) -> T | Default: ...
+    @overload
+    def load(
+        self,
+        key: str,
+        default: Any = None,
+        namespace: str = "default",
+        at: Point | None = None,
+        *,
+        type: Any = None,
+    ) -> Any: ...
     def load(
         self,
         key: str,
@@ -169,10 +190,10 @@ class Keys:
     ) -> KeyChange | None:
         """The save that gives a key its value, or ``None`` if it has none.
 
-        With ``data=False``, here and in ``current``, the value is not read.
+        With ``data=False``, here and in ``current`` and ``history``, the value is not read.
         """
         event = self._live(key_stream(key, namespace), at, data)
-        return None if event is None else to_change(event)
+        return None if event is None else KeyChange.from_event(event)
 
     def current(
         self,
@@ -189,26 +210,8 @@ class Keys:
         and ``on_pruned`` is called with its namespace and key.
         """
         offset, time = self._moment(at)
-        prefixes = namespace_prefixes(namespace, nested=nested)
-
-        def tell(stream: str) -> object:
-            return on_pruned and on_pruned(*stream_parts(stream))
-
-        def saves(prefix: str) -> Iterator[KeyChange]:
-            events = self.store.latest(
-                prefix, offset, data=data, on_pruned=tell if on_pruned else None
-            )
-            return (to_change(event) for event in events if is_live(event, time))
-
-        found = chain.from_iterable(map(saves, prefixes))
-        if namespace is None or (joined := joined_stream(prefixes[0])) is None:
-            return found
-        stand_ins = (
-            replace(c, namespace=namespace, key=f"{c.namespace}:{c.key}"[len(namespace) + 1 :])
-            for c in saves(joined)
-            if JOINED in c.meta
-        )
-        return chain(found, stand_ins)
+        tell = None if on_pruned is None else lambda stream: on_pruned(*stream_parts(stream))
+        return self._table.current(namespace, nested, offset, time, data, tell)
 
     def as_dict(self, namespace: str = "default", at: Point | None = None) -> dict[str, Any]:
         """The keys and values of one namespace."""
@@ -221,10 +224,13 @@ class Keys:
         *,
         reverse: bool = False,
         limit: int | None = None,
+        data: bool = True,
     ) -> Iterator[KeyChange]:
         """The saves and deletes of a key that remain, oldest first."""
-        streams = list(streams_of(self.store, check_name(key, "A key"), namespace))
-        return map(to_change, self.store.read(streams, reverse=reverse, limit=limit))
+        streams = self._table.streams(check_name(key, "A key"), namespace)
+        return map(
+            KeyChange.from_event, self.store.read(streams, reverse=reverse, limit=limit, data=data)
+        )
 
     def diff(
         self,
@@ -256,7 +262,9 @@ class Keys:
                 yield KeyDifference(*name, old, new)
 
     def _change_at(self, offset: int | None) -> KeyChange | None:
-        return next(map(to_change, self.store.events_at([offset] if offset else [])), None)
+        return next(
+            map(KeyChange.from_event, self.store.events_at([offset] if offset else [])), None
+        )
 
     def _moment(self, at: Point | None) -> tuple[int, datetime]:
         """The offset to read at, and the time to compare deadlines with."""
@@ -269,9 +277,9 @@ class Keys:
 
     def _live(self, stream: str, at: Point | None, data: bool = True) -> Event | None:
         offset, time = (None, None) if at is None else self._moment(at)
-        event = self.store.last(stream, offset, data=data)
-        if event is not None and event.type == SAVED:
-            is_lasting = EXPIRES_AT not in event.meta
-            if is_lasting or is_live(event, time or self.store.now()):
-                return event
-        return stand_in(self.store, stream, offset, data)
+        return self._table.live(stream, offset, time, data)
+
+
+def write(store: Store, events: Iterable[NewEvent]) -> list[Event]:
+    """Append saves and deletes, and any other events, in one commit."""
+    return JoinedKeyTable(store).write(events)

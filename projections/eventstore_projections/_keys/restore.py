@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from datetime import datetime
+from typing import Any
 
 from eventstore import Event, HistoryPrunedError, NewEvent, Store
 from eventstore.toolkit import REMOVALS_STREAM, is_identical
-from eventstore_projections._keys.events import DELETED, JOINED, SAVED, is_live
+from eventstore_projections._keys.events import DELETED, SAVED, is_live
+from eventstore_projections._keys.table import KeyTable
 from eventstore_projections._kit.attribution import attributed
-from eventstore_projections._kit.deadlines import EXPIRES_AT, deadline_of
 
 
 class Restore:
     """Goes back to an offset by the log's own past."""
 
-    def __init__(self, store: Store, offset: int, prefixes: list[str]) -> None:
-        self._store = store
+    def __init__(self, table: KeyTable, offset: int, prefixes: list[str]) -> None:
+        self._store = table.store
+        self._restored_meta = table.restored_meta
         self._offset = offset
         self._prefixes = prefixes
 
@@ -48,7 +50,7 @@ class Restore:
 
     def _only_expired_values_went(self) -> bool:
         prunings = self._store.read(REMOVALS_STREAM, types="$Pruned", after=self._offset)
-        return all(pruning.data["reason"].startswith("$") for pruning in prunings)
+        return not any(map(_is_restorable, prunings))
 
     def _wanted(self, stream: str) -> Event | None:
         try:
@@ -65,26 +67,33 @@ class Restore:
         meta = attributed(restored_from=self._offset)
         if wanted is None or not is_live(wanted, now):
             return None if found is None else NewEvent(stream, DELETED, meta=meta)
-        if found is not None and _is_same_save(found, wanted):
+        if found is not None and self._is_same_save(found, wanted):
             return None
-        meta |= {name: wanted.meta[name] for name in (EXPIRES_AT, JOINED) if name in wanted.meta}
+        meta |= self._meta_of_value(wanted)
         return NewEvent(stream, SAVED, wanted.data, meta=meta)
 
+    def _meta_of_value(self, save: Event) -> dict[str, Any]:
+        return {name: save.meta[name] for name in self._restored_meta if name in save.meta}
 
-def _is_same_save(one: Event, other: Event) -> bool:
-    if (deadline_of(one), one.meta.get(JOINED)) != (deadline_of(other), other.meta.get(JOINED)):
-        return False
-    return one.offset == other.offset or is_identical(one.data, other.data)
+    def _is_same_save(self, one: Event, other: Event) -> bool:
+        if self._meta_of_value(one) != self._meta_of_value(other):
+            return False
+        return one.offset == other.offset or is_identical(one.data, other.data)
+
+
+def _is_restorable(pruning: Event) -> bool:
+    """The first release said that no restore needs the events by a reason that begins with $."""
+    return bool(pruning.data.get("restorable", not pruning.data["reason"].startswith("$")))
 
 
 class RestoreFromCopy(Restore):
     """Goes back by the past that an archive or a backup holds, but for what was erased since."""
 
-    def __init__(self, store: Store, offset: int, prefixes: list[str], copy: Store) -> None:
-        super().__init__(store, offset, prefixes)
+    def __init__(self, table: KeyTable, offset: int, prefixes: list[str], copy: Store) -> None:
+        super().__init__(table, offset, prefixes)
         self._copy = copy
-        self._erased = store.erased_since(copy)
-        self._erased_as_of = store.version(REMOVALS_STREAM)
+        self._erased = self._store.erased_since(copy)
+        self._erased_as_of = self._store.version(REMOVALS_STREAM)
 
     def _unseen(self) -> set[str]:
         if self._erased_as_of != self._store.version(REMOVALS_STREAM):

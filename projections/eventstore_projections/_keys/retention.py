@@ -1,4 +1,4 @@
-"""Retention policies for keys and episodes.
+"""Retention policies for keys.
 
 A policy only names offsets; the pruner spares what a checkpoint or a named consumer needs.
 """
@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from itertools import chain, pairwise
 
 from eventstore import Duration, NewEvent, Store
-from eventstore_projections._episodes.episodes import Episodes, Introspections
 from eventstore_projections._keys.events import DELETED, PREFIX, SAVED
 from eventstore_projections._kit.deadlines import time_before
 from eventstore_projections._kit.expiry import Expiry
@@ -19,7 +18,7 @@ KEY_EXPIRY = Expiry("key")
 
 
 def superseded_versions(
-    store: Store, keep: int | None, older_than: Duration | None
+    store: Store, keep: int | None, older_than: Duration | None, needed: list[int]
 ) -> Iterator[int]:
     """Versions of keys that are not among the last ``keep``, and were replaced ``older_than`` ago.
 
@@ -27,7 +26,6 @@ def superseded_versions(
     whole, unless ``keep`` is given.
     """
     horizon = store.head if older_than is None else store.offset_at(time_before(store, older_than))
-    needed = _needed_points(store)
     for stream in store.streams(PREFIX):
         count = None if keep is None else max(sum(1 for _ in store.offsets(stream)) - keep, 0)
         yield from _old_versions(store, stream, horizon, count, needed)
@@ -52,13 +50,6 @@ def _old_versions(
             yield event.offset
 
 
-def _needed_points(store: Store) -> list[int]:
-    """The offsets whose state must stay readable."""
-    from eventstore_projections._sessions.kind import points_needed
-
-    return sorted([*points_needed(store), *(kept.offset for kept in store.checkpoints())])
-
-
 def expired_keys(store: Store) -> list[int]:
     """Short-term values whose time has passed."""
     return sorted(row.offset for row in store.query(KEY_EXPIRY, stop=(store.now(),)))
@@ -78,9 +69,3 @@ def end_expired_keys(store: Store) -> None:
 
     if deletes():
         store.atomically(lambda: store.append_many(deletes()))
-
-
-def old_episodes(store: Store, keep: int | None, older_than: Duration | None) -> Iterator[int]:
-    """Episodes and introspection records past a count or an age."""
-    for kind in (Episodes, Introspections):
-        yield from kind(store, max_count=keep, max_age=older_than)._archived_offsets()

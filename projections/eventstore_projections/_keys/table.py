@@ -1,45 +1,71 @@
-"""The events that change keys, made apart from their commit so that many can share one."""
+"""Finding and writing the events of keys."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
-from typing import Any
+from itertools import chain
 
 from eventstore import Event, NewEvent, Store
-from eventstore_projections._keys.events import DELETED, PREFIX, SAVED, key_stream, stand_in
-from eventstore_projections._kit.attribution import attributed
+from eventstore_projections._keys.events import (
+    SAVED,
+    KeyChange,
+    is_live,
+    key_stream,
+    namespace_prefixes,
+)
+from eventstore_projections._kit.deadlines import EXPIRES_AT
+from eventstore_projections._kit.kind import Selection
+
+OnPruned = Callable[[str], object] | None
 
 
-def to_save(
-    key: str,
-    value: Any,
-    namespace: str = "default",
-    meta: Mapping[str, Any] | None = None,
-    expires_at: datetime | None = None,
-    version: int | None = None,
-) -> NewEvent:
-    meta = attributed(meta, expires_at=expires_at, restored_from=None)
-    stream = key_stream(key, namespace)
-    return NewEvent(stream, SAVED, value, meta=meta or None, expected_version=version)
+class KeyTable:
+    restored_meta: tuple[str, ...] = (EXPIRES_AT,)
+    """The metadata that belongs to a value, and so comes back with it in a restore."""
 
+    def __init__(self, store: Store) -> None:
+        self.store = store
 
-def to_delete(key: str, namespace: str, meta: Mapping[str, Any] | None = None) -> NewEvent:
-    meta = attributed(meta, expires_at=None, restored_from=None)
-    return NewEvent(key_stream(key, namespace), DELETED, meta=meta)
+    def live(
+        self, stream: str, offset: int | None, time: datetime | None, data: bool
+    ) -> Event | None:
+        """The save that gives a key its value at an offset and a time, or now."""
+        event = self.store.last(stream, offset, data=data)
+        if event is None or event.type != SAVED:
+            return None
+        is_lasting = EXPIRES_AT not in event.meta
+        return event if is_lasting or is_live(event, time or self.store.now()) else None
 
+    def current(
+        self,
+        namespace: str | None,
+        nested: bool,
+        offset: int,
+        time: datetime,
+        data: bool,
+        on_pruned: OnPruned,
+    ) -> Iterator[KeyChange]:
+        prefixes = namespace_prefixes(namespace, nested=nested)
+        return chain.from_iterable(self._saves(p, offset, time, data, on_pruned) for p in prefixes)
 
-def write(store: Store, events: Iterable[NewEvent]) -> list[Event]:
-    """Append saves and deletes, and any other events, in one commit."""
-    batch = list(events)
-    if not _retirements(store, batch):
-        return store.append_many(batch)
-    appended = store.atomically(lambda: store.append_many([*_retirements(store, batch), *batch]))
-    return appended[len(appended) - len(batch) :]
+    def _saves(
+        self, prefix: str, offset: int, time: datetime, data: bool, on_pruned: OnPruned
+    ) -> Iterator[KeyChange]:
+        events = self.store.latest(prefix, offset, data=data, on_pruned=on_pruned)
+        return (KeyChange.from_event(event) for event in events if is_live(event, time))
 
+    def streams(self, key: str | None, namespace: str) -> list[str]:
+        """Where a key's history is; or with ``None``, that of a namespace and of all below it."""
+        if key is None:
+            return [name for p in namespace_prefixes(namespace) for name in self.store.streams(p)]
+        stream = key_stream(key, namespace)
+        return [stream] if self.store.version(stream) else []
 
-def _retirements(store: Store, batch: list[NewEvent]) -> list[NewEvent]:
-    """Deletes for the imported keys that stood in for those which ``batch`` changes."""
-    found = (stand_in(store, new.stream, None) for new in batch if new.stream.startswith(PREFIX))
-    streams = {event.stream for event in found if event is not None}
-    return [NewEvent(stream, DELETED, meta=attributed()) for stream in streams]
+    def select(self, key: str | None, namespace: str) -> Selection:
+        """What erasing the same takes."""
+        return Selection(KeyTable.streams(self, key, namespace))
+
+    def write(self, events: Iterable[NewEvent]) -> list[Event]:
+        """Append saves and deletes, and any other events, in one commit."""
+        return self.store.append_many(events)

@@ -9,8 +9,7 @@ from eventstore.toolkit import to_seconds
 
 EXPIRES_AT = "expires_at"
 EXPIRED = "$expired"
-"""The reason for pruning what has passed its deadline. Like all that begin with ``$``, it tells a
-restore that no long-term value of a key went."""
+"""The reason that the log gives for pruning what has passed its deadline."""
 
 
 def deadline_after(store: Store, duration: Duration, what: str) -> datetime:

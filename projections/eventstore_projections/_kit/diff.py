@@ -7,7 +7,6 @@ from difflib import SequenceMatcher
 from typing import Any, Literal, NamedTuple
 
 from eventstore.toolkit import is_identical
-from eventstore_projections._keys.events import KeyChange
 
 _MAX_ALIGNED_ITEMS = 2000  # aligning is quadratic at worst; longer stretches are paired by position
 
@@ -44,16 +43,6 @@ def _diff(before: Any, after: Any, path: tuple[Any, ...]) -> Iterator[FieldChang
                 yield FieldChange((*path, index), "added", None, after[index])
     elif not is_identical(before, after):
         yield FieldChange(path, "changed", before, after)
-
-
-def diff_changes(before: KeyChange | None, after: KeyChange | None) -> list[FieldChange]:
-    """What differs between two states of a key. ``None``, or a delete, is its absence."""
-    old, new = (None if change is None or change.deleted else change for change in (before, after))
-    if old is not None and new is not None:
-        return list(diff_values(old.value, new.value))
-    if new is not None:
-        return [FieldChange((), "added", None, new.value)]
-    return [] if old is None else [FieldChange((), "removed", old.value, None)]
 
 
 def _unlike_stretches(before: Sequence[Any], after: Sequence[Any]) -> list[tuple[range, range]]:

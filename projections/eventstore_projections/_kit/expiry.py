@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import datetime
-from time import monotonic
 
 from eventstore import Event, Index, StorageError, Store, stream_name
-from eventstore.toolkit import diagnose
+from eventstore.toolkit import background_task, diagnose
 from eventstore_projections._kit.deadlines import EXPIRED, deadline_of, has_expired
 
 SWEEP_SECONDS = 60.0
@@ -38,26 +37,20 @@ class Expiry(Index):
                 yield from store.offsets(event.stream, until=last.offset)
 
 
-CACHE_EXPIRY, MEMORY_EXPIRY = Expiry("cache"), Expiry("memory")
-
-
 class Sweeper:
-    """Lets a writer prune after its first write, and from then on once in a while."""
+    """Prunes what has expired, in the background: after a first write, then once in a while."""
 
     def __init__(self, store: Store, expiry: Expiry, every_seconds: float = SWEEP_SECONDS) -> None:
         store.register(expiry)
         self._store = store
         self._expiry = expiry
-        self._every_seconds = every_seconds
-        self._due = monotonic()
+        self.task = background_task(store, self._sweep_unattended, every_seconds)
 
     def sweep(self) -> int:
-        self._due = monotonic() + self._every_seconds
-        return self._store.prune(self._expiry.expired, reason=EXPIRED).events
+        return self._store.prune(self._expiry.expired, reason=EXPIRED, restorable=False).events
 
-    def sweep_if_due(self) -> None:
-        if monotonic() >= self._due:
-            try:
-                self.sweep()
-            except StorageError:  # the caller's own write is on disk, and must not seem to fail
-                diagnose("warning", "sweep_failed")
+    def _sweep_unattended(self) -> None:
+        try:
+            self.sweep()
+        except StorageError:
+            diagnose("warning", "sweep_failed")

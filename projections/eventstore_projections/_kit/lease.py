@@ -8,7 +8,6 @@ somebody else takes or ends it. Events without ``lease`` may come between, and c
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -21,9 +20,8 @@ from eventstore import (
     LeaseLostError,
     StorageError,
     Store,
-    StoreClosedError,
 )
-from eventstore.toolkit import diagnose, to_seconds
+from eventstore.toolkit import background_task, diagnose, to_seconds
 from eventstore_projections._kit.attribution import attributed
 from eventstore_projections._kit.deadlines import EXPIRES_AT, deadline_after
 
@@ -77,23 +75,22 @@ class Lease:
 
     @contextmanager
     def kept_alive(self) -> Iterator[None]:
-        """Extend the lease from a thread, at a third of its duration, until the block ends."""
-        done = threading.Event()
-
-        def renew() -> None:
-            while not done.wait(min(self.seconds / 3, threading.TIMEOUT_MAX)):
-                try:
-                    self.extend()
-                except (LeaseLostError, StoreClosedError):
-                    return
-                except StorageError:
-                    diagnose("warning", "lease_not_extended")
-
-        threading.Thread(target=renew, name="eventstore-lease", daemon=True).start()
+        """Extend the lease in the background, at a third of its duration, until the block ends."""
+        self._renewal = renewal = background_task(self._store, self._renew, self.seconds / 3)
         try:
+            renewal.repeat()
             yield
         finally:
-            done.set()
+            renewal.stop()
+
+    def _renew(self) -> None:
+        self._renewal.seconds = self.seconds / 3
+        try:
+            self.extend()
+        except LeaseLostError:
+            self._renewal.stop()
+        except StorageError:
+            diagnose("warning", "lease_not_extended")
 
     def _held(self, meta: Mapping[str, Any] | None) -> dict[str, Any]:
         deadline = deadline_after(self._store, self.seconds, "A lease")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import os
 import re
@@ -19,13 +18,6 @@ _MAX_YAML_CHARACTERS = 256 * 1024  # and twice that with its aliases written out
 _MAX_YAML_DIGITS = 1000
 _MAX_JSON_DEPTH = 200  # past that of any value that can be stored, and well within Python's stack
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 _CONFLICT = re.compile(r"^(<{7}|>{7})( |\r?$)", re.MULTILINE)
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")\s*+(:)?|([{}])')
@@ -34,16 +26,6 @@ _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")\s*+(:)?|([{}])')
 def problem(path: FilePath, line: int | None, cause: str) -> FileContentError:
     where = os.fspath(path) if line is None else f"{os.fspath(path)}, line {line}"
     return FileContentError(f"{where}: {cause}.")
-
-
-def detect_encoding(content: bytes) -> tuple[bytes, str]:
-    """The byte order mark, which may be empty, and the encoding of what follows it."""
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return mark, encoding
-    if len(content) > 1 and content[:2].count(0) == 1 and len(content) % 2 == 0:
-        return b"", "utf-16-le" if content[0] else "utf-16-be"
-    return b"", "utf-8"
 
 
 def read_bytes(path: FilePath) -> bytes:
@@ -67,13 +49,12 @@ def _chunks(read: Callable[[int], bytes]) -> list[bytes]:
 
 
 def decode_text(content: bytes, path: FilePath) -> str:
-    mark, encoding = detect_encoding(content)
-    content = content[len(mark) :]
     try:
-        return content.decode(encoding)
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
-        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise problem(path, line, f"is not {encoding.upper()} text; save it as UTF-8") from None
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        cause = f"is not {error.encoding.upper()} text; save it as UTF-8"
+        raise problem(path, line, cause) from None
 
 
 def read_text(path: FilePath) -> str:
@@ -96,7 +77,9 @@ def _check_is_usable(text: str, path: FilePath) -> None:
     check_is_merged(text, path)
 
 
-def parse_json(text: str, path: FilePath) -> Any:
+def parse_json(content: str | bytes, path: FilePath) -> Any:
+    """Read JSON that a person wrote. An error names ``path``, the line and the cause."""
+    text = content if isinstance(content, str) else decode_text(content, path)
     _check_is_usable(text, path)
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -157,7 +140,7 @@ def _duplicate_key(text: str, path: FilePath) -> FileContentError:
 
 
 def read_json(path: FilePath) -> Any:
-    return parse_json(read_text(path), path)
+    return parse_json(read_bytes(path), path)
 
 
 def read_yaml(path: FilePath) -> Any:

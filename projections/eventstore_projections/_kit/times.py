@@ -1,17 +1,14 @@
 """Times that others wrote, which an import keeps as text."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
-
-def parse_time(text: str) -> datetime:
-    """An ISO 8601 time, which is UTC unless it says otherwise."""
-    time = datetime.fromisoformat(text)
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+from eventstore import InvalidInputError
+from eventstore.toolkit import parse_time
 
 
 def time_or(text: Any, fallback: datetime) -> datetime:
     try:
         return parse_time(text)
-    except (TypeError, ValueError):
+    except InvalidInputError:
         return fallback

@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from eventstore import Store
-from eventstore_projections._keys.retention import end_expired_keys, expired_keys, old_episodes
+from eventstore.toolkit import background_task
+from eventstore_projections._episodes import kind as episodes
+from eventstore_projections._keys.retention import end_expired_keys, expired_keys
 from eventstore_projections._kit.deadlines import EXPIRED
-from eventstore_projections._kit.timer import Timer
 from eventstore_projections._manager.config import Config
 from eventstore_projections._manager.writes import Writes
 from eventstore_projections._upkeep.checkpoints import checkpoint_if_due
@@ -15,15 +16,16 @@ from eventstore_projections._upkeep.checkpoints import checkpoint_if_due
 _PRUNE_EVERY_SECONDS = 60
 
 
-class Chores:
+class BackgroundTasks:
     def __init__(self, store: Store, config: Config, writes: Writes) -> None:
         self._store = store
         self._config = config
         self._writes = writes
-        self._timers: dict[str, Timer] = {}
         self._has_saved_short_term = self._has_recorded = False
+        self._pruning = background_task(store, self.prune, _PRUNE_EVERY_SECONDS)
+        self._checkpointing = background_task(store, self._checkpoint, config.checkpoint_interval)
         if config.checkpoint_interval and not store.readonly:
-            self._timers["checkpoint"] = Timer(config.checkpoint_interval, self._checkpoint)
+            self._checkpointing.repeat()
 
     def _checkpoint(self) -> None:
         self._writes.flush_unattended()
@@ -32,29 +34,26 @@ class Chores:
 
     def saved_short_term(self) -> None:
         self._has_saved_short_term = True
-        self._start_pruning()
+        self._pruning.repeat()
 
     def recorded_episode(self) -> None:
         config = self._config
         is_limited = config.max_episodes is not None or config.max_episode_age is not None
         if is_limited and not config.retention_policy.archive_old_episodes:
             self._has_recorded = True
-            self._start_pruning()
-
-    def _start_pruning(self) -> None:
-        if "prune" not in self._timers:
-            self._timers["prune"] = Timer(_PRUNE_EVERY_SECONDS, self.prune)
+            self._pruning.repeat()
 
     def prune(self) -> None:
         if self._has_recorded:
             self._has_recorded = False
             keep, age = self._config.max_episodes, self._config.max_episode_age
-            policy = partial(old_episodes, keep=keep, older_than=age)
-            self._store.prune(policy, reason="$episodes")
+            policy = partial(episodes.old_episodes, keep=keep, older_than=age)
+            self._store.prune(policy, reason=episodes.REASON, restorable=False)
         if self._has_saved_short_term:
             end_expired_keys(self._store)
-            self._store.prune(expired_keys, reason=EXPIRED)
+            self._store.prune(expired_keys, reason=EXPIRED, restorable=False)
 
     def stop(self) -> None:
-        while self._timers:
-            self._timers.popitem()[1].stop()
+        for task in (self._pruning, self._checkpointing):
+            task.stop()
+            task.wait()

@@ -11,13 +11,12 @@ from typing import Any
 
 import msgspec
 
-from eventstore import LimitError, NewEvent, StorageError, Store, stream_parts
-from eventstore.toolkit import to_jsonable
+from eventstore import NewEvent, StorageError, Store
+from eventstore.toolkit import replace_file, to_jsonable
 from eventstore_projections._episodes.episodes import Episodes
 from eventstore_projections._errors import StateError
-from eventstore_projections._keys.events import JOINED, is_live, key_stream
+from eventstore_projections._keys.joined import JoinedKeyTable
 from eventstore_projections._keys.keys import Keys
-from eventstore_projections._kit.replace import replace_file
 from eventstore_projections._manager.json_import import (
     EPISODES_FILE,
     STATE_FILE,
@@ -48,19 +47,11 @@ class JsonFiles:
 
     def admit(self, save: NewEvent, unwritten: Mapping[str, NewEvent]) -> None:
         """Refuse a key that would have the same name in ``state.json`` as another."""
-        name, now = ":".join(stream_parts(save.stream)), self._store.now()
-        for colon in (index for index, character in enumerate(name) if character == ":"):
-            namespace, key = name[:colon], name[colon + 1 :]
-            try:
-                stream = key_stream(key, namespace)
-            except LimitError:
-                continue
-            other = unwritten.get(stream) or self._store.last(stream, data=False)
-            if stream != save.stream and other and is_live(other, now) and JOINED not in other.meta:
-                raise StateError(
-                    f"The key {key!r:.80} of the namespace {namespace!r:.80} has the same name in "
-                    f"{STATE_FILE}. Rename one of the two, or use the backend lmdb."
-                )
+        if other := JoinedKeyTable(self._store).namesake(save.stream, unwritten):
+            raise StateError(
+                f"The key {other[1]!r:.80} of the namespace {other[0]!r:.80} has the same name in "
+                f"{STATE_FILE}. Rename one of the two, or use the backend lmdb."
+            )
 
     def update(self) -> None:
         try:

@@ -21,13 +21,15 @@ from eventstore_projections._episodes.episodes import EPISODES
 from eventstore_projections._errors import FileContentError
 from eventstore_projections._keys.events import (
     DELETED,
-    JOINED,
     PREFIX,
     SAVED,
     is_live,
     namespace_prefixes,
+    to_delete,
+    to_save,
 )
-from eventstore_projections._keys.table import to_delete, to_save, write
+from eventstore_projections._keys.joined import to_joined_save
+from eventstore_projections._keys.keys import write
 from eventstore_projections._kit.deadlines import deadline_of
 from eventstore_projections._kit.text_files import FilePath, problem, read_json
 from eventstore_projections._kit.times import time_or
@@ -188,11 +190,9 @@ def _joined_saves(content: Any, path: Path, what: str = "the file") -> Saves:
     saves: Saves = {}
     with _blaming(path):
         for name, value in _object(content, path, what).items():
-            namespace, colon, key = name.partition(":")
-            if not colon:
-                namespace, key = "default", name
-            new = to_save(key, value, namespace, meta={JOINED: True, SOURCE: _FOLDER})
+            new = to_joined_save(name, value, {SOURCE: _FOLDER})
             if saves.setdefault(new.stream, new) is not new:
+                key = stream_parts(new.stream)[1]
                 raise problem(path, None, f"has both {key!r:.80} and 'default:' before it")
     return saves
 

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, contextmanager
+from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 import eventstore
 from eventstore import Duration, Point, Removal, Store, UnknownPointError
-from eventstore.toolkit import Aio
+from eventstore_projections._aio_types import StateManagerAio
 from eventstore_projections._episodes.episodes import Episode, Episodes, Introspections
 from eventstore_projections._errors import UnknownStatePointError
-from eventstore_projections._keys.events import KeyChange, is_live
+from eventstore_projections._keys.events import KeyChange, is_live, to_save
 from eventstore_projections._keys.keys import Keys
-from eventstore_projections._keys.table import to_save
 from eventstore_projections._kit.attribution import attributed
 from eventstore_projections._kit.deadlines import deadline_after
 from eventstore_projections._kit.text_files import FilePath, read_yaml
-from eventstore_projections._manager.background import Chores
+from eventstore_projections._manager.background import BackgroundTasks
 from eventstore_projections._manager.config import Config, read_config
 from eventstore_projections._manager.key_limit import KeyLimit
 from eventstore_projections._manager.writes import Guard, WriteBuffer, Writes
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
     from eventstore_projections._sessions.session import Session
 
 T = TypeVar("T")
+Default = TypeVar("Default")
 
 
 class StateManager:
@@ -78,12 +78,12 @@ class StateManager:
             self._writes = WriteBuffer(
                 self._keys, persistence.batch_size, persistence.flush_interval
             )
-        self._chores = Chores(self.store, config, self._writes)
+        self._background = BackgroundTasks(self.store, config, self._writes)
 
     def close(self) -> None:
-        """Flush, stop the timers, and close the store if this opened it."""
+        """Flush, end the background tasks, and close the store if this opened it."""
         self._writes.close()
-        self._chores.stop()
+        self._background.stop()
         try:
             if not self.store.closed:
                 self.flush()
@@ -98,14 +98,14 @@ class StateManager:
         self.close()
 
     @property
-    def aio(self) -> Aio:
+    def aio(self) -> StateManagerAio:
         """The same methods for asyncio: ``await state.aio.save_state(...)``."""
-        return _StateAio(self)
+        return StateManagerAio(self)
 
     def flush(self) -> None:
         """Put on disk what ``async_writes`` holds, prune what is due, and update the JSON files."""
         self._writes.flush()
-        self._chores.prune()
+        self._background.prune()
         if self._files is not None:
             self._files.update()
 
@@ -131,8 +131,38 @@ class StateManager:
         deadline = None if ttl is None else deadline_after(self.store, ttl, "ttl")
         self._writes.add(to_save(key, value, namespace, meta, deadline), self._guards)
         if ttl is not None:
-            self._chores.saved_short_term()
+            self._background.saved_short_term()
 
+    @overload
+    def load_state(
+        self,
+        key: str,
+        default: None = None,
+        namespace: str = "default",
+        at: Point | None = None,
+        *,
+        type: type[T],
+    ) -> T | None: ...
+    @overload
+    def load_state(
+        self,
+        key: str,
+        default: Default,
+        namespace: str = "default",
+        at: Point | None = None,
+        *,
+        type: type[T],
+    ) -> T | Default: ...
+    @overload
+    def load_state(
+        self,
+        key: str,
+        default: Any = None,
+        namespace: str = "default",
+        at: Point | None = None,
+        *,
+        type: Any = None,
+    ) -> Any: ...
     def load_state(
         self,
         key: str,
@@ -198,9 +228,9 @@ class StateManager:
 
     def _record(self, records: Episodes, data: Any) -> str:
         timestamp = self.store.now().isoformat() if self._config.persistence.async_writes else None
-        new = records._kind.to_event(data, timestamp=timestamp)
+        new = records._type.to_event(data, timestamp=timestamp)
         self._writes.add(new)
-        self._chores.recorded_episode()
+        self._background.recorded_episode()
         return str(new.meta["id"])
 
     def _find(
@@ -289,14 +319,3 @@ class StateManager:
         """Counts, sizes and latencies. ``memory_size_bytes`` is the current values' size."""
         self._writes.flush()
         return statistics(self.store, self._episodes, self._introspections)
-
-
-class _StateAio(Aio):
-    def __init__(self, state: StateManager) -> None:
-        super().__init__(state)
-        self._state = state
-
-    def session(self, *args: Any, **options: Any) -> AbstractAsyncContextManager[Session]:
-        from eventstore_projections._sessions.in_task import in_task
-
-        return in_task(self._state.session(*args, **options))

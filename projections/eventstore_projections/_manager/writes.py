@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import atexit
 import os
-import sys
 import threading
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 from eventstore import EventStoreError, NewEvent
+from eventstore.toolkit import after_fork, at_exit, background_task
 from eventstore_projections._errors import StateError
-from eventstore_projections._keys.events import is_live, key_stream
-from eventstore_projections._keys.keys import Keys
-from eventstore_projections._keys.table import to_delete, write
-from eventstore_projections._kit.timer import Timer
+from eventstore_projections._keys.events import is_live, key_stream, to_delete
+from eventstore_projections._keys.keys import Keys, write
 
 T = TypeVar("T")
 
@@ -77,16 +73,18 @@ class WriteBuffer(Writes):
     def __init__(self, keys: Keys, batch_size: int, interval_seconds: float) -> None:
         super().__init__(keys)
         self._batch_size = batch_size
-        self._interval_seconds = interval_seconds
+        self._flushing = background_task(self._store, self.flush_unattended, interval_seconds)
         self._reset()
-        _all.add(self)
+        after_fork(self._reset)
 
     def _reset(self) -> None:
+        """In a forked child, the buffered events are the parent's to write."""
+        _holding_events.discard(self)
         self._lock = threading.RLock()
         self._events: list[NewEvent] = []
         self._last_of_stream: dict[str, NewEvent] = {}
         self._unreported: EventStoreError | None = None
-        self._timer: Timer | None = None
+        self._flushes_at_exit = False
         self._transacting: int | None = None
 
     @contextmanager
@@ -109,9 +107,10 @@ class WriteBuffer(Writes):
             if len(self._events) >= self._batch_size:
                 self.flush()  # an earlier one failed; the buffer stays bounded
             new.id = os.urandom(16).hex()  # a flush that failed may have committed all the same
-            if self._timer is None:
-                self._timer = Timer(self._interval_seconds, self.flush_unattended)
-                _flush_at_exit(self)
+            self._flushing.repeat()
+            if not self._flushes_at_exit:
+                self._flushes_at_exit = True
+                at_exit(self.flush)
             self._events.append(new)
             self._last_of_stream[new.stream] = new
             _holding_events.add(self)
@@ -172,38 +171,8 @@ class WriteBuffer(Writes):
 
     def close(self) -> None:
         self.flush()
-        if self._timer is not None:
-            self._timer.stop()
-            self._timer = None
+        self._flushing.stop()
+        self._flushing.wait()
 
 
 _holding_events: set[WriteBuffer] = set()  # strong, so that dropping a manager loses nothing
-_all: weakref.WeakSet[WriteBuffer] = weakref.WeakSet()
-
-
-def _flush_at_exit(buffer: WriteBuffer) -> None:
-    """Registered late, to run before the handlers that remove temporary folders."""
-    atexit.unregister(_flush_all)
-    atexit.register(_flush_all)
-    if workers := sys.modules.get("multiprocessing.util"):  # whose children skip atexit
-        workers.Finalize(buffer, _flush_if_there, (weakref.ref(buffer),), exitpriority=100)
-
-
-def _flush_if_there(reference: weakref.ref[WriteBuffer]) -> None:
-    if (buffer := reference()) is not None:
-        buffer.flush()
-
-
-def _flush_all() -> None:
-    with ExitStack() as flushes:  # so that one failure does not keep the others from being tried
-        for buffer in list(_holding_events):
-            flushes.callback(buffer.flush)
-
-
-def _forget_the_parents_events() -> None:
-    _holding_events.clear()
-    for buffer in _all:
-        buffer._reset()
-
-
-os.register_at_fork(after_in_child=_forget_the_parents_events)

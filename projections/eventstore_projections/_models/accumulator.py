@@ -25,7 +25,8 @@ from eventstore import (
     Projection,
     Store,
 )
-from eventstore.toolkit import Aio, check_name
+from eventstore.toolkit import check_name
+from eventstore_projections._aio_types import AccumulatorAio
 from eventstore_projections._kit.arguments import as_stored, check_store
 from eventstore_projections._kit.attribution import attributed
 from eventstore_projections._models.schema import Field, Model, Schema, schema_of
@@ -53,9 +54,9 @@ class Accumulator(Generic[Model]):
         self._fold = _Fold(self._schema, stream, version, self._made)
 
     @property
-    def aio(self) -> Aio:
+    def aio(self) -> AccumulatorAio[Model]:
         """The same methods for asyncio."""
-        return Aio(self)
+        return AccumulatorAio(self)
 
     def update(self, /, **fields: Any) -> Event:
         """Append an update, unless the state that it leads to would not fit the model."""

@@ -19,10 +19,10 @@ from eventstore import (
     Point,
     Store,
 )
-from eventstore.toolkit import Aio, check_name, is_identical
-from eventstore_projections._keys.events import namespace_prefixes
-from eventstore_projections._keys.keys import Keys
-from eventstore_projections._keys.table import to_save, write
+from eventstore.toolkit import check_name, is_identical
+from eventstore_projections._aio_types import SettingsAio
+from eventstore_projections._keys.events import namespace_prefixes, to_save
+from eventstore_projections._keys.keys import Keys, write
 from eventstore_projections._kit.arguments import as_stored, check_store
 from eventstore_projections._models.schema import Model, schema_of
 
@@ -72,9 +72,9 @@ class Settings(Generic[Model]):
         self._warned: dict[str, str] = {}
 
     @property
-    def aio(self) -> Aio:
+    def aio(self) -> SettingsAio[Model]:
         """The same methods for asyncio."""
-        return Aio(self)
+        return SettingsAio(self)
 
     def get(self, at: Point | None = None) -> Model:
         """The settings, now or at a point."""

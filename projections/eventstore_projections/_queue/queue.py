@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -20,7 +20,8 @@ from eventstore import (
     stream_name,
     stream_parts,
 )
-from eventstore.toolkit import REMOVALS_STREAM, Aio, check_count, check_name
+from eventstore.toolkit import REMOVALS_STREAM, check_count, check_name
+from eventstore_projections._aio_types import JobAio, TicketAio, WorkQueueAio
 from eventstore_projections._errors import StateError
 from eventstore_projections._kit.arguments import check_limit, check_store
 from eventstore_projections._kit.attribution import attributed
@@ -77,9 +78,9 @@ class WorkQueue:
         store.register(_SUBMISSIONS)
 
     @property
-    def aio(self) -> Aio:
+    def aio(self) -> WorkQueueAio:
         """The same methods for asyncio."""
-        return Aio(self)
+        return WorkQueueAio(self)
 
     @staticmethod
     def names(store: Store) -> list[str]:
@@ -208,9 +209,9 @@ class Ticket:
     _queue: WorkQueue
 
     @property
-    def aio(self) -> Aio:
+    def aio(self) -> TicketAio:
         """The same methods for asyncio."""
-        return Aio(self)
+        return TicketAio(self)
 
     def result(self, timeout: Duration | None = None) -> Any:
         """Wait for the job's result. Raises ``JobFailedError``, or ``TimeoutError``."""
@@ -235,9 +236,9 @@ class Job:
     _meta: dict[str, Any]
 
     @property
-    def aio(self) -> Aio:
+    def aio(self) -> JobAio:
         """The same methods for asyncio."""
-        return Aio(self)
+        return JobAio(self)
 
     def complete(self, result: Any = None) -> None:
         """End the job, and give every ticket this result."""
@@ -252,9 +253,11 @@ class Job:
         """Start the lease afresh, for as long as before or for ``lease``."""
         self._lease.extend(lease)
 
-    def kept_alive(self) -> AbstractContextManager[None]:
-        """Extend the lease from a thread for as long as a ``with`` block runs."""
-        return self._lease.kept_alive()
+    @contextmanager
+    def kept_alive(self) -> Iterator[None]:
+        """Extend the lease in the background for as long as a ``with`` block runs."""
+        with self._lease.kept_alive():
+            yield
 
     def __repr__(self) -> str:
         return f"<Job {self.id}, {self.key!r}, attempt {self.attempt}>"

@@ -1,10 +1,10 @@
-"""Sessions' events, and the roster that finds them without a search.
+"""Sessions' events, and the index that finds them without a search.
 
     $session/<id>    all that is known of one session, so that erasing it leaves nothing
-    $sessions        the roster: offsets and times, and never a name
+    $sessions        the session index: offsets and times, and never a name
 
-The commit that opens or ends a session also appends to the roster. Its last event lists what is
-open, and all of them list the ends in order, however many sessions or other events there are.
+The commit that opens or ends a session also appends to the session index. Its last event lists what
+is open, and all of them list the ends in order, however many sessions or other events there are.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ PREFIX = "$session/"
 STARTED, UPDATED, CONTINUED = "$SessionStarted", "$SessionUpdated", "$SessionContinued"
 ENDED, IMPORTED, DELETED = "$SessionEnded", "$SessionImported", "$SessionDeleted"
 
-ROSTER, CHANGED = "$sessions", "$RosterChanged"
+INDEX, CHANGED = "$sessions", "$RosterChanged"
 
 
 class End(NamedTuple):
@@ -31,8 +31,8 @@ class End(NamedTuple):
     stamp: str
 
 
-class Stretch(NamedTuple):
-    """A session from one opening to the end that followed it, if one has."""
+class SessionSpan(NamedTuple):
+    """A session from the offset of one opening to that of the end that followed, if one has."""
 
     id: str
     task: str
@@ -68,30 +68,30 @@ def line_of(end: Event) -> str:
     return str(end.data["line"]) if end.type == IMPORTED else format_line(entry_of(end))
 
 
-def note(store: Store, events: Sequence[Event]) -> None:
+def add(store: Store, events: Sequence[Event]) -> None:
     """Enter events that open, end or delete sessions. Call it in the commit that appends them."""
     streams = {event.stream for event in events}
     still_open = [event.offset for event in openings(store) if event.stream not in streams]
     opened = [event.offset for event in events if event.type in (STARTED, CONTINUED)]
     ends = [[e.offset, entry_of(e).stamp] for e in events if e.type in (ENDED, IMPORTED)]
-    store.append(ROSTER, CHANGED, {"open": still_open + opened, "ended": ends})
+    store.append(INDEX, CHANGED, {"open": still_open + opened, "ended": ends})
 
 
 def openings(store: Store) -> list[Event]:
     """The event that started or continued each session that is open, without its data."""
-    last = store.last(ROSTER)
+    last = store.last(INDEX)
     return list(store.events_at(last.data["open"], data=False)) if last else []
 
 
 def ends(store: Store, after: int, until: int) -> list[End]:
     """The ends that were entered between two offsets, erased ones too."""
-    events = store.read(ROSTER, after=after, until=until)
+    events = store.read(INDEX, after=after, until=until)
     return [End(*end) for event in events for end in event.data["ended"]]
 
 
 def latest_ends(store: Store) -> Iterator[Event]:
     """The events that ended sessions, newest first."""
-    for event in store.read(ROSTER, reverse=True):
+    for event in store.read(INDEX, reverse=True):
         yield from store.events_at(offset for offset, _ in reversed(event.data["ended"]))
 
 
@@ -103,7 +103,7 @@ def last_end(store: Store) -> Event | None:
     return None
 
 
-def stretches(store: Store, after: int, until: int, most_ends: int) -> Iterator[Stretch]:
+def spans(store: Store, after: int, until: int, most_ends: int | None) -> Iterator[SessionSpan]:
     """Those that reach between two offsets: of open sessions, then of the latest ends."""
     still_open = store.events_at(event.offset for event in openings(store))
     for last in chain(still_open, islice(latest_ends(store), most_ends)):
@@ -116,4 +116,4 @@ def stretches(store: Store, after: int, until: int, most_ends: int) -> Iterator[
             continue
         task = last.data.get("task") or next((e.data.get("task", "") for e in turns), "")
         result, end = (last.data["result"], last.offset) if is_ended else (None, None)
-        yield Stretch(stream_parts(last.stream)[0], task, result, opening.offset, end)
+        yield SessionSpan(stream_parts(last.stream)[0], task, result, opening.offset, end)

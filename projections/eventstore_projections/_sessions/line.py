@@ -12,7 +12,7 @@ import re
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from eventstore_projections._kit.times import parse_time
+from eventstore.toolkit import parse_time
 
 # Controls, line and paragraph separators, marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile(
@@ -77,7 +77,7 @@ def parse_line(text: str) -> Entry | None:
     return Entry(head[1], *map(_unescape, (head[2], rest[1], rest[2], rest[3].rstrip())))
 
 
-def clues(text: str) -> tuple[str, str] | None:
+def identity_of(text: str) -> tuple[str, str] | None:
     """The time and the id in a line whose other parts may have been tampered with."""
     start = _START.search(text)  # only the first: trying each would take quadratic time
     head = start and _HEAD.match(text, start.start())

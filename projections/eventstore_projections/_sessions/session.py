@@ -7,14 +7,14 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
 from eventstore import Event, InvalidInputError, Store, stream_parts
-from eventstore.toolkit import Aio, check_name
+from eventstore.toolkit import check_name, is_alive, parse_time
+from eventstore_projections._aio_types import SessionAio
 from eventstore_projections._kit.arguments import as_stored
 from eventstore_projections._kit.deadlines import has_expired
 from eventstore_projections._kit.lease import holding
-from eventstore_projections._kit.times import parse_time
 from eventstore_projections._sessions.index import (
     CONTINUED,
     DELETED,
@@ -23,19 +23,25 @@ from eventstore_projections._sessions.index import (
     STARTED,
     UPDATED,
 )
-from eventstore_projections._sessions.process import is_alive
-
-if TYPE_CHECKING:
-    from eventstore_projections._sessions.sessions import Sessions
 
 _TYPES = (STARTED, UPDATED, CONTINUED, ENDED, IMPORTED, DELETED)
+
+
+class _Source(Protocol):
+    """The ``Sessions`` that a session was read from."""
+
+    store: Store
+
+    def update(self, id: str, *, metadata: Mapping[str, Any]) -> Session: ...
+
+    def end(self, id: str, result: str) -> Session: ...
 
 
 @dataclass
 class Session:
     """A session as it was when read. Within ``Sessions.run``, set ``result`` to choose it."""
 
-    _sessions: Sessions = field(repr=False, compare=False)
+    _sessions: _Source = field(repr=False, compare=False)
     id: str
     task: str
     mode: str
@@ -47,9 +53,9 @@ class Session:
     """``running`` is in a process; ``interrupted`` has lost it, which is not yet recorded."""
 
     @property
-    def aio(self) -> Aio:
+    def aio(self) -> SessionAio:
         """The same methods for asyncio."""
-        return Aio(self)
+        return SessionAio(self)
 
     def update(self, /, **metadata: Any) -> None:
         """Add to the session's metadata."""
@@ -65,14 +71,14 @@ class Session:
         return {"session_id": fields.pop("id"), **fields}
 
 
-def replay(sessions: Sessions, stream: str, until: int | None = None) -> Session | None:
+def replay(sessions: _Source, stream: str, until: int | None = None) -> Session | None:
     session = None
     for event in sessions.store.read(stream, types=_TYPES, until=until):
         session = _apply(sessions, session, event)
     return session
 
 
-def _apply(sessions: Sessions, session: Session | None, event: Event) -> Session | None:
+def _apply(sessions: _Source, session: Session | None, event: Event) -> Session | None:
     data = event.data
     if event.type in (STARTED, IMPORTED):
         time = parse_time(data["time"]) if event.type == IMPORTED else event.time

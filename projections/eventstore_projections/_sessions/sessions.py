@@ -11,7 +11,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from eventstore import (
@@ -19,28 +19,31 @@ from eventstore import (
     EventStoreError,
     InvalidInputError,
     LeaseLostError,
+    Point,
     Removal,
     Store,
     stream_parts,
 )
-from eventstore.toolkit import Aio
+from eventstore.toolkit import this_process
+from eventstore_projections._aio_types import SessionsAio
 from eventstore_projections._errors import StateError, UnknownSessionError
 from eventstore_projections._keys.keys import Keys
-from eventstore_projections._kit.arguments import check_store
+from eventstore_projections._kit.arguments import check_limit, check_store
 from eventstore_projections._kit.attribution import attributing
+from eventstore_projections._kit.kind import Selection, erase_selected
 from eventstore_projections._kit.lease import RELEASED, Lease
 from eventstore_projections._kit.text_files import FilePath
-from eventstore_projections._sessions import index as roster
+from eventstore_projections._sessions import index
 from eventstore_projections._sessions.index import (
     CONTINUED,
     DELETED,
     ENDED,
     UPDATED,
+    SessionSpan,
 )
 from eventstore_projections._sessions.ledger.ledger import Ledger
 from eventstore_projections._sessions.ledger.state_file import NAMESPACE
 from eventstore_projections._sessions.line import printable
-from eventstore_projections._sessions.process import this_process
 from eventstore_projections._sessions.session import Session, checked, replay, start_of, status_of
 from eventstore_projections._sessions.summary import format_summary
 
@@ -56,15 +59,15 @@ class Sessions:
         self._lease = lease
 
     @property
-    def aio(self) -> Aio:
+    def aio(self) -> SessionsAio:
         """The same methods for asyncio."""
-        return _SessionsAio(self)
+        return SessionsAio(self)
 
     # Reading
 
     def get(self, id: str) -> Session | None:
         """The session with this id, unless there is none or it was deleted."""
-        stream = roster.session_stream(id)
+        stream = index.session_stream(id)
         session = replay(self, stream)
         if session is not None and session.ended_at is None:
             session.status = status_of(self.store, stream)
@@ -75,17 +78,28 @@ class Sessions:
 
     def list(self) -> Sequence[Session]:
         """All sessions, in the order in which they entered the log."""
-        streams = self.store.streams(roster.PREFIX)
+        streams = self.store.streams(index.PREFIX)
         return self._of_streams(sorted(streams, key=lambda s: next(self.store.offsets(s), 0)))
 
     def unfinished(self) -> Sequence[Session]:
         """The sessions that have no result yet, oldest first."""
-        return self._of_streams([event.stream for event in roster.openings(self.store)])
+        return self._of_streams([event.stream for event in index.openings(self.store)])
 
     def last(self) -> Session | None:
         """The session that ended last, with the result of that end."""
-        end = roster.last_end(self.store)
+        end = index.last_end(self.store)
         return None if end is None else replay(self, end.stream, end.offset)
+
+    def spans(
+        self, after: Point = 0, until: Point | None = None, *, among_last: int | None = None
+    ) -> Iterator[SessionSpan]:
+        """When sessions ran between two points: those that are open, then the latest ends.
+
+        ``among_last`` bounds the work, by looking at only so many of the latest ends.
+        """
+        high = self.store.head if until is None else self.store.offset_at(until)
+        most = check_limit(among_last, "among_last")
+        return index.spans(self.store, self.store.offset_at(after), high, most)
 
     def summary(self) -> dict[str, Any]:
         """Where things stand: ``phase``, ``last_session``, ``features`` and ``unfinished``."""
@@ -116,7 +130,7 @@ class Sessions:
         return self._open(id, CONTINUED, {}, lease=None)
 
     def _open(self, id: str, type: str, data: dict[str, Any], lease: Lease | None) -> Session:
-        stream = roster.session_stream(id)
+        stream = index.session_stream(id)
 
         def append() -> Session:
             self._check_can_open(id, type)
@@ -125,7 +139,7 @@ class Sessions:
             else:
                 held, version = data | {"process": this_process()}, self.store.version(stream)
                 event = lease.take(type, held, expected_version=version, meta={"session": id})
-            roster.note(self.store, [event])
+            index.add(self.store, [event])
             return self._require(id)
 
         return self.store.atomically(append)
@@ -157,7 +171,7 @@ class Sessions:
 
         def append() -> Session:
             self._require(id)
-            self.store.append(roster.session_stream(id), UPDATED, data, meta={"session": id})
+            self.store.append(index.session_stream(id), UPDATED, data, meta={"session": id})
             return self._require(id)
 
         return self.store.atomically(append)
@@ -189,10 +203,10 @@ class Sessions:
                 event = lease.release(ENDED, whole, meta={"session": id})
             elif session.ended_at is None:
                 meta = {"session": id, **RELEASED}
-                event = self.store.append(roster.session_stream(id), ENDED, whole, meta=meta)
+                event = self.store.append(index.session_stream(id), ENDED, whole, meta=meta)
             else:
                 raise StateError(f"The session {id!r:.200} has ended already. Continue it first.")
-            roster.note(self.store, [event])
+            index.add(self.store, [event])
             return self._require(id)
 
         return self.store.atomically(append)
@@ -203,8 +217,8 @@ class Sessions:
         def append() -> None:
             self._require(id)
             meta = {"session": id, **RELEASED}
-            event = self.store.append(roster.session_stream(id), DELETED, meta=meta)
-            roster.note(self.store, [event])
+            event = self.store.append(index.session_stream(id), DELETED, meta=meta)
+            index.add(self.store, [event])
 
         self.store.atomically(append)
 
@@ -213,12 +227,9 @@ class Sessions:
 
         Events cannot change, so the id stays in the metadata of what the session wrote.
         """
-
-        def erase() -> Removal:
-            streams = roster.session_streams(self.store, id)
-            return self.store.erase(*streams, reason=reason, dry_run=dry_run)
-
-        return erase() if dry_run else self.store.atomically(erase)
+        return erase_selected(
+            self.store, lambda: Selection(index.session_streams(self.store, id)), reason, dry_run
+        )
 
     def recover(self) -> Sequence[Session]:
         """End the sessions whose processes are gone as ``interrupted``, and return them."""
@@ -253,7 +264,7 @@ class Sessions:
             type, data = CONTINUED, checked(metadata=metadata)
         else:
             id, type, data = start_of(task, mode, id, metadata)
-        lease = Lease(self.store, roster.session_stream(id), self._lease)
+        lease = Lease(self.store, index.session_stream(id), self._lease)
         ledger = None if directory is None else Ledger(self.store, directory)
         self.recover()
         self._check_can_open(id, type)
@@ -291,17 +302,6 @@ class Sessions:
             if error is None:
                 raise
             error.add_note(f"While the session ended: {printable(str(trouble))}")
-
-
-class _SessionsAio(Aio):
-    def __init__(self, sessions: Sessions) -> None:
-        super().__init__(sessions)
-        self._sessions = sessions
-
-    def run(self, *args: Any, **options: Any) -> AbstractAsyncContextManager[Session]:
-        from eventstore_projections._sessions.in_task import in_task
-
-        return in_task(self._sessions.run(*args, **options))
 
 
 def _say(text: str) -> None:

@@ -37,7 +37,7 @@ def first_change_after(store: Store, kept: list[Checkpoint]) -> Event | None:
 
 
 def checkpoint_if_due(store: Store, interval_seconds: float, keep: int) -> None:
-    """Take one only after a change, and once however many processes run."""
+    """Take one only after a change: at most one per interval, across all processes."""
 
     def is_due() -> bool:
         kept = store.checkpoints()

@@ -15,9 +15,10 @@ from eventstore import (
     Store,
 )
 from eventstore.toolkit import RESERVED_PREFIX
-from eventstore_projections._keys.events import PREFIX, to_change
+from eventstore_projections._keys.diff import diff_changes
+from eventstore_projections._keys.events import PREFIX, KeyChange
 from eventstore_projections._kit.arguments import as_stored
-from eventstore_projections._kit.diff import FieldChange, diff_changes, diff_values
+from eventstore_projections._kit.diff import FieldChange, diff_values
 
 
 def replay_keys(
@@ -31,7 +32,13 @@ def replay_keys(
         before = None
         with suppress(HistoryPrunedError):
             before = store.last(event.stream, event.offset - 1)
-        yield event, diff_changes(None if before is None else to_change(before), to_change(event))
+        yield (
+            event,
+            diff_changes(
+                None if before is None else KeyChange.from_event(before),
+                KeyChange.from_event(event),
+            ),
+        )
 
 
 def replay_fold(

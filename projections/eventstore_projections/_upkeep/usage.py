@@ -1,17 +1,23 @@
-"""Where the bytes are: by kind, stream, namespace, thread and channel."""
+"""Where the bytes are: by kind, by stream, and by each kind's own groups."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 
 import msgspec
 
 from eventstore import Store, StreamUsage, stream_parts
-from eventstore_projections._keys.events import PREFIX
-from eventstore_projections.threads import ThreadNotFoundError, Threads
-from eventstore_projections.threads._events import stream_of
+from eventstore_projections.kinds import Kind, all_kinds, kind_of
+
+
+class GroupUsage(msgspec.Struct):
+    """What one namespace, thread or other group of streams holds."""
+
+    name: str
+    stored_bytes: int
+    parts: dict[str, int] | None
+    """Where its kind can tell, such as a thread's channels. These are before compression."""
 
 
 class StoreUsage(msgspec.Struct):
@@ -31,6 +37,8 @@ class StoreUsage(msgspec.Struct):
     threads: dict[str, int]
     channels: dict[str, dict[str, int]]
     """For each listed thread, its channels: what repeats counts once, before compression."""
+    groups: dict[str, list[GroupUsage]] = {}
+    """For every kind, by what it calls a group. The three fields above repeat two of these."""
 
 
 def measure_usage(
@@ -38,28 +46,32 @@ def measure_usage(
 ) -> StoreUsage:
     """Read the whole log, and list the ``top`` largest of each sort; ``None`` lists all."""
     streams = store.usage(progress=progress)
-    kinds, namespaces, threads = Counter[str](), Counter[str](), Counter[str]()
+    roots = Counter[str]()
+    sizes = {kind: Counter[str]() for kind in all_kinds()}
     for stream, used in streams.items():
-        kinds[stream.partition("/")[0] if stream[:1] == "$" else "streams"] += used.stored_bytes
-        if stream.startswith(PREFIX):
-            namespaces[stream_parts(stream)[0]] += used.stored_bytes
-        elif stream.startswith(stream_of("")):
-            threads[stream_parts(stream)[0]] += used.stored_bytes
-    largest_threads = dict(threads.most_common(top))
-    channels = {}
-    for thread_id in largest_threads:
-        with suppress(ThreadNotFoundError):  # it has expired, or was deleted meanwhile
-            channels[thread_id] = Threads(store).usage(thread_id).channels
+        roots[stream.partition("/")[0] if stream[:1] == "$" else "streams"] += used.stored_bytes
+        if (kind := kind_of(stream)) and kind.grouped_by and "/" in stream:
+            sizes[kind][stream_parts(stream)[0]] += used.stored_bytes
+    groups = {
+        kind.grouped_by: [_group(store, kind, *it) for it in own.most_common(top)]
+        for kind, own in sizes.items()
+        if kind.grouped_by
+    }
     events = sum(used.events for used in streams.values())
     return StoreUsage(
         store.size_bytes,
         events,
         store.head - events,
-        kinds.total(),
+        roots.total(),
         sum(used.value_bytes for used in streams.values()),
-        dict(kinds.most_common()),
+        dict(roots.most_common()),
         dict(sorted(streams.items(), key=lambda item: -item[1].stored_bytes)[:top]),
-        dict(namespaces.most_common(top)),
-        largest_threads,
-        channels,
+        {group.name: group.stored_bytes for group in groups["namespace"]},
+        {group.name: group.stored_bytes for group in groups["thread"]},
+        {group.name: group.parts for group in groups["thread"] if group.parts is not None},
+        groups,
     )
+
+
+def _group(store: Store, kind: Kind, name: str, stored_bytes: int) -> GroupUsage:
+    return GroupUsage(name, stored_bytes, kind.breakdown(store, name))

@@ -13,7 +13,7 @@ from typing import Any
 
 from eventstore import ConflictError, VersionConflictError, stream_parts
 from eventstore_projections.threads._events import Saved
-from eventstore_projections.threads._outline import Key, Outline
+from eventstore_projections.threads._index import Key, ThreadIndex
 
 _REMEMBERED = 10_000
 
@@ -56,60 +56,60 @@ class Lineage:
     def has_met(self, stream: str, root_id: str) -> bool:
         return (stream, root_id) in self._roots
 
-    def note_if_deleted(self, outline: Outline, root_id: str) -> None:
+    def note_if_deleted(self, index: ThreadIndex, root_id: str) -> None:
         """For a checkpoint that was met. Writes to it may be the last that its run does."""
-        if ("", root_id) not in outline.entries and not outline.was_pruned():
-            self._lost.add((outline.stream, root_id))
+        if ("", root_id) not in index.entries and not index.was_pruned():
+            self._lost.add((index.stream, root_id))
 
-    def check(self, outline: Outline, saved: Saved, is_fork: bool) -> None:
+    def check(self, index: ThreadIndex, saved: Saved, is_fork: bool) -> None:
         """Refuse a checkpoint if what it goes on from is gone."""
-        if (missing := self._missing(outline, saved)) is None:
+        if (missing := self._missing(index, saved)) is None:
             return
-        if not outline.was_pruned():
+        if not index.was_pruned():
             for id in filter(None, (missing, saved.id, _caller(saved.metadata.get("parents")))):
-                if ("", id) not in outline.entries:
-                    self._lost.add((outline.stream, id))
-        elif outline.find("") and not is_fork:
-            raise _overtaken(outline)
+                if ("", id) not in index.entries:
+                    self._lost.add((index.stream, id))
+        elif index.find("") and not is_fork:
+            raise _overtaken(index)
         raise ConflictError(
-            f"Thread {_name(outline)} has no checkpoint {missing!r:.100} to go on from; it may "
+            f"Thread {_name(index)} has no checkpoint {missing!r:.100} to go on from; it may "
             "have been deleted or pruned. Start a new run, without a checkpoint_id."
         )
 
-    def _missing(self, outline: Outline, saved: Saved) -> str | None:
+    def _missing(self, index: ThreadIndex, saved: Saved) -> str | None:
         if saved.parent:
             key = saved.namespace, saved.parent
             # A copy of the oldest checkpoint that is kept names that one's parent, which is gone.
-            is_copy = saved.metadata.get("source") == "fork" and key in outline.children
-            return None if key in outline.entries or is_copy else saved.parent
+            is_copy = saved.metadata.get("source") == "fork" and key in index.children
+            return None if key in index.entries or is_copy else saved.parent
         caller = _caller(saved.metadata.get("parents")) if saved.namespace else None
-        if caller is None or ("", caller) in outline.entries:
+        if caller is None or ("", caller) in index.entries:
             return None
-        was_there = (outline.stream, caller) in self._roots
-        has_ended = outline.stream in self._threads and outline.find("") is None
-        return caller if was_there or has_ended or (outline.stream, caller) in self._lost else None
+        was_there = (index.stream, caller) in self._roots
+        has_ended = index.stream in self._threads and index.find("") is None
+        return caller if was_there or has_ended or (index.stream, caller) in self._lost else None
 
     def is_lost(self, stream: str, checkpoint_id: str | None, callers: Any) -> bool:
         """Whether this is part of a run that was refused because its thread was deleted."""
         return (stream, checkpoint_id) in self._lost or (stream, _caller(callers)) in self._lost
 
-    def remains(self, outline: Outline, key: Key) -> set[int]:
+    def remains(self, index: ThreadIndex, key: Key) -> set[int]:
         """The offsets of what lost runs have left, given a checkpoint that is part of one."""
-        stream, namespace = outline.stream, key[0]
-        called = [e for e in [*outline.entries.values()] if (stream, e.root) in self._lost]
-        offsets = outline.offsets_of(e for e in called if ("", e.root) not in outline.entries)
-        is_void = namespace != "" and namespace not in outline.namespaces
-        for own, written in [*outline.writes.items()]:
+        stream, namespace = index.stream, key[0]
+        called = [e for e in [*index.entries.values()] if (stream, e.root) in self._lost]
+        offsets = index.offsets_of(e for e in called if ("", e.root) not in index.entries)
+        is_void = namespace != "" and namespace not in index.namespaces
+        for own, written in [*index.writes.items()]:
             is_ours = own == key or (stream, own[1]) in self._lost
-            if own not in outline.entries and (is_ours or (is_void and own[0] == namespace)):
+            if own not in index.entries and (is_ours or (is_void and own[0] == namespace)):
                 offsets.update(written)
         return offsets
 
 
-def check_is_next(outline: Outline, saved: Saved) -> None:
-    latest = outline.find("")
+def check_is_next(index: ThreadIndex, saved: Saved) -> None:
+    latest = index.find("")
     if not saved.namespace and latest is not None and latest.id != saved.parent:
-        raise _overtaken(outline)
+        raise _overtaken(index)
 
 
 def _caller(callers: Any) -> str | None:
@@ -117,12 +117,12 @@ def _caller(callers: Any) -> str | None:
     return root_id if isinstance(root_id, str) else None
 
 
-def _name(outline: Outline) -> str:
-    return f"{stream_parts(outline.stream)[0]!r:.200}"
+def _name(index: ThreadIndex) -> str:
+    return f"{stream_parts(index.stream)[0]!r:.200}"
 
 
-def _overtaken(outline: Outline) -> VersionConflictError:
+def _overtaken(index: ThreadIndex) -> VersionConflictError:
     return VersionConflictError(
-        f"Another run has written to thread {_name(outline)} since this one read it. "
+        f"Another run has written to thread {_name(index)} since this one read it. "
         "Run it again, on the new state."
     )

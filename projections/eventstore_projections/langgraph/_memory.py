@@ -44,8 +44,9 @@ from eventstore import (
 from eventstore.toolkit import Aio, to_seconds
 from eventstore_projections._kit.attribution import attributed
 from eventstore_projections._kit.deadlines import EXPIRES_AT, deadline_of, has_expired
-from eventstore_projections._kit.expiry import MEMORY_EXPIRY, SWEEP_SECONDS, Sweeper
-from eventstore_projections.langgraph._opening import Opens
+from eventstore_projections._kit.expiry import SWEEP_SECONDS, Sweeper
+from eventstore_projections._memories.kind import MEMORY_EXPIRY
+from eventstore_projections.langgraph._opening import FromConnString
 
 PUT, REFRESHED, DELETED = "$MemoryPut", "$MemoryRefreshed", "$MemoryDeleted"
 
@@ -54,7 +55,7 @@ _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte
 _EQUALITIES = {"$eq": operator.eq, "$ne": operator.ne}
 
 
-class EventLogMemoryStore(Opens, BaseStore):
+class EventLogMemoryStore(FromConnString, BaseStore):
     """A ``BaseStore`` in the log, for sync and async graphs. TTLs are in minutes."""
 
     supports_ttl = True
@@ -93,7 +94,7 @@ class EventLogMemoryStore(Opens, BaseStore):
         stale = [] if self.store.readonly else [e for e in read if _needs_refresh(e, now)]
         if puts or stale:
             self.store.atomically(lambda: self._write(puts, stale, now))
-            self._sweeper.sweep_if_due()
+            self._sweeper.task.run_if_due()
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import eventstore
 
 
-class Opens:
+class FromConnString:
     """For a class whose first argument is an open store."""
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""Transcripts, by the rules that LangGraph states on ``_TranscriptWrite``.
+"""Transcripts, by the rules that LangGraph states on its class for a transcript's write.
 
 A checkpoint holds all of its transcript's messages, as it would a list's, and the log shares them.
 So no checkpoint depends on another, and the one with the highest head stands for the transcript.
@@ -9,21 +9,23 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from langgraph.checkpoint.base import TranscriptConflictError
-from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
-
 from eventstore import InvalidInputError
+from eventstore_projections.langgraph._internals import (
+    TranscriptConflictError,
+    TranscriptRef,
+    TranscriptWrite,
+)
 from eventstore_projections.threads._events import TRANSCRIPT, Saved, Value
-from eventstore_projections.threads._outline import Entry, Outline
+from eventstore_projections.threads._index import Entry, ThreadIndex
 
 
-def take_out(values: dict[str, Any]) -> dict[str, _TranscriptWrite]:
+def take_out(values: dict[str, Any]) -> dict[str, TranscriptWrite]:
     """Remove the transcripts from a checkpoint's values. A bare pointer is a write of nothing."""
     writes = {}
     for channel, value in [*values.items()]:
-        if isinstance(value, _TranscriptRef):
-            value = _TranscriptWrite(value.transcript_id, value.head, value.head)
-        if isinstance(value, _TranscriptWrite):
+        if isinstance(value, TranscriptRef):
+            value = TranscriptWrite(value.transcript_id, value.head, value.head)
+        if isinstance(value, TranscriptWrite):
             del values[channel]
             writes[channel] = value
             ids = [entry.message_id for entry in value.entries]
@@ -31,46 +33,46 @@ def take_out(values: dict[str, Any]) -> dict[str, _TranscriptWrite]:
     return writes
 
 
-def read(outline: Outline, namespace: str, ref: _TranscriptRef) -> tuple[list[Any], bool]:
+def read(index: ThreadIndex, namespace: str, ref: TranscriptRef) -> tuple[list[Any], bool]:
     """Message ids and values up to a head, and whether the transcript has later ones of its own."""
-    holder = outline.transcripts.get((namespace, ref.transcript_id))
+    holder = index.transcripts.get((namespace, ref.transcript_id))
     if holder is None and ref.head == 0:
         return [], False
     if holder is None or not 0 <= ref.head <= holder[2][1]:
         raise InvalidInputError(f"Transcript {ref.transcript_id!r} has no entry {ref.head}.")
     entry, channel, (_, head, _, fork_seq) = holder
-    messages: Any = outline.load(entry)[0].values[channel][1]
+    messages: Any = index.load(entry)[0].values[channel][1]
     return messages[: ref.head], head > max(ref.head, fork_seq or 0)
 
 
-def check_replay(outline: Outline, entry: Entry, writes: Mapping[str, _TranscriptWrite]) -> None:
+def check_replay(index: ThreadIndex, entry: Entry, writes: Mapping[str, TranscriptWrite]) -> None:
     for channel, write in writes.items():
         pointer = (entry.transcripts or {}).get(channel, [])
         is_same = pointer[:2] == [write.transcript_id, write.head]
         _require(is_same, write, "a checkpoint that is put again must point where it did")
-        messages, _ = read(outline, entry.namespace, _TranscriptRef(*pointer[:2]))
+        messages, _ = read(index, entry.namespace, TranscriptRef(*pointer[:2]))
         ids = {seq: id for seq, (id, _) in enumerate(messages, 1)}
         if any(ids.get(new.seq) != new.message_id for new in write.entries):
             raise TranscriptConflictError(f"Transcript {write.transcript_id!r} has other entries.")
 
 
 def add(
-    outline: Outline,
+    index: ThreadIndex,
     saved: Saved,
-    writes: Mapping[str, _TranscriptWrite],
+    writes: Mapping[str, TranscriptWrite],
     changed: Collection[str],
 ) -> None:
     """Put each transcript, whose entries are serialized, into ``saved`` if the rules allow it."""
-    parent = outline.entries.get((saved.namespace, saved.parent or ""))
+    parent = index.entries.get((saved.namespace, saved.parent or ""))
     heads = {p[0]: p[1] for p in (parent.transcripts or {}).values()} if parent else {}
     ids = [write.transcript_id for write in writes.values()]
     for channel, write in writes.items():
         _require(ids.count(write.transcript_id) == 1, write, "two channels write it")
-        holder = outline.transcripts.get((saved.namespace, write.transcript_id))
+        holder = index.transcripts.get((saved.namespace, write.transcript_id))
         pointer = holder[2] if holder else None
         _check(write, pointer, heads, channel in changed)
         source = write.transcript_id if pointer else write.parent_transcript_id
-        earlier, _ = read(outline, saved.namespace, _TranscriptRef(source or "", write.base))
+        earlier, _ = read(index, saved.namespace, TranscriptRef(source or "", write.base))
         added: list[Value] = [[entry.message_id, entry.value] for entry in write.entries]
         fork = pointer[2:] if pointer else [write.parent_transcript_id, write.fork_seq]
         saved.values[channel] = [TRANSCRIPT, earlier + added, write.transcript_id]
@@ -78,7 +80,7 @@ def add(
 
 
 def _check(
-    write: _TranscriptWrite, stored: list[Any] | None, heads: dict[str, int], is_changed: bool
+    write: TranscriptWrite, stored: list[Any] | None, heads: dict[str, int], is_changed: bool
 ) -> None:
     """``heads`` are the parent checkpoint's pointers."""
     id, base, head, entries, parent_id, fork_seq = write
@@ -100,6 +102,6 @@ def _check(
             raise TranscriptConflictError(f"Transcript {id!r} already has entry {base + 1}.")
 
 
-def _require(holds: bool, write: _TranscriptWrite, otherwise: str) -> None:
+def _require(holds: bool, write: TranscriptWrite, otherwise: str) -> None:
     if not holds:
         raise InvalidInputError(f"Cannot save transcript {write.transcript_id!r}: {otherwise}.")

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, DeltaChannelHistory, PendingWrite
-from langgraph.checkpoint.serde.types import _TranscriptWrite
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, PendingWrite
 
 from eventstore import InvalidInputError
 from eventstore_projections.langgraph import _transcripts as transcripts
 from eventstore_projections.langgraph._codec import Codec
+from eventstore_projections.langgraph._internals import TranscriptWrite
 from eventstore_projections.threads._events import Saved, Write, split_metadata
+
+if TYPE_CHECKING:
+    from langgraph.checkpoint.base import DeltaChannelHistory
 
 
 def address(config: RunnableConfig) -> tuple[Any, str, str | None]:
@@ -39,7 +42,7 @@ def redacted(value: Any, names: Collection[str]) -> Any:
 
 def to_saved(
     codec: Codec, config: RunnableConfig, checkpoint: Checkpoint, metadata: Mapping[str, Any]
-) -> tuple[Saved, dict[str, _TranscriptWrite]]:
+) -> tuple[Saved, dict[str, TranscriptWrite]]:
     """All channels are taken, not only those with a new version: a node may change one in place."""
     _, namespace, parent = address(config)
     fields: dict[str, Any] = dict(checkpoint)

@@ -1,7 +1,12 @@
 """LangGraph threads as the log holds them. None of this needs LangGraph or the graph's classes."""
 
 from eventstore_projections.threads._history import ChannelChange, Step, ThreadState
-from eventstore_projections.threads._sqlite import SkippedRow, SqliteImport, import_sqlite
+from eventstore_projections.threads._sqlite import (
+    SkippedRow,
+    SqliteImport,
+    check_sqlite,
+    import_sqlite,
+)
 from eventstore_projections.threads._threads import Thread, ThreadNotFoundError, Threads
 from eventstore_projections.threads._usage import ThreadUsage
 
@@ -15,5 +20,6 @@ __all__ = [
     "ThreadState",
     "ThreadUsage",
     "Threads",
+    "check_sqlite",
     "import_sqlite",
 ]

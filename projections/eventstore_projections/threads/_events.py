@@ -194,11 +194,11 @@ def writes_in(event: Event) -> Iterator[Write]:
     return (Write(path, task, *data[n : n + 3]) for n in range(0, len(data), 3))
 
 
-def settle(events: Iterable[Event]) -> list[Write]:
+def deduplicate(events: Iterable[Event]) -> list[Write]:
     """A checkpoint's writes. Of repeats the first counts, but the last of errors and interrupts."""
-    settled: dict[tuple[str, int], Write] = {}
+    kept: dict[tuple[str, int], Write] = {}
     for event in events:
         for write in writes_in(event):
-            if write.idx < 0 or (write.task, write.idx) not in settled:
-                settled[write.task, write.idx] = write
-    return sorted(settled.values())
+            if write.idx < 0 or (write.task, write.idx) not in kept:
+                kept[write.task, write.idx] = write
+    return sorted(kept.values())

@@ -15,7 +15,7 @@ from eventstore import Event
 from eventstore_projections._kit.diff import FieldChange, diff_values
 from eventstore_projections._kit.times import time_or
 from eventstore_projections.threads._events import LIST, TRANSCRIPT, Saved, Write, typed
-from eventstore_projections.threads._outline import Entry, Outline
+from eventstore_projections.threads._index import Entry, ThreadIndex
 from eventstore_projections.threads._plain import metadata_of, plain
 
 _PULLED, _PUSHED, _SENDS = "~__pregel_pull, ", "~__pregel_push, ", "__pregel_tasks"
@@ -67,15 +67,15 @@ def time_of(event: Event) -> datetime:
     return time_or(event.meta.get("ts"), event.time)
 
 
-def headers(outline: Outline, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Event]]:
+def headers(index: ThreadIndex, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Event]]:
     """Each checkpoint that is still there with its event, whose data is not read."""
     by_offset = {entry.offsets[-1]: entry for entry in entries}
-    for event in outline.store.events_at(by_offset, data=False):
+    for event in index.store.events_at(by_offset, data=False):
         yield by_offset[event.offset], event
 
 
-def steps(outline: Outline, entries: Iterable[Entry]) -> Iterator[Step]:
-    for entry, event in headers(outline, entries):
+def steps(index: ThreadIndex, entries: Iterable[Entry]) -> Iterator[Step]:
+    for entry, event in headers(index, entries):
         metadata = event.meta["metadata"]
         source = metadata.get("source")
         yield Step(
@@ -84,23 +84,23 @@ def steps(outline: Outline, entries: Iterable[Entry]) -> Iterator[Step]:
             entry.namespace,
             metadata.get("step"),
             source,
-            _nodes_before(outline, entry) if source == "loop" else [],
+            _nodes_before(index, entry) if source == "loop" else [],
             time_of(event),
             event.size_bytes,
-            outline.children.get(entry.key, 0),
+            index.children.get(entry.key, 0),
             entry.offsets[0],
         )
 
 
-def _nodes_before(outline: Outline, entry: Entry) -> list[str]:
+def _nodes_before(index: ThreadIndex, entry: Entry) -> list[str]:
     """From the paths of the parent's tasks if they tell, which spares reading two states."""
-    if (parent := outline.parent_of(entry)) is None:
+    if (parent := index.parent_of(entry)) is None:
         return []
-    tasks = outline.store.events_at(outline.writes.get(parent.key, ()), data=False)
+    tasks = index.store.events_at(index.writes.get(parent.key, ()), data=False)
     paths = sorted({path for task in tasks if (path := task.meta.get("path"))})
     if paths and all(path.startswith(_PULLED) for path in paths):
         return [path.removeprefix(_PULLED) for path in paths]
-    before, after = outline.load(parent)[0], outline.load(entry)[0]
+    before, after = index.load(parent)[0], index.load(entry)[0]
     ran = [node for node, seen in after.seen.items() if seen and seen != before.seen.get(node)]
     return sorted({node for node in (*ran, *_sent_to(before)) if not node.startswith(_NOT_NODES)})
 
@@ -120,56 +120,56 @@ def _node_of(write: Write, before: Saved) -> str | None:
     return sent_to[int(number)] if number.isdecimal() and int(number) < len(sent_to) else None
 
 
-def _unreduced(outline: Outline, entry: Entry) -> list[str]:
-    return sorted(outline.delta_channels.intersection(entry.absent))
+def _unreduced(index: ThreadIndex, entry: Entry) -> list[str]:
+    return sorted(index.delta_channels.intersection(entry.absent))
 
 
 def _values(
-    outline: Outline, entry: Entry, saved: Saved, only: str | None = None
+    index: ThreadIndex, entry: Entry, saved: Saved, only: str | None = None
 ) -> dict[str, Any]:
     values = {c: plain(value) for c, value in saved.values.items() if only in (None, c)}
     if "whole" in saved.extra:
         values["__checkpoint__"] = plain(saved.extra["whole"])
-    channels = [channel for channel in _unreduced(outline, entry) if only in (None, channel)]
-    for channel, (seed, writes) in outline.replay(entry, channels).items():
+    channels = [channel for channel in _unreduced(index, entry) if only in (None, channel)]
+    for channel, (seed, writes) in index.replay(entry, channels).items():
         parts = map(plain, [*([] if seed is None else [seed]), *(w.value for w in writes)])
         values[channel] = [item for p in parts for item in (p if isinstance(p, list) else [p])]
     return values
 
 
-def state(outline: Outline, entry: Entry) -> ThreadState:
-    outline.check_is_whole(entry)
-    saved, writes = outline.load(entry)
+def state(index: ThreadIndex, entry: Entry) -> ThreadState:
+    index.check_is_whole(entry)
+    saved, writes = index.load(entry)
     return ThreadState(
-        next(steps(outline, [entry])),
-        {c: v for c, v in _values(outline, entry, saved).items() if not c.startswith("branch:")},
+        next(steps(index, [entry])),
+        {c: v for c, v in _values(index, entry, saved).items() if not c.startswith("branch:")},
         metadata_of(saved),
         [(write.task, write.channel, plain(write.value)) for write in writes],
-        _unreduced(outline, entry),
+        _unreduced(index, entry),
     )
 
 
-def changes(outline: Outline, namespace: str, channel: str) -> Iterator[ChannelChange]:
+def changes(index: ThreadIndex, namespace: str, channel: str) -> Iterator[ChannelChange]:
     """Found by comparing states, since a manual update or a change in place leaves no write."""
-    load = lru_cache(maxsize=2)(lambda key: outline.load(outline.entries[key]))
-    for entry in outline.newest_first(namespace):
+    load = lru_cache(maxsize=2)(lambda key: index.load(index.entries[key]))
+    for entry in index.newest_first(namespace):
         saved, _ = load(entry.key)
         named: list[str | None] = []
-        if (parent := outline.parent_of(entry)) is not None and outline.is_whole(parent):
+        if (parent := index.parent_of(entry)) is not None and index.is_whole(parent):
             before, writes = load(parent.key)
             named = [_node_of(write, before) for write in writes if write.channel == channel]
-            found = _differences(outline, (parent, before), (entry, saved), channel)
+            found = _differences(index, (parent, before), (entry, saved), channel)
         else:
-            found = [*diff_values({}, _values(outline, entry, saved, channel))]
+            found = [*diff_values({}, _values(index, entry, saved, channel))]
         if found:
-            step = next(steps(outline, [entry]))
+            step = next(steps(index, [entry]))
             writers = sorted({node for node in named if node and node in step.nodes})
             # With no write that names its node, as in older files, any of the step's may be it.
             yield ChannelChange(step, writers or step.nodes, found)
 
 
 def _differences(
-    outline: Outline, parent: tuple[Entry, Saved], child: tuple[Entry, Saved], channel: str
+    index: ThreadIndex, parent: tuple[Entry, Saved], child: tuple[Entry, Saved], channel: str
 ) -> list[FieldChange]:
     """Only what is stored differently is decoded, since a long chat has thousands of states."""
     old, new = parent[1].values.get(channel), child[1].values.get(channel)
@@ -182,4 +182,4 @@ def _differences(
             same = sum(takewhile(bool, map(operator.eq, before, after)))
             found = diff_values(plain([kind, before[same:]]), plain([kind, after[same:]]))
             return [c._replace(path=(channel, c.path[0] + same, *c.path[1:])) for c in found]
-    return [*diff_values(_values(outline, *parent, channel), _values(outline, *child, channel))]
+    return [*diff_values(_values(index, *parent, channel), _values(index, *child, channel))]

@@ -16,45 +16,47 @@ from eventstore import Duration, NewEvent, Removal, Store
 from eventstore.toolkit import check_count
 from eventstore_projections._kit.deadlines import time_before
 from eventstore_projections.threads import _events as events
-from eventstore_projections.threads._outline import Entry, Key, Outline
+from eventstore_projections.threads._index import Entry, Key, ThreadIndex
+
+REASON = "$threads"
 
 
 def check_keep_last(keep_last: int) -> int:
     return check_count(keep_last, "keep_last", least=1)
 
 
-def with_ancestors(outline: Outline, entries: Iterable[Entry]) -> list[Entry]:
+def with_ancestors(index: ThreadIndex, entries: Iterable[Entry]) -> list[Entry]:
     """These checkpoints, and those from whose writes their DeltaChannels are rebuilt."""
     needed: dict[Key, tuple[Entry, set[str]]] = {}
     for entry in entries:
-        sought = outline.delta_channels.intersection(entry.absent)
+        sought = index.delta_channels.intersection(entry.absent)
         current: Entry | None = entry
         while current is not None:
             _, followed = needed.setdefault(current.key, (current, set()))
             sought = sought.intersection(current.absent) - followed
             followed |= sought
-            current = outline.parent_of(current) if sought else None
+            current = index.parent_of(current) if sought else None
     return [entry for entry, _ in needed.values()]
 
 
-def _last(outline: Outline, count: int) -> set[int]:
+def _last(index: ThreadIndex, count: int) -> set[int]:
     """The offsets that each namespace's last checkpoints need."""
-    roots = {entry.id for entry in outline.namespaces.get("", [])[-count:]}
+    roots = {entry.id for entry in index.namespaces.get("", [])[-count:]}
     kept: list[Entry] = []
-    for namespace, entries in [*outline.namespaces.items()]:
+    for namespace, entries in [*index.namespaces.items()]:
         # A namespace that names a task is one call of a subgraph, and goes with the calling step.
-        caller = outline.entries.get(("", entries[-1].root or "")) if ":" in namespace else None
+        caller = index.entries.get(("", entries[-1].root or "")) if ":" in namespace else None
         if caller is None or caller.id in roots:
             kept += entries[-count:]
-    return outline.offsets_of(with_ancestors(outline, kept))
+    return index.offsets_of(with_ancestors(index, kept))
 
 
-def _shielded(outline: Outline) -> set[int]:
+def _shielded(index: ThreadIndex) -> set[int]:
     """The offsets that the thread's state at each of the store's checkpoints needs."""
-    store, offsets = outline.store, outline.offsets
+    store, offsets = index.store, index.offsets
     lengths = {bisect_right(offsets, checkpoint.offset) for checkpoint in store.checkpoints()}
     shielded: set[int] = set()
-    then = Outline(store, outline.stream)
+    then = ThreadIndex(store, index.stream)
     for event in store.events_at(offsets[: max(lengths, default=0)], data=False):
         then.apply(event)
         if len(then.offsets) in lengths and not then.is_empty:
@@ -62,40 +64,40 @@ def _shielded(outline: Outline) -> set[int]:
     return shielded
 
 
-def surplus(outline: Outline, keep_last: int) -> list[int]:
+def surplus(index: ThreadIndex, keep_last: int) -> list[int]:
     """The offsets that keeping the last checkpoints does not need."""
-    doomed = outline.offsets_of([*outline.entries.values()])
-    for key, offsets in [*outline.writes.items()]:
-        if key in outline.children:  # unlike writes whose checkpoint is yet to come
+    doomed = index.offsets_of([*index.entries.values()])
+    for key, offsets in [*index.writes.items()]:
+        if key in index.children:  # unlike writes whose checkpoint is yet to come
             doomed.update(offsets)
-    doomed -= _last(outline, keep_last)
-    expired = outline.offsets[: outline.began]
+    doomed -= _last(index, keep_last)
+    expired = index.offsets[: index.began]
     if not doomed and not expired:
         return []
-    shielded = _shielded(outline)
+    shielded = _shielded(index)
     if shielded.isdisjoint(expired):  # else the event that ends them must stay too
         doomed.update(expired)
     return sorted(doomed - shielded)
 
 
-def _all_unshielded(outline: Outline) -> list[int]:
-    if kept := _shielded(outline):
-        kept |= _last(outline, 1) | {outline.offsets[-1]}
-    return [offset for offset in outline.offsets if offset not in kept]
+def _all_unshielded(index: ThreadIndex) -> list[int]:
+    if kept := _shielded(index):
+        kept |= _last(index, 1) | {index.offsets[-1]}
+    return [offset for offset in index.offsets if offset not in kept]
 
 
 def prune(store: Store, offsets: Collection[int], dry_run: bool = False) -> Removal:
-    return (
-        store.prune(lambda _: offsets, reason="$threads", dry_run=dry_run) if offsets else Removal()
-    )
+    if not offsets:
+        return Removal()
+    return store.prune(lambda _: offsets, reason=REASON, dry_run=dry_run, restorable=False)
 
 
-def drop(outline: Outline, dry_run: bool = False) -> Removal:
+def drop(index: ThreadIndex, dry_run: bool = False) -> Removal:
     """Prune a whole thread. If some of it must stay for now, an event says that it has ended."""
-    store = outline.store
-    removal = prune(store, _all_unshielded(outline), dry_run)
-    if not dry_run and not outline.is_empty and removal.events < len(outline.offsets):
-        store.append_many([NewEvent(outline.stream, events.EXPIRED)])
+    store = index.store
+    removal = prune(store, _all_unshielded(index), dry_run)
+    if not dry_run and not index.is_empty and removal.events < len(index.offsets):
+        store.append_many([NewEvent(index.stream, events.EXPIRED)])
     return removal
 
 
@@ -116,12 +118,12 @@ def prune_threads(
         streams = store.streams(events.stream_of(prefix))
 
     def prune_one(stream: str) -> Removal:
-        outline = Outline.read(store, stream)
-        if until is not None and max(outline.offsets, default=0) > until:
+        index = ThreadIndex.read(store, stream)
+        if until is not None and max(index.offsets, default=0) > until:
             return Removal()
-        if since is not None and outline.is_idle_since(since):
-            return drop(outline, dry_run)
-        return prune(store, [] if keep_last is None else surplus(outline, keep_last), dry_run)
+        if since is not None and index.is_idle_since(since):
+            return drop(index, dry_run)
+        return prune(store, [] if keep_last is None else surplus(index, keep_last), dry_run)
 
     # Choosing and removing share a commit, so that no fork can come to need what is going.
     removals = [

@@ -24,7 +24,7 @@ from eventstore_projections._kit.attribution import attributed
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._batches import append_in_batches
 from eventstore_projections.threads._events import Write
-from eventstore_projections.threads._outline import Key, Outline
+from eventstore_projections.threads._index import Key, ThreadIndex
 from eventstore_projections.threads._plain import DECODING_FAILURES
 from eventstore_projections.threads._sqlite_rows import to_saved, to_value
 
@@ -195,40 +195,40 @@ class _Thread:
         except InvalidInputError as error:
             return self._leave_out(keys[0][1], str(error))
         version = self._store.version(stream)
-        outline = Outline.read(self._store, stream)
-        if outline.entries:
-            if {*outline.entries, *outline.imported}.isdisjoint(keys):
+        index = ThreadIndex.read(self._store, stream)
+        if index.entries:
+            if {*index.entries, *index.imported}.isdisjoint(keys):
                 return self._leave_out(keys[0][1], "the store has another thread with this id")
-            self._has_diverged = next(reversed(outline.entries)) not in {*keys, *outline.imported}
+            self._has_diverged = next(reversed(index.entries)) not in {*keys, *index.imported}
         counts = self._report.checkpoints, self._report.writes
-        append_in_batches(self._store, self._all_events(outline, keys), version)
+        append_in_batches(self._store, self._all_events(index, keys), version)
         self._report.threads += counts != (self._report.checkpoints, self._report.writes)
         return None
 
-    def _all_events(self, outline: Outline, keys: list[Key]) -> Iterator[NewEvent]:
+    def _all_events(self, index: ThreadIndex, keys: list[Key]) -> Iterator[NewEvent]:
         for key in keys:
-            yield from self._events(outline, key)
+            yield from self._events(index, key)
         if self._last_added:  # by which a later import knows the thread, however it is pruned
             namespace, id = self._last_added
             meta = attributed(ns=namespace or None, id=id)
-            yield NewEvent(outline.stream, events.IMPORTED, meta=meta)
+            yield NewEvent(index.stream, events.IMPORTED, meta=meta)
 
-    def _events(self, outline: Outline, key: Key) -> Iterator[NewEvent]:
+    def _events(self, index: ThreadIndex, key: Key) -> Iterator[NewEvent]:
         namespace, id = key
         if not (isinstance(namespace, str) and isinstance(id, str)):
             return self._leave_out(id, "its id or namespace is not text")
-        latest = outline.find(namespace) or outline.find("")
-        if key in outline.entries:
+        latest = index.find(namespace) or index.find("")
+        if key in index.entries:
             self._report.already_there += 1
-        elif outline.gaps and outline.imported and id <= outline.imported[-1][1]:
+        elif index.gaps and index.imported and id <= index.imported[-1][1]:
             self._report.already_there += 1  # and retention has dropped it
             return None
         elif self._has_diverged or (latest is not None and id < latest.id):
             if self._source.rows("checkpoints", self._id, key):  # it would become the latest
                 return self._leave_out(id, _GONE_ON)
         else:
-            yield from self._checkpoint(outline.stream, key)
-        yield from self._writes(outline, key)
+            yield from self._checkpoint(index.stream, key)
+        yield from self._writes(index, key)
         return None
 
     def _checkpoint(self, stream: str, key: Key) -> Iterator[NewEvent]:
@@ -242,8 +242,8 @@ class _Thread:
                 self._last_added = key
                 yield event
 
-    def _writes(self, outline: Outline, key: Key) -> Iterator[NewEvent]:
-        stored = events.settle(self._store.events_at(outline.writes.get(key, ())))
+    def _writes(self, index: ThreadIndex, key: Key) -> Iterator[NewEvent]:
+        stored = events.deduplicate(self._store.events_at(index.writes.get(key, ())))
         known = {(write.task, write.idx) for write in stored}
         writes = []
         for path, task, idx, channel, type, content in self._source.rows("writes", self._id, key):
@@ -261,6 +261,6 @@ class _Thread:
         if writes and self._has_diverged:  # a DeltaChannel of the store's turns would take them in
             return self._leave_out(key[1], f"it has new writes, but {_GONE_ON}")
         for _, own in groupby(sorted(writes), lambda write: write[:2]):
-            yield events.writes_event(outline.stream, *key, [*own])
+            yield events.writes_event(index.stream, *key, [*own])
         self._report.writes += len(writes)
         return None

@@ -22,7 +22,8 @@ from eventstore import (
     Store,
     stream_parts,
 )
-from eventstore.toolkit import Aio, check_name
+from eventstore.toolkit import check_name
+from eventstore_projections._aio_types import ThreadsAio
 from eventstore_projections._kit.arguments import check_limit, check_store
 from eventstore_projections._kit.criteria import check_criteria, matches
 from eventstore_projections._kit.deadlines import time_before
@@ -32,7 +33,7 @@ from eventstore_projections.threads import _history as history
 from eventstore_projections.threads import _retention as retention
 from eventstore_projections.threads._batches import append_in_batches
 from eventstore_projections.threads._history import ChannelChange, Step, ThreadState
-from eventstore_projections.threads._outline import Entry, Outline
+from eventstore_projections.threads._index import Entry, ThreadIndex
 from eventstore_projections.threads._plain import metadata_of
 from eventstore_projections.threads._usage import ThreadUsage, measure
 
@@ -63,9 +64,9 @@ class Threads:
         self.store = check_store(store)
 
     @property
-    def aio(self) -> Aio:
+    def aio(self) -> ThreadsAio:
         """The same methods for asyncio."""
-        return Aio(self)
+        return ThreadsAio(self)
 
     @staticmethod
     def new_id(user: str | None = None) -> str:
@@ -106,29 +107,29 @@ class Threads:
         return [*islice(matching, check_limit(limit))]
 
     def _describe(self, stream: str) -> Thread | None:
-        outline = Outline.read(self.store, stream)
-        if outline.last is None or outline.is_empty:
+        index = ThreadIndex.read(self.store, stream)
+        if index.last is None or index.is_empty:
             return None
         metadata: dict[str, Any] = {}
-        for entry, event in history.headers(outline, filter(None, [outline.find("")])):
+        for entry, event in history.headers(index, filter(None, [index.find("")])):
             is_bulky = event.meta.get("bulky")
-            metadata = metadata_of(outline.load(entry)[0]) if is_bulky else event.meta["metadata"]
-        count = len(outline.newest_first())
-        return Thread(stream_parts(stream)[0], count, outline.last.time, metadata)
+            metadata = metadata_of(index.load(entry)[0]) if is_bulky else event.meta["metadata"]
+        count = len(index.newest_first())
+        return Thread(stream_parts(stream)[0], count, index.last.time, metadata)
 
-    def _outline(self, thread_id: str, at: Point | None = None) -> Outline:
-        outline = Outline.read(self.store, events.stream_of(thread_id), at)
-        if outline.is_empty:
+    def _index(self, thread_id: str, at: Point | None = None) -> ThreadIndex:
+        index = ThreadIndex.read(self.store, events.stream_of(thread_id), at)
+        if index.is_empty:
             then = "" if at is None else " at that point"
             raise ThreadNotFoundError(f"There is no thread {thread_id!r:.200}{then}.")
-        return outline
+        return index
 
     def history(
         self, thread_id: str, *, namespace: str | None = "", limit: int | None = None
     ) -> builtins.list[Step]:
         """A thread's checkpoints, newest first; with ``namespace=None``, its subgraphs' too."""
-        outline = self._outline(thread_id)
-        return [*history.steps(outline, outline.newest_first(namespace)[: check_limit(limit)])]
+        index = self._index(thread_id)
+        return [*history.steps(index, index.newest_first(namespace)[: check_limit(limit)])]
 
     def state(
         self,
@@ -144,67 +145,65 @@ class Threads:
         """
         if checkpoint_id and at is not None:
             raise InvalidInputError("Give a checkpoint id or a point, not both.")
-        outline = self._outline(thread_id, None if isinstance(at, datetime) else at)
-        return self._state(outline, checkpoint_id, namespace, at)
+        index = self._index(thread_id, None if isinstance(at, datetime) else at)
+        return self._state(index, checkpoint_id, namespace, at)
 
     def _state(
-        self, outline: Outline, checkpoint_id: str | None, namespace: str, at: Point | None = None
+        self, index: ThreadIndex, checkpoint_id: str | None, namespace: str, at: Point | None = None
     ) -> ThreadState:
         if checkpoint_id:
-            return history.state(outline, _named(outline, checkpoint_id, namespace))
-        entry = outline.find(namespace) if at is None else self._latest_at(outline, namespace, at)
+            return history.state(index, _named(index, checkpoint_id, namespace))
+        entry = index.find(namespace) if at is None else self._latest_at(index, namespace, at)
         if entry is None:
             raise ThreadNotFoundError(
-                f"Thread {stream_parts(outline.stream)[0]!r:.200} has no checkpoint"
+                f"Thread {stream_parts(index.stream)[0]!r:.200} has no checkpoint"
                 f"{'' if at is None else ' at that point'} in the namespace {namespace!r:.200}."
             )
-        return history.state(outline, entry)
+        return history.state(index, entry)
 
-    def _latest_at(self, outline: Outline, namespace: str, at: Point) -> Entry | None:
-        entry, until = outline.find(namespace), self.store.offset_at(at)
+    def _latest_at(self, index: ThreadIndex, namespace: str, at: Point) -> Entry | None:
+        entry, until = index.find(namespace), self.store.offset_at(at)
         if isinstance(at, datetime):  # by the checkpoints' own times, which an import keeps
             entry, until = None, self.store.head
-            for later, event in history.headers(
-                outline, outline.namespaces.get(namespace, [])[::-1]
-            ):
+            for later, event in history.headers(index, index.namespaces.get(namespace, [])[::-1]):
                 if history.time_of(event) <= at:
                     entry = later
                     break
                 until = event.offset
         elif any(checkpoint.offset == until for checkpoint in self.store.checkpoints()):
             return entry
-        outline.check_nothing_is_pruned(entry.offsets[0] if entry else 0, until)
+        index.check_nothing_is_pruned(entry.offsets[0] if entry else 0, until)
         return entry
 
     def diff(
         self, thread_id: str, before: str, after: str | None = None, *, namespace: str = ""
     ) -> builtins.list[FieldChange]:
         """What differs between two checkpoints; ``after`` is the latest unless given."""
-        outline = self._outline(thread_id)
-        old, new = (self._state(outline, id, namespace) for id in (before, after))
+        index = self._index(thread_id)
+        old, new = (self._state(index, id, namespace) for id in (before, after))
         return [*diff_values(old.values, new.values)]
 
     def changes(
         self, thread_id: str, channel: str, *, namespace: str = "", limit: int | None = None
     ) -> builtins.list[ChannelChange]:
         """Each change of a channel, newest first: when, by which node, and what differs."""
-        found = history.changes(self._outline(thread_id), namespace, channel)
+        found = history.changes(self._index(thread_id), namespace, channel)
         return [*islice(found, check_limit(limit))]
 
     def usage(self, thread_id: str) -> ThreadUsage:
         """Where a thread's bytes go. It reads all of the thread."""
-        return measure(self._outline(thread_id))
+        return measure(self._index(thread_id))
 
     # Changing
 
     def copy(self, thread_id: str, new_id: str | None = None, *, to: Store | None = None) -> int:
         """Copy a thread under a new id, to another store, or both. Counts its checkpoints."""
-        source = self._outline(thread_id)
+        source = self._index(thread_id)
         name = thread_id if new_id is None else new_id
         target = self.store if to is None else check_store(to)
         stream = events.stream_of(name)
         version = target.version(stream)
-        if not Outline.read(target, stream).is_empty:
+        if not ThreadIndex.read(target, stream).is_empty:
             raise ConflictError(f"Thread {name!r:.200} exists. Delete it, or choose another id.")
 
         def copies() -> Iterator[NewEvent]:
@@ -238,15 +237,15 @@ class Threads:
         return retention.prune_threads(self.store, keep_last, idle, prefix, dry_run)
 
 
-def _named(outline: Outline, checkpoint_id: str, namespace: str) -> Entry:
-    if entry := outline.find(namespace, checkpoint_id):
+def _named(index: ThreadIndex, checkpoint_id: str, namespace: str) -> Entry:
+    if entry := index.find(namespace, checkpoint_id):
         return entry
-    found = [entry for entry in outline.entries.values() if entry.id.startswith(checkpoint_id)]
+    found = [entry for entry in index.entries.values() if entry.id.startswith(checkpoint_id)]
     if len(found) > 1:
         raise InvalidInputError(
             f"{len(found)} checkpoint ids begin with {checkpoint_id!r:.100}. Give more of it."
         )
     if not found:
-        outline.check_was_not_pruned((namespace, checkpoint_id))
+        index.check_was_not_pruned((namespace, checkpoint_id))
         raise ThreadNotFoundError(f"The thread has no checkpoint {checkpoint_id!r:.100}.")
     return found[0]

@@ -7,7 +7,7 @@ from blake3 import blake3
 
 from eventstore import stream_parts
 from eventstore_projections.threads import _events as events
-from eventstore_projections.threads._outline import Outline
+from eventstore_projections.threads._index import ThreadIndex
 
 
 class ThreadUsage(msgspec.Struct, frozen=True):
@@ -23,12 +23,12 @@ class ThreadUsage(msgspec.Struct, frozen=True):
     """Largest first: the bytes of each distinct value or list element, before compression."""
 
 
-def measure(outline: Outline) -> ThreadUsage:
+def measure(index: ThreadIndex) -> ThreadUsage:
     channels: dict[str, int] = {}
     seen: set[bytes] = set()
     previous: dict[str, set[bytes]] = {}
     unshared_bytes = 0
-    for event in outline.store.events_at(outline.offsets[outline.began :]):
+    for event in index.store.events_at(index.offsets[index.began :]):
         if event.type == events.IMPORTED:
             continue
         unshared_bytes += event.size_bytes
@@ -45,5 +45,5 @@ def measure(outline: Outline) -> ThreadUsage:
             if event.type == events.CHECKPOINT:
                 previous[channel] = leaves
     largest = dict(sorted(channels.items(), key=lambda pair: -pair[1]))
-    thread_id, count = stream_parts(outline.stream)[0], len(outline.newest_first())
+    thread_id, count = stream_parts(index.stream)[0], len(index.newest_first())
     return ThreadUsage(thread_id, count, sum(largest.values()), unshared_bytes, largest)

@@ -11,7 +11,7 @@ from pathlib import Path
 import eventstore
 from eventstore import NewEvent
 from eventstore_projections import Keys, Retention
-from eventstore_projections._keys.table import to_save
+from eventstore_projections._keys.events import to_save
 from support.audit import ByType, Count
 
 STORE, BACKUP = "data/store", "backups/store"

@@ -11,7 +11,7 @@ from eventstore_tools._retention import print_removals, retention_options
 @click.command("archive")
 @click.argument("destination", metavar="DEST")
 @retention_options
-def command(destination: str, **retention: Any) -> None:
+def command(destination: str, **limits: Any) -> None:
     """Back up to a new place, which is then left alone, and prune.
 
     Without options, it prunes every superseded version of a key. Read the past with `--store DEST`,
@@ -19,6 +19,6 @@ def command(destination: str, **retention: Any) -> None:
     """
     store = options.open_store(write=True)
     with progress("Archiving") as report:
-        backup, removals = Retention(**retention).archive(store, destination, progress=report)
+        backup, removals = Retention(limits=limits).archive(store, destination, progress=report)
     click.echo(f"Archived offsets 1 to {backup.head} in {safe(backup.location)}.")
     print_removals(removals, dry_run=False)

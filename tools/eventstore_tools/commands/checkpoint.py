@@ -1,7 +1,7 @@
 import click
 
 from eventstore import Point, UnknownPointError
-from eventstore_projections._for_tools import attributed, list_checkpoints
+from eventstore_projections import attributed, list_checkpoints
 from eventstore_tools import _options as options
 from eventstore_tools._output import FailedError, print_json, print_table, safe
 

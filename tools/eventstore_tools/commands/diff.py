@@ -1,8 +1,7 @@
 import click
 
 from eventstore import Point
-from eventstore_projections import Keys
-from eventstore_projections._for_tools import diff_changes
+from eventstore_projections import Keys, diff_changes
 from eventstore_tools import _options as options
 from eventstore_tools._changes import (
     changes_as_json,

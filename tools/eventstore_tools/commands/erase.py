@@ -1,86 +1,74 @@
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from eventstore import Removal, Store, stream_name
-from eventstore_projections import Episodes, Introspections, Keys, Sessions, list_archives
-from eventstore_projections._for_tools import session_streams, streams_of
+from eventstore import Store
+from eventstore_projections import list_archives
+from eventstore_projections.kinds import Selection, all_kinds, select
 from eventstore_tools import _options as options
 from eventstore_tools._output import FailedError, brief, count, safe
 
 _NAMES_SHOWN = 20
 
 
+def _selector_options(command: options.F) -> options.F:
+    """An option for each selector of each kind."""
+    for selector in reversed([selector for kind in all_kinds() for selector in kind.selectors]):
+        flag = options.flag_of(selector.name)
+        if selector.takes_criteria:
+            option = options.criteria(flag, help=f"{selector.help} Repeatable.")
+        else:
+            option = click.option(*filter(None, [selector.short, flag]), help=selector.help)
+        command = option(command)
+    return command
+
+
 @click.command("erase", short_help="Make something as if it never was.")
 @click.argument("stream", required=False)
-@click.option("--key", help="A key, with all its history.")
-@click.option("-n", "--namespace", help="The key's namespace; alone, it and all below it.")
-@click.option("--thread", help="A LangGraph thread.")
-@click.option("--session", help="A session's task, metadata and result.")
-@options.criteria("--episodes", help="The episodes that match. Repeatable.")
-@options.criteria("--introspections", help="The introspection records that match. Repeatable.")
+@_selector_options
 @click.option("--reason", default="request", help="Stays in the log for good: name nobody.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-def command(reason: str, yes: bool, **target: Any) -> None:
-    """Make a stream, a key, a namespace, a thread, a session or episodes as if they never were.
+def command(stream: str | None, reason: str, yes: bool, **selectors: Any) -> None:
+    """Make a stream, or what the options name, as if it never was.
 
-    No restore brings them back. Run `compact` afterwards to take the bytes off the disk. A VALUE is
+    No restore brings it back. Run `compact` afterwards to take the bytes off the disk. A VALUE is
     read as JSON if it can be, so the text 42 is written '"42"'.
     """
-    target = {name: value for name, value in target.items() if value not in (None, {})}
-    if len(target) != 1 and target.keys() != {"key", "namespace"}:
+    given = {name: value for name, value in selectors.items() if value not in (None, {})}
+    kinds = [kind for kind in all_kinds() if any(it.name in given for it in kind.selectors)]
+    if len(kinds) + (stream is not None) != 1:
         raise click.UsageError("Name one thing to erase.")
     store = options.open_store(write=True)
-    names, erase = _choose(store, **target)
-    events = erase(dry_run=True).events
-    if not events and not names:
+
+    def find() -> Selection:
+        if stream is None:
+            return select(store, **given)
+        return Selection([stream] if store.version(stream) else [])
+
+    if not (found := find()):
         raise FailedError("Nothing matches, so nothing was erased.")
+    events = found.erase(store, dry_run=True).events
     click.echo(f"This erases {count(events, 'event')}, for good, of:")
-    for name in names[:_NAMES_SHOWN]:
-        click.echo(f"  {safe(name)}")
-    if len(names) > _NAMES_SHOWN:
-        click.echo(f"  and {len(names) - _NAMES_SHOWN:,} more")
+    _list(store, found)
     if not yes:
         click.confirm("Erase them?", abort=True)
-    click.echo(f"Erased {count(erase(reason=reason).events, 'event')}.")
+    removal = store.atomically(lambda: find().erase(store, reason=reason))
+    click.echo(f"Erased {count(removal.events, 'event')}.")
     click.echo(
         "Their bytes stay in the store's files until `eventstore compact`. Out of reach are:"
     )
-    for place in _out_of_reach(store):
+    for place in [*_out_of_reach(store), *found.traces]:
         click.echo(f"  {safe(place)}")
-    if "session" in target:
-        click.echo("  the session's id, in the metadata of what it wrote")
 
 
-def _choose(store: Store, **target: Any) -> tuple[list[str], Callable[..., Removal]]:
-    """What will go, and the function that erases."""
-    keys = Keys(store)
-    match target:
-        case {"key": key}:
-            namespace = target.get("namespace", "default")
-            return [*streams_of(store, key, namespace)], partial(keys.erase, key, namespace)
-        case {"namespace": namespace}:
-            return [*streams_of(store, None, namespace)], partial(keys.erase_namespace, namespace)
-        case {"episodes": criteria}:
-            return _describe(Episodes(store), criteria), partial(Episodes(store).erase, criteria)
-        case {"introspections": criteria}:
-            notes = Introspections(store)
-            return _describe(notes, criteria), partial(notes.erase, criteria)
-        case {"session": id}:
-            return session_streams(store, id), partial(Sessions(store).erase, id)
-        case {"thread": thread_id}:
-            stream = stream_name("thread", thread_id)
-        case _:
-            stream = target["stream"]
-    return [stream] if store.version(stream) else [], partial(store.erase, stream)
-
-
-def _describe(records: Episodes, criteria: dict[str, Any]) -> list[str]:
-    found = records.matching(criteria, archived=True)
-    return [f"{record['timestamp']}  {brief(record['data'])}" for record in found]
+def _list(store: Store, found: Selection) -> None:
+    events = store.events_at(found.offsets[:_NAMES_SHOWN])
+    names = [*found.streams, *(f"{e.time.isoformat()}  {brief(e.data)}" for e in events)]
+    for name in names[:_NAMES_SHOWN]:
+        click.echo(f"  {safe(name)}")
+    if (more := len(found.streams) + len(found.offsets) - _NAMES_SHOWN) > 0:
+        click.echo(f"  and {more:,} more")
 
 
 def _out_of_reach(store: Store) -> list[str]:

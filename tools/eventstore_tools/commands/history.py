@@ -2,8 +2,8 @@ from itertools import chain, pairwise
 
 import click
 
-from eventstore_projections import Keys
-from eventstore_projections._for_tools import diff_changes, streams_of
+from eventstore_projections import Keys, diff_changes
+from eventstore_projections.kinds import select
 from eventstore_tools import _options as options
 from eventstore_tools._changes import (
     as_dict,
@@ -24,7 +24,7 @@ from eventstore_tools._output import FailedError, dim, print_json_array
 def command(key: str, namespace: str, limit: int | None, full: bool, as_json: bool) -> None:
     """Show who changed a key, when, and how."""
     keys = Keys(options.open_store())
-    if not streams_of(keys.store, key, namespace):
+    if not select(keys.store, key=key, namespace=namespace):
         raise FailedError(f"There has been no key {key!r} in the namespace {namespace!r}.")
     if limit is None:
         changes = chain([None], keys.history(key, namespace))

@@ -56,8 +56,7 @@ def command(path: Path, namespace: str | None, accept_loss: bool) -> None:
 
 
 def _import_threads(path: Path) -> None:
-    from eventstore_projections._for_tools import check_sqlite
-    from eventstore_projections.threads import import_sqlite
+    from eventstore_projections.threads import check_sqlite, import_sqlite
 
     with progress("Importing") as report:
         store = options.open_or_create(lambda _: check_sqlite(path))

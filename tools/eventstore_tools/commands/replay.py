@@ -1,8 +1,7 @@
 import click
 
 from eventstore import Point, Projection
-from eventstore_projections import built_in_projections
-from eventstore_projections._for_tools import replay_fold, replay_keys
+from eventstore_projections import built_in_projections, replay_fold, replay_keys
 from eventstore_tools import _options as options
 from eventstore_tools import _projections as projections
 from eventstore_tools._changes import (

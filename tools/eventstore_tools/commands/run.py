@@ -7,7 +7,6 @@ import click
 
 from eventstore import EventStoreError
 from eventstore_projections import Session, Sessions
-from eventstore_projections._for_tools import SESSION_VARIABLE
 from eventstore_tools import _options as options
 from eventstore_tools import _session_options as session_options
 from eventstore_tools._child import holding_signals, run_child, shell_status
@@ -68,7 +67,7 @@ def command(
 
 def _run(words: tuple[str, ...], variables: dict[str, str], session: Session) -> int:
     try:
-        return run_child(words, {**os.environ, **variables, SESSION_VARIABLE: session.id})
+        return run_child(words, {**os.environ, **variables, options.SESSION_VARIABLE: session.id})
     except (OSError, ValueError) as error:
         FailedError(f"Cannot run {words[0]!r}: {getattr(error, 'strerror', error)}.").show()
         return 127 if isinstance(error, FileNotFoundError) else 126

@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 from eventstore import Store
-from eventstore_projections import Ledger, Session, Sessions, UnknownSessionError
-from eventstore_projections._for_tools import SESSION_VARIABLE, format_summary
+from eventstore_projections import Ledger, Session, Sessions, UnknownSessionError, format_summary
 from eventstore_tools import _options as options
 from eventstore_tools import _session_options as session_options
 from eventstore_tools._output import FailedError, print_json, print_table, safe, to_json, when
@@ -83,7 +82,7 @@ def end(id: str | None, result: str, metadata: dict[str, Any], directory: str) -
 
 
 def _given_or_only(sessions: Sessions, id: str | None) -> str:
-    if id is not None or (id := os.environ.get(SESSION_VARIABLE)):
+    if id is not None or (id := os.environ.get(options.SESSION_VARIABLE)):
         return id
     ids = [session.id for session in sessions.unfinished() if session.status == "open"]
     if len(ids) > 1:

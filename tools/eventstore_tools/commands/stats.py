@@ -3,7 +3,9 @@ from collections.abc import Mapping
 import click
 import msgspec
 
-from eventstore_projections import Retention, measure_usage
+from eventstore import Removal, Store
+from eventstore_projections import GroupUsage, Retention, measure_usage
+from eventstore_projections.kinds import all_kinds
 from eventstore_tools import _options as options
 from eventstore_tools._output import count, print_json, print_table, progress, size
 
@@ -16,12 +18,12 @@ def command(top: int, as_json: bool) -> None:
     store = options.open_store()
     with progress("Measuring") as report:
         usage = measure_usage(store, top, progress=report)
-        everything = Retention(keep_versions=1, keep_thread_checkpoints=1)
-        prunable = everything.prune(store, dry_run=True)
+        savings = _savings(store)
         compaction = store.compact(dry_run=True)
     if as_json:
-        savings = {"prunable": prunable, "compaction_frees_bytes": compaction.freed_bytes}
-        print_json(msgspec.structs.asdict(usage) | savings)
+        prunable = {reason: removal for reason, (_, removal) in savings.items()}
+        freed = {"prunable": prunable, "compaction_frees_bytes": compaction.freed_bytes}
+        print_json(msgspec.structs.asdict(usage) | freed)
         return
     click.echo(
         f"{count(usage.events, 'event')} ({usage.removed_events:,} removed) in a store of "
@@ -33,33 +35,30 @@ def command(top: int, as_json: bool) -> None:
         click.echo()
         rows = ((n, f"{u.events:,}", size(u.stored_bytes)) for n, u in usage.streams.items())
         print_table(["Stream", "Events", "Stored"], rows)
-    _print_sizes("Namespace", usage.namespaces)
-    if usage.threads:
-        click.echo()
-        print_table(
-            ["Thread", "Stored", "Channels, before compression"],
-            (
-                (id, size(n), _largest(usage.channels.get(id, {})))
-                for id, n in usage.threads.items()
-            ),
-        )
+    for title, groups in usage.groups.items():
+        _print_groups(title, groups)
     click.echo()
-    commands = {
-        "expired": "prune",
-        "superseded": "prune --keep-versions 1",
-        "threads": "prune --keep-thread-checkpoints 1",
-    }
     savings_rows = [
-        (
-            commands[reason],
-            f"{size(removal.size_bytes)} of records ({count(removal.events, 'event')})",
-        )
-        for reason, removal in prunable.items()
+        (command, f"{size(removal.size_bytes)} of records ({count(removal.events, 'event')})")
+        for command, removal in savings.values()
     ]
     print_table(
         ["Command", "Would free"],
         [*savings_rows, ("compact", f"about {size(compaction.freed_bytes)}")],
     )
+
+
+def _savings(store: Store) -> dict[str, tuple[str, Removal]]:
+    """By reason: a command that would prune for it, and what that would take."""
+    commands: dict[str, dict[str, int]] = {"prune": {}}
+    for limit in (limit for kind in all_kinds() for limit in kind.limits):
+        if (value := limit.suggested) is not None:
+            commands[f"prune {options.flag_of(limit.name)} {value}"] = {limit.name: value}
+    savings: dict[str, tuple[str, Removal]] = {}
+    for command, limits in commands.items():
+        for reason, removal in Retention(limits=limits).prune(store, dry_run=True).items():
+            savings.setdefault(reason, (command, removal))
+    return savings
 
 
 def _print_sizes(title: str, sizes: Mapping[str, int]) -> None:
@@ -68,6 +67,15 @@ def _print_sizes(title: str, sizes: Mapping[str, int]) -> None:
         print_table([title, "Stored"], ((name, size(n)) for name, n in sizes.items()))
 
 
-def _largest(channels: Mapping[str, int]) -> str:
-    largest = sorted(channels.items(), key=lambda item: -item[1])[:3]
+def _print_groups(title: str, groups: list[GroupUsage]) -> None:
+    if any(group.parts for group in groups):
+        click.echo()
+        rows = ((it.name, size(it.stored_bytes), _largest(it.parts or {})) for it in groups)
+        print_table([title.capitalize(), "Stored", "Largest parts, before compression"], rows)
+    else:
+        _print_sizes(title.capitalize(), {group.name: group.stored_bytes for group in groups})
+
+
+def _largest(parts: Mapping[str, int]) -> str:
+    largest = sorted(parts.items(), key=lambda item: -item[1])[:3]
     return ", ".join(f"{name} {size(n)}" for name, n in largest)

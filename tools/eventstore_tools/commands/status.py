@@ -1,7 +1,6 @@
 import click
 
-from eventstore_projections import Sessions
-from eventstore_projections._for_tools import format_summary
+from eventstore_projections import Sessions, format_summary
 from eventstore_tools import _options as options
 from eventstore_tools._output import print_json
 

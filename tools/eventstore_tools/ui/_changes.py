@@ -8,8 +8,7 @@ from operator import eq
 from typing import Any, NamedTuple
 
 from eventstore import Event, HistoryPrunedError, Store, stream_name
-from eventstore_projections import FieldChange
-from eventstore_projections._for_tools import diff_changes, is_live, to_change
+from eventstore_projections import FieldChange, KeyChange, diff_changes
 from eventstore_tools.ui._values import LARGE_BYTES, Json, event_at, label, preview
 
 KEY_PREFIX = stream_name("key", "")
@@ -32,14 +31,14 @@ def step_of(store: Store, header: Event, most_bytes: int = LARGE_BYTES) -> Step:
         return Step(header, [], "The value before it has been pruned.")
     if max(header.size_bytes, before.size_bytes if before else 0) > most_bytes:
         return Step(header, [], "A large value: open the event to see it.")
-    had_value = before is not None and is_live(before, header.time)
-    old = to_change(event_at(store, before.offset)) if before and had_value else None
-    fields = diff_changes(old, to_change(event_at(store, header.offset)))
+    had_value = before is not None and KeyChange.from_event(before).is_live(header.time)
+    old = KeyChange.from_event(event_at(store, before.offset)) if before and had_value else None
+    fields = diff_changes(old, KeyChange.from_event(event_at(store, header.offset)))
     return Step(header, fields, None if fields else "Saved again, unchanged.")
 
 
 def describe(step: Step, most: int = MOST_FIELDS) -> Json:
-    change = to_change(step.header)
+    change = KeyChange.from_event(step.header)
     names = ("namespace", "key", "offset", "version", "time", "deleted", "restored_from")
     return {
         **{name: getattr(change, name) for name in names},

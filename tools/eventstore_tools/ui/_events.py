@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import islice
 
 from eventstore import Event, Store, stream_parts
+from eventstore_projections.kinds import kind_of
 from eventstore_tools.ui import _values as values
 from eventstore_tools.ui._changes import KEY_PREFIX, describe, session_of, step_of
 from eventstore_tools.ui._query import Query
@@ -13,18 +14,13 @@ from eventstore_tools.ui._values import Json
 _EVENTS = 100
 _SEARCHED_EVENTS = 20_000  # in one request; the page offers to go further back
 _PREVIEWED_BYTES = 20_000
-_KINDS = {
-    "$key": "key",
-    "$thread": "thread",
-    "$episodes": "episode",
-    "$introspections": "episode",
-    "$job": "job",
-}
 
 
-def kind_of(stream: str) -> str:
-    """What gives an event its colour."""
-    return _KINDS.get(stream.partition("/")[0], "other") if stream[:1] == "$" else "own"
+def kind_name(stream: str) -> str:
+    """What gives an event its colour, and what the events are filtered by."""
+    if kind := kind_of(stream):
+        return kind.name
+    return "other" if stream[:1] == "$" else "own"
 
 
 def events(store: Store, query: Query) -> Json:
@@ -38,7 +34,7 @@ def events(store: Store, query: Query) -> Json:
         return (
             (text in event.stream.casefold() or text in event.type.casefold())
             and session in ("", session_of(event))
-            and kind in ("", kind_of(event.stream))
+            and kind in ("", kind_name(event.stream))
         )
 
     offsets = (
@@ -57,12 +53,12 @@ def events(store: Store, query: Query) -> Json:
 
 
 def _is_previewed(event: Event) -> bool:
-    return event.size_bytes <= _PREVIEWED_BYTES and kind_of(event.stream) != "thread"
+    return event.size_bytes <= _PREVIEWED_BYTES and kind_name(event.stream) != "thread"
 
 
 def header_of(event: Event) -> Json:
     names = ("offset", "stream", "version", "type", "time", "size_bytes")
-    kind = kind_of(event.stream)
+    kind = kind_name(event.stream)
     return {name: getattr(event, name) for name in names} | {
         "kind": kind,
         "parts": stream_parts(event.stream) if kind in ("key", "thread") else [],

@@ -7,7 +7,8 @@ from typing import cast
 
 from eventstore import Event, Store, stream_name, stream_parts
 from eventstore_projections import (
-    Episode,
+    Episodes,
+    Introspections,
     JobRecord,
     JobState,
     Ledger,
@@ -15,7 +16,6 @@ from eventstore_projections import (
     Sessions,
     WorkQueue,
 )
-from eventstore_projections._for_tools import EPISODES, INTROSPECTIONS
 from eventstore_tools.ui import _values as values
 from eventstore_tools.ui._changes import KEY_PREFIX, describe, session_of, step_of
 from eventstore_tools.ui._commands import restore_command
@@ -28,9 +28,9 @@ _SEARCHED_CHARACTERS, _TEXT_CHARACTERS = 10_000, 2000
 
 def episodes(store: Store, query: Query) -> Json:
     """Newest first, up to the point."""
-    kind = INTROSPECTIONS if query.text("of") == "introspections" else EPISODES
+    records = (Introspections if query.text("of") == "introspections" else Episodes)(store)
     wanted = query.text("find").casefold()
-    offsets = store.offsets(kind.stream, until=query.offset(), reverse=True)
+    offsets = store.offsets(records.stream, until=query.offset(), reverse=True)
     if wanted:
         offsets = (
             event.offset
@@ -38,17 +38,14 @@ def episodes(store: Store, query: Query) -> Json:
             if wanted in values.preview(event.data, _SEARCHED_CHARACTERS).casefold()
         )
     page, next_start = query.page(offsets, _ROWS)
-    found = [
-        _episode(store, header, kind.to_episode(header))
-        for header in store.events_at(page, data=False)
-    ]
+    found = [_episode(store, header) for header in store.events_at(page, data=False)]
     return {"episodes": found, "next": next_start}
 
 
-def _episode(store: Store, header: Event, episode: Episode) -> Json:
+def _episode(store: Store, header: Event) -> Json:
     return {
         "offset": header.offset,
-        "time": episode["timestamp"],
+        "time": header.meta.get("timestamp") or header.time,  # an imported one has its own
         "session": session_of(header),
         "node": values.data_node(store, header),
     }

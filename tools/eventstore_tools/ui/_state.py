@@ -7,8 +7,8 @@ from contextlib import suppress
 from itertools import takewhile
 
 from eventstore import Event, HistoryPrunedError, Point, Store, stream_parts
-from eventstore_projections import FieldChange, KeyChange, Keys
-from eventstore_projections._for_tools import diff_changes, streams_of
+from eventstore_projections import FieldChange, KeyChange, Keys, diff_changes
+from eventstore_projections.kinds import select
 from eventstore_tools.ui import _values as values
 from eventstore_tools.ui._changes import KEY_PREFIX, MOST_FIELDS, Step, describe, rows, step_of
 from eventstore_tools.ui._commands import restore_command
@@ -164,9 +164,12 @@ def _fields(before: KeyChange | None, after: KeyChange | None) -> list[FieldChan
 
 def key(store: Store, query: Query) -> Json:
     keys, namespace, name = Keys(store), query.text("namespace", "default"), query.text("key")
-    if not (streams := [*streams_of(store, name, namespace)]):
+    if not select(store, key=name, namespace=namespace):
         raise NotFoundError(f"There is no key {name!r:.200} in the namespace {namespace!r:.200}.")
-    headers, next_start = query.page(store.read(streams, reverse=True, data=False), _VERSIONS)
+    changes, next_start = query.page(
+        keys.history(name, namespace, reverse=True, data=False), _VERSIONS
+    )
+    headers = list(store.events_at((change.offset for change in changes), data=False))
     try:
         save = keys.get(name, namespace, query.point(), data=False)
         header = save and values.event_at(store, save.offset, data=False)

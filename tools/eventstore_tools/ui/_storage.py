@@ -18,6 +18,10 @@ def usage(store: Store, query: Query) -> Json:
         "streams": [(name, used.stored_bytes) for name, used in found.streams.items()],
         "namespaces": [*found.namespaces.items()],
         "threads": [*found.threads.items()],
+        "groups": [
+            (title, [(group.name, group.stored_bytes) for group in groups])
+            for title, groups in found.groups.items()
+        ],
     }
 
 

@@ -8,10 +8,11 @@ from itertools import islice, pairwise
 
 from eventstore import Store
 from eventstore.toolkit import REMOVALS_STREAM
-from eventstore_projections._for_tools import stretches
+from eventstore_projections import Sessions
+from eventstore_projections.kinds import all_kinds
 from eventstore_tools.ui._changes import KEY_PREFIX
 from eventstore_tools.ui._commands import location_of
-from eventstore_tools.ui._events import header_of, kind_of
+from eventstore_tools.ui._events import header_of, kind_name
 from eventstore_tools.ui._query import Query
 from eventstore_tools.ui._values import Json
 
@@ -22,7 +23,8 @@ _TASK_CHARACTERS = 200
 def about(store: Store, query: Query) -> Json:
     """What the page polls."""
     removal = next(store.offsets(REMOVALS_STREAM, reverse=True), 0)
-    return {"location": location_of(store), "head": store.head, "removal": removal}
+    kinds = [(kind.name, kind.plural.capitalize()) for kind in all_kinds()]
+    return {"location": location_of(store), "head": store.head, "removal": removal, "kinds": kinds}
 
 
 def point(store: Store, query: Query) -> Json:
@@ -52,7 +54,7 @@ def _bar(store: Store, after: int, until: int) -> Json:
     """A bar without a kind is one whose events have been removed."""
     stride = -(-(until - after) // _SAMPLES_PER_BAR)
     sample = list(store.events_at(range(until, after, -stride), data=False))
-    kinds = Counter(kind_of(event.stream) for event in sample).most_common(1)
+    kinds = Counter(kind_name(event.stream) for event in sample).most_common(1)
     return {
         "after": after,
         "until": until,
@@ -63,8 +65,8 @@ def _bar(store: Store, after: int, until: int) -> Json:
 
 
 def _sessions(store: Store, low: int, high: int) -> Iterator[Json]:
-    """Each stretch from an opening to its end, newest first."""
-    for it in stretches(store, low, high, most_ends=10 * _MARKS):
+    """Each span from an opening to its end, newest first."""
+    for it in Sessions(store).spans(low, high, among_last=10 * _MARKS):
         result = it.result and it.result[:_TASK_CHARACTERS]
         yield it._asdict() | {"task": it.task[:_TASK_CHARACTERS], "result": result}
 

@@ -7,7 +7,7 @@ from collections import Counter
 import msgspec
 
 from eventstore import NewEvent, Store
-from eventstore_projections._sessions import index as roster
+from eventstore_projections._sessions import index
 from eventstore_projections._sessions.ledger import layout as layouts
 from eventstore_projections._sessions.ledger import text as texts
 from eventstore_projections._sessions.ledger.text import Line
@@ -31,9 +31,9 @@ def import_lines(store: Store, found: list[Line], source: str) -> LedgerImport:
     found = [line for line in found if not line.is_leftover]
     newline = known.newline if known.lines else texts.newline_of(texts.join(found[:1]))
     if known.sources == [source]:  # all other text came from this file, so its edits count
-        lines = texts.weave(found, [line for line in known.lines if line.end], newline)
+        lines = texts.merge_lines(found, [line for line in known.lines if line.end], newline)
     else:
-        lines = texts.weave(known.lines, found, newline)
+        lines = texts.merge_lines(known.lines, found, newline)
     wanted = Counter(line.text for line in found if not line.end)
     lines, sessions = _with_sessions(store, lines, wanted)
     if lines == known.lines:
@@ -60,13 +60,13 @@ def _with_sessions(store: Store, lines: list[Line], wanted: Counter[str]) -> tup
         stream = None
         while stream is None or stream in taken or store.version(stream):
             repeats[entry.id] += 1
-            stream = roster.session_stream(roster.repeat_id(entry.id, repeats[entry.id]))
+            stream = index.session_stream(index.repeat_id(entry.id, repeats[entry.id]))
         taken.add(stream)
         data = {"task": entry.task, "mode": entry.mode, "result": entry.result}
         data |= {"time": entry.stamp, "line": line.text}
-        events[n] = NewEvent(stream, roster.IMPORTED, data)
+        events[n] = NewEvent(stream, index.IMPORTED, data)
     ends = store.append_many(events.values())
     if ends:
-        roster.note(store, ends)
+        index.add(store, ends)
     made = {n: layouts.to_line(e, lines[n].ending) for n, e in zip(events, ends, strict=True)}
     return [made.get(n, line) for n, line in enumerate(lines)], len(made)

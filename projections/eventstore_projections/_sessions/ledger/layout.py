@@ -11,8 +11,15 @@ from typing import Any, NamedTuple
 
 from eventstore import Event, Store
 from eventstore_projections._kit.attribution import attributed
-from eventstore_projections._sessions import index as roster
-from eventstore_projections._sessions.ledger.text import Form, Line, closed, join, newline_of, split
+from eventstore_projections._sessions import index
+from eventstore_projections._sessions.ledger.text import (
+    Encoding,
+    Line,
+    join,
+    newline_of,
+    split,
+    with_endings,
+)
 
 STREAM = "$ledger/text"
 RECORDED, IMPORTED, ALTERED = "$LedgerRecorded", "$LedgerImported", "$LedgerLineAltered"
@@ -22,7 +29,7 @@ EARLIER_TEXT = ""  # among a layout's sources, the text that was there before th
 
 class Layout(NamedTuple):
     lines: list[Line]
-    form: Form
+    encoding: Encoding
     through: int
     """The offset up to which it has all ended sessions."""
     erased: set[str]
@@ -38,19 +45,19 @@ class Layout(NamedTuple):
 def load(store: Store) -> Layout:
     recorded, head = store.last(STREAM), store.head
     data: dict[str, Any] = recorded.data if recorded else {"lines": [], "form": (), "through": 0}
-    ends = roster.ends(store, 0, head)
+    ends = index.ends(store, 0, head)
     events = {event.offset: event for event in store.events_at(end.offset for end in ends)}
     lines = [line for item in data["lines"] if (line := _line(store, item, events))]
     newline = data.get("newline", "\n")
     lines += [to_line(event, newline) for n, event in events.items() if n > data["through"]]
     erased = {end.stamp for end in ends if end.offset not in events}
     return Layout(
-        closed(lines, newline), Form(*data["form"]), head, erased, data.get("sources", [])
+        with_endings(lines, newline), Encoding(*data["form"]), head, erased, data.get("sources", [])
     )
 
 
 def to_line(end: Event, ending: str) -> Line:
-    text = roster.line_of(end)
+    text = index.line_of(end)
     return Line(text, ending, end.offset, text)
 
 
@@ -69,7 +76,7 @@ def record(store: Store, layout: Layout) -> None:
     """Call it within ``store.atomically``."""
     data = {
         "lines": _items(store, layout.lines),
-        "form": tuple(layout.form),
+        "form": tuple(layout.encoding),
         "newline": layout.newline,
         "through": layout.through,
         "sources": layout.sources,

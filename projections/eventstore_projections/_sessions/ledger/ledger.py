@@ -16,11 +16,12 @@ import msgspec
 from blake3 import blake3
 
 from eventstore import InvalidInputError, Store
-from eventstore.toolkit import REMOVALS_STREAM, Aio
+from eventstore.toolkit import REMOVALS_STREAM
+from eventstore_projections._aio_types import LedgerAio
 from eventstore_projections._errors import FileContentError
 from eventstore_projections._kit.arguments import check_store
 from eventstore_projections._kit.text_files import FilePath, check_is_merged, problem, read_text
-from eventstore_projections._sessions import index as roster
+from eventstore_projections._sessions import index
 from eventstore_projections._sessions.ledger import layout as layouts
 from eventstore_projections._sessions.ledger import shared_file
 from eventstore_projections._sessions.ledger import text as texts
@@ -65,9 +66,9 @@ class Ledger:
         self._state = StateFile(store, self.directory / "STATE.json")
 
     @property
-    def aio(self) -> Aio:
+    def aio(self) -> LedgerAio:
         """The same methods for asyncio."""
-        return Aio(self)
+        return LedgerAio(self)
 
     def text(self) -> str:
         """The ledger as the log has it, with others' text in place. Lines end in ``\\n``."""
@@ -122,19 +123,19 @@ class Ledger:
         erasures = self.store.read(REMOVALS_STREAM, types="$Erased", after=through, data=False)
         if any(erasures) or any(self.store.offsets(layouts.STREAM, after=through)):
             return None
-        form, text = texts.decode(content, self._path)
+        encoding, text = texts.decode(content, self._path)
         newline = texts.newline_of(text)
-        ends = roster.ends(self.store, through, head)
+        ends = index.ends(self.store, through, head)
         events = self.store.events_at(end.offset for end in ends)
-        more = "".join(roster.line_of(event) + newline for event in events)
+        more = "".join(index.line_of(event) + newline for event in events)
         if more and text and not text.endswith(("\n", "\r")):
             more = newline + more
-        return _Draft(form.encode(text + more), head)
+        return _Draft(encoding.encode(text + more), head)
 
     def _reconciled(self, content: bytes | None) -> _Draft:
         """The file with the lines of ours that it lacks, once the log has all else in it."""
         known = layouts.load(self.store)
-        form, text = texts.decode(content, self._path) if content else (known.form, None)
+        encoding, text = texts.decode(content, self._path) if content else (known.encoding, None)
         if text is None:
             lines = known.lines
         else:
@@ -142,12 +143,14 @@ class Ledger:
             is_given = set(known.sources) <= {layouts.EARLIER_TEXT, os.path.realpath(self._path)}
             wanted = [line for line in known.lines if line.end or not is_given]
             newline = texts.newline_of(text)
-            lines = texts.weave(_untorn(found, known, newline), _restored(wanted), newline)
+            lines = texts.merge_lines(
+                _with_last_line_finished(found, known, newline), _restored(wanted), newline
+            )
         ours = {line.original for line in known.lines}  # a copy of one is no text of theirs
         kept = [it for it in lines if it.end or not (it.is_leftover or it.text in ours)]
-        layout = known._replace(lines=kept, form=form, sources=[])
+        layout = known._replace(lines=kept, encoding=encoding, sources=[])
         through = known.through if layout == known else self._record(layout)
-        return _Draft(form.encode(texts.join(lines)), through)
+        return _Draft(encoding.encode(texts.join(lines)), through)
 
     def _recognise(self, text: str, known: Layout) -> list[Line]:
         written = self.store.last(layouts.WRITES)
@@ -160,7 +163,7 @@ class Ledger:
         def record() -> int:
             if any(self.store.offsets(layouts.STREAM, after=layout.through)):
                 raise shared_file.FileChangedError("The ledger keeps changing. Try again.")
-            is_whole = not roster.ends(self.store, layout.through, self.store.head)
+            is_whole = not index.ends(self.store, layout.through, self.store.head)
             layouts.record(self.store, layout)
             return self.store.head if is_whole else layout.through
 
@@ -186,9 +189,7 @@ class Ledger:
         known = layouts.load(self.store)
         found = self._recognise(text, known)
         originals = {line.original for line in known.lines}
-        imported = {
-            event.offset for event in roster.latest_ends(self.store) if "line" in event.data
-        }
+        imported = {event.offset for event in index.latest_ends(self.store) if "line" in event.data}
         previous = 0
         for number, line in enumerate(found, 1):
             if line.is_altered:
@@ -248,7 +249,7 @@ def _restored(wanted: list[Line]) -> list[Line]:
     ]
 
 
-def _untorn(found: list[Line], known: Layout, newline: str) -> list[Line]:
+def _with_last_line_finished(found: list[Line], known: Layout, newline: str) -> list[Line]:
     """Finish a last line that a crash or a full disk cut short."""
     if not found or found[-1].ending or not found[-1].text.startswith("["):
         return found

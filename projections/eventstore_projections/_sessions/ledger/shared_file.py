@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from eventstore import StorageError
-from eventstore_projections._kit.replace import replace_file
+from eventstore.toolkit import replace_file, temporary_lock
 from eventstore_projections._kit.text_files import read_bytes
 
 _LOCK = ".eventstore-ledger.lock"
@@ -32,26 +31,12 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def locked(directory: Path) -> Iterator[None]:
-    """One writer of ours at a time. The lock's file is there only while it is held."""
-    path = directory / _LOCK
-    while True:  # each turn follows another writer's whole update
+    """One writer of ours at a time."""
+    with ExitStack() as stack:
         with writing(directory):
             directory.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-        try:
-            with writing(directory):
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-            if os.fstat(descriptor).st_nlink:
-                try:
-                    yield
-                finally:
-                    with suppress(OSError):
-                        path.unlink()
-                return
-        finally:
-            with suppress(OSError):
-                fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may have a copy
-            os.close(descriptor)
+            stack.enter_context(temporary_lock(directory / _LOCK))
+        yield
 
 
 def read(path: Path) -> bytes | None:
@@ -66,7 +51,7 @@ def write(path: Path, old: bytes | None, new: bytes) -> None:
         if old is not None and new.startswith(old):
             _append(path, old, new[len(old) :])
         else:
-            replace_file(path, new, 0o666, last_check=lambda: _check_unchanged(path, old))
+            replace_file(path, new, mode=0o666, last_check=lambda: _check_unchanged(path, old))
 
 
 def _check_unchanged(path: Path, old: bytes | None) -> None:

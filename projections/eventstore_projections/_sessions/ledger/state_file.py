@@ -16,16 +16,17 @@ from typing import Any, NamedTuple
 from eventstore import Event, HistoryPrunedError, NewEvent, Store
 from eventstore.toolkit import to_jsonable
 from eventstore_projections._keys.events import (
+    KeyChange,
     is_live,
     key_stream,
     namespace_prefixes,
-    to_change,
+    to_delete,
+    to_save,
 )
-from eventstore_projections._keys.keys import Keys
-from eventstore_projections._keys.table import to_delete, to_save, write
+from eventstore_projections._keys.keys import Keys, write
 from eventstore_projections._kit.attribution import attributed
-from eventstore_projections._kit.text_files import decode_text, parse_json, problem
-from eventstore_projections._sessions import index as roster
+from eventstore_projections._kit.text_files import parse_json, problem
+from eventstore_projections._sessions import index
 from eventstore_projections._sessions.ledger import shared_file
 from eventstore_projections._sessions.ledger.merge import ABSENT, digest, merge, shown
 
@@ -62,7 +63,7 @@ class StateFile:
         content = shared_file.read(self.path)
         if content is None:
             return Found(None, {}, None, {}, 0)
-        fields = parse_json(decode_text(content, self.path), self.path)
+        fields = parse_json(content, self.path)
         if not isinstance(fields, dict):
             raise problem(self.path, 1, "must hold one JSON object")
         modified_ns = 0
@@ -133,16 +134,18 @@ class StateFile:
         with suppress(LookupError, TypeError):
             if "last_session" not in edited:
                 id = found.fields["last_session"]["session_id"]
-                streams["last_session"] = roster.session_stream(id)
+                streams["last_session"] = index.session_stream(id)
         return [n for n, s in streams.items() if n in found.fields and not self._store.version(s)]
 
     def render(self) -> bytes:
         """The same log gives the same bytes: the offset is the last that bears on them."""
         store = self._store
         (prefix,) = namespace_prefixes(NAMESPACE, nested=False)
-        end = roster.last_end(store)  # first, so that the keys are no older than it
+        end = index.last_end(store)  # first, so that the keys are no older than it
         events, now = list(store.latest(prefix)), store.now()
-        fields = {to_change(e).key: to_jsonable(e.data) for e in events if is_live(e, now)}
+        fields = {
+            KeyChange.from_event(e).key: to_jsonable(e.data) for e in events if is_live(e, now)
+        }
         offset = max([event.offset for event in events] + [end.offset if end else 0])
         time = store.time_at(offset).isoformat()
         fields.pop(MARK, None)
@@ -157,6 +160,6 @@ class StateFile:
         features = None
         with suppress(HistoryPrunedError):
             features = self._keys.load("features", None, NAMESPACE, end.offset)
-        _, id, task, mode, result = roster.entry_of(end)
+        _, id, task, mode, result = index.entry_of(end)
         fields = {"session_id": id, "task": task, "mode": mode, "result": result}
         return fields | {"features": to_jsonable(features)}

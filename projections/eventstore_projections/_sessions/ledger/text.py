@@ -1,10 +1,21 @@
 """The text of ``PROGRESS.md`` as lines, some ours and some not, and how two such texts combine.
 
-Nothing here reads the log or the disk. Others' lines keep every byte, with their line ending.
+The file has two authors. We write a line for each session that ends; people and agents write
+anything else, anywhere, and may edit or delete our lines. Making the file afresh from the log would
+lose their text, and only appending would never bring back a line that was lost. An ordinary diff
+cannot tell an edited line of ours from a new line of theirs.
+
+So there are two steps. ``recognise`` finds our lines, by ever weaker evidence: the exact text, then
+the time and id, then all fields but one. ``merge_lines`` then adds each line that the file lacks,
+before the next line that it does have. The invariant is that the file's own lines are never
+dropped, reordered or changed by a byte, and that each of ours is there once.
+
+Nothing here reads the log or the disk.
 """
 
 from __future__ import annotations
 
+import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -15,9 +26,8 @@ from eventstore_projections._kit.text_files import (
     FilePath,
     check_is_merged,
     decode_text,
-    detect_encoding,
 )
-from eventstore_projections._sessions.line import clues, parse_line
+from eventstore_projections._sessions.line import identity_of, parse_line
 
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\n|\r|\Z)")
 
@@ -37,29 +47,32 @@ class Line(NamedTuple):
         return self.original not in (None, self.text)
 
 
-class Form(NamedTuple):
+class Encoding(NamedTuple):
     """How a file spells its text. Bytes that are not UTF-8 pass through as they are."""
 
     mark: bytes = b""
-    encoding: str = "utf-8"
+    name: str = "utf-8"
 
     @property
     def errors(self) -> str:
-        return "surrogateescape" if self.encoding == "utf-8" else "surrogatepass"
+        return "surrogateescape" if self.name == "utf-8" else "surrogatepass"
 
     def encode(self, text: str) -> bytes:
-        return self.mark + text.encode(self.encoding, self.errors)
+        return self.mark + text.encode(self.name, self.errors)
 
 
-def decode(content: bytes, path: FilePath) -> tuple[Form, str]:
-    form = Form(*detect_encoding(content))
-    if form.encoding == "utf-8":
-        text = content[len(form.mark) :].decode(form.encoding, form.errors)
+def decode(content: bytes, path: FilePath) -> tuple[Encoding, str]:
+    """The text, and how to write it back with the same byte order mark and the same byte order."""
+    name = json.detect_encoding(content)
+    mark = content[: len("".encode(name))]
+    if name.startswith("utf-8"):
+        encoding, text = Encoding(mark), content.decode(name, "surrogateescape")
     else:
-        text = decode_text(content, path)
+        order = "" if not mark else "-le" if mark[0] == 0xFF else "-be"
+        encoding, text = Encoding(mark, name + order), decode_text(content, path)
     if "<<<<<<<" in text or ">>>>>>>" in text:
         check_is_merged(text, path)
-    return form, text
+    return encoding, text
 
 
 def split(text: str) -> list[Line]:
@@ -75,7 +88,7 @@ def newline_of(text: str) -> str:
     return "\r\n" if first and first[2] == "\r\n" else "\n"
 
 
-def closed(lines: Sequence[Line], newline: str) -> list[Line]:
+def with_endings(lines: Sequence[Line], newline: str) -> list[Line]:
     """With an ending on each line that another follows."""
     body = [line if line.ending else line._replace(ending=newline) for line in lines[:-1]]
     return [*body, *lines[-1:]]
@@ -99,9 +112,9 @@ def recognise(
     missing = _claim(lines, missing, lambda line: line.original or line.text)
     missing = _claim(lines, missing, lambda line: line.text)
     missing = [line for line in missing if line.end <= written]
-    missing = _claim(lines, missing, lambda line: clues(line.original or line.text), is_new)
+    missing = _claim(lines, missing, lambda line: identity_of(line.original or line.text), is_new)
     for n, line in enumerate(lines if erased else ()):
-        if is_new(line) and (clue := clues(line.text)) and clue[0] in erased:
+        if is_new(line) and (identity := identity_of(line.text)) and identity[0] in erased:
             lines[n] = line._replace(is_leftover=True)
     missing = _claim(lines, missing, partial(_all_but, "stamp"), is_new)
     _claim(lines, missing, partial(_all_but, "id"), is_new)
@@ -133,7 +146,7 @@ def _all_but(field: str, line: Line) -> Hashable:
     return entry and entry._replace(**{field: ""})
 
 
-def weave(base: Sequence[Line], other: Sequence[Line], newline: str) -> list[Line]:
+def merge_lines(base: Sequence[Line], other: Sequence[Line], newline: str) -> list[Line]:
     """``base``, with each line of ``other`` that it lacks put before the next that it has."""
     places = _places(base, other)
     before: dict[int, list[Line]] = defaultdict(list)
@@ -143,10 +156,10 @@ def weave(base: Sequence[Line], other: Sequence[Line], newline: str) -> list[Lin
             place = places[n]
         else:
             before[place].append(other[n]._replace(ending=other[n].ending and newline))
-    woven: list[Line] = []
+    merged: list[Line] = []
     for place in range(len(base) + 1):
-        woven += [*reversed(before.get(place, ())), *base[place : place + 1]]
-    return closed(woven, newline)
+        merged += [*reversed(before.get(place, ())), *base[place : place + 1]]
+    return with_endings(merged, newline)
 
 
 def _places(base: Sequence[Line], other: Sequence[Line]) -> dict[int, int]:

@@ -27,4 +27,4 @@ export async function ask(name, params = {}) {
  * What is known of the store. `removal` is the offset of its last pruning or erasure, and `marks`
  * is the timeline as last fetched.
  */
-export const log = { location: "", head: 0, removal: 0, marks: null };
+export const log = { location: "", head: 0, removal: 0, kinds: [], marks: null };

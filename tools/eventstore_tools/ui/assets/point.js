@@ -66,7 +66,7 @@ function describe({ offset, time, event }) {
   if (!offset) return h("span.dim", "Before the first event");
   const stamp = h("time", `${when(time).slice(0, 10)} ${clock(time, true)}`);
   if (!event) return [stamp, h("span.dim", "This event was pruned or erased")];
-  const link = { href: href("events", { event: offset }), class: event.kind };
+  const link = { href: href("events", { event: offset }), "data-kind": event.kind };
   return [stamp, h("a.dot", link, event.type), h("span.dim.mono", event.stream)];
 }
 

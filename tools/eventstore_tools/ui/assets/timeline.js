@@ -69,7 +69,7 @@ function bar({ after, until, kind, size_bytes }, tallest) {
   const thickness = Math.max(Math.min(span * 0.75, 14), 0.5);
   const left = x(after) + (span - thickness) / 2;
   return svg("rect.bar", {
-    class: kind ?? "hole",
+    "data-kind": kind ?? "hole",
     x: left,
     y: BASE_Y - height,
     width: thickness,

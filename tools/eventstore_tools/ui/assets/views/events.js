@@ -1,7 +1,7 @@
 // The log, newest first, and one event in full beside it.
 
 import { here, href } from "../address.js";
-import { ask } from "../api.js";
+import { ask, log } from "../api.js";
 import { fields } from "../changes.js";
 import { h } from "../dom.js";
 import { clock, number, size, when } from "../format.js";
@@ -19,15 +19,7 @@ import {
 } from "../parts.js";
 import { eventSource, unfolded } from "../tree.js";
 
-const KINDS = [
-  ["", "All kinds"],
-  ["key", "Keys"],
-  ["thread", "Threads"],
-  ["episode", "Episodes"],
-  ["job", "Jobs"],
-  ["own", "Your streams"],
-  ["other", "Others"],
-];
+const kinds = () => [["", "All kinds"], ...log.kinds, ["own", "Your streams"], ["other", "Others"]];
 
 const chip = (name, value) =>
   value &&
@@ -43,7 +35,7 @@ export const events = {
   hasPast: true,
   toolbar: ({ stream, session, at, until }) => [
     filter("Filter by stream or type"),
-    choice("kind", "Kind of event", KINDS),
+    choice("kind", "Kind of event", kinds()),
     chip("stream", stream),
     chip("session", session),
     h(
@@ -94,7 +86,7 @@ function row({ offset, time, kind, type, stream, preview, size_bytes }, chosen) 
     },
     h("span.offset", `#${number(offset)}`),
     h("time.dim", clock(time, true)),
-    h("span.dot", { class: kind }, type),
+    h("span.dot", { "data-kind": kind }, type),
     h("span.mono", stream),
     h("span.mono.dim.preview", preview),
     h("span.dim.number", size(size_bytes)),

@@ -8,6 +8,12 @@ import { code, failure, pane } from "../parts.js";
 
 const MOST_EVENTS_UNASKED = 100_000;
 
+/** Where a group leads if its kind has a view of its own. Any other leads to its events. */
+const OWN_VIEWS = new Map([
+  ["namespace", (name) => href("state", { find: `${name}/` })],
+  ["thread", (id) => href("thread", { id })],
+]);
+
 export const storage = {
   title: "Storage",
   isCostly: true,
@@ -88,8 +94,9 @@ function usage(found) {
         }),
       ),
       bars("Largest streams", found.streams, (stream) => href("events", { stream })),
-      bars("Largest namespaces", found.namespaces, (name) => href("state", { find: `${name}/` })),
-      bars("Largest threads", found.threads, (id) => href("thread", { id })),
+      found.groups.map(([group, pairs]) =>
+        bars(`Largest ${group}s`, pairs, OWN_VIEWS.get(group) ?? ((find) => href("events", { find }))),
+      ),
     ),
   ];
 }

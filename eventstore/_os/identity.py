@@ -7,17 +7,17 @@ process is named by those and by its start time; elsewhere only its absence can 
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Any
 
 
 def this_process() -> dict[str, Any]:
+    """Plain data that names this process, to store and later give to ``is_alive``."""
     pid = os.getpid()
     return {"host": _host(), "pid": pid, "started": _status(pid)[1]}
 
 
 def is_alive(process: dict[str, Any]) -> bool | None:
-    """``None`` where this machine cannot tell, which leaves it to the lease."""
+    """Whether the process still runs; ``None`` where this machine cannot tell."""
     if process["host"] != _host():
         return None
     try:
@@ -34,7 +34,8 @@ def is_alive(process: dict[str, Any]) -> bool | None:
 
 def _host() -> str:
     try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            boot = file.read().strip()
         return f"{os.uname().nodename} {boot} {os.readlink('/proc/self/ns/pid')}"
     except OSError:
         return os.uname().nodename
@@ -43,7 +44,8 @@ def _host() -> str:
 def _status(pid: int) -> tuple[str | None, int | None]:
     """A process's state and its start time: fields 3 and 22 of proc_pid_stat(5)."""
     try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
         return fields[0].decode(), int(fields[19])
     except (OSError, IndexError):
         return None, None

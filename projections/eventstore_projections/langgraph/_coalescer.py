@@ -30,7 +30,7 @@ class _Waiter:
             return False
 
 
-class Pairing:
+class WriteCoalescer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._under_way: dict[_Waiter, None] = {}

@@ -2,36 +2,31 @@
 
 In a long chat nearly every message is as it was a step ago. So each one's fields are remembered
 beside its bytes. Nothing rests on an object's identity: one that was changed in place differs from
-its memo, and is encoded again.
+what was cached, and is encoded again.
 """
 
 from __future__ import annotations
 
 import marshal
 from functools import lru_cache
-from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
-from langchain_core import messages
-
+from eventstore import Store
+from eventstore.toolkit import CacheSection, cache_section
+from eventstore_projections.langgraph._internals import (
+    build_message,
+    extra_fields_of,
+    fields_of,
+    fields_set_of,
+)
 from eventstore_projections.threads._events import Value, is_plain, typed
 
 T = TypeVar("T")
 
-# Subclasses may have validators, private state or serializers of their own.
-MESSAGE_CLASSES = frozenset(
-    {messages.AIMessage, messages.HumanMessage, messages.SystemMessage, messages.ToolMessage}
-)
-
-_MAX_BYTES = 64 * 1024 * 1024
-_MEMO_BYTES = 1500  # what Python spends on a message beyond its text
-_RUN_ITEM_BYTES = 24
+_MESSAGE_BYTES = 800  # what Python spends on a cached message beyond its text
 _MARSHAL_VERSION = 2  # the last whose bytes depend on the value alone
 
 _EMPTY: dict[type, Any] = {list: [], dict: {}}  # compared with, and never handed out
-
-_set = object.__setattr__
-_fields_of, _extra_of = attrgetter("__dict__"), attrgetter("__pydantic_extra__")
 
 
 @lru_cache(maxsize=256)
@@ -55,18 +50,19 @@ class _Exactly:
             return False
 
 
-class Memo:
+class CachedMessage:
     """A message as it was when ``stored`` was made of it, or it of ``stored``."""
 
-    __slots__ = ("empty", "fields", "fields_set", "frozen", "kind", "stored")
+    __slots__ = ("empty", "fields", "fields_set", "frozen", "kind", "size_bytes", "stored")
 
     def __init__(self, message: Any) -> None:
         self.kind = type(message)
         self.fields: dict[str, Any] = {}
         self.stored: Value = b""
+        self.size_bytes = 0
         empty: list[Any] = []
         frozen = []
-        for name, value in [*message.__dict__.items()]:
+        for name, value in [*fields_of(message).items()]:
             if type(value) in _EMPTY and not value:
                 empty.append((name, type(value)))
                 value = _EMPTY[type(value)]
@@ -75,14 +71,14 @@ class Memo:
                 frozen.append((name, value.frozen))
             self.fields[name] = value
         self.empty, self.frozen = _shared(tuple(empty)), tuple(frozen)
-        self.fields_set = _shared(frozenset(message.__pydantic_fields_set__))
+        self.fields_set = _shared(frozenset(fields_set_of(message)))
 
     def matches(self, message: Any) -> bool:
         try:
-            is_alike = self.kind is type(message) and self.fields == message.__dict__
+            is_alike = self.kind is type(message) and self.fields == fields_of(message)
         except (ValueError, TypeError):  # a field became something like an array, with its own ==
             return False
-        return is_alike and not message.__pydantic_extra__
+        return is_alike and not extra_fields_of(message)
 
     def copy(self) -> Any:
         fields = self.fields.copy()
@@ -90,78 +86,71 @@ class Memo:
             fields[name] = container()
         for name, frozen in self.frozen:
             fields[name] = marshal.loads(frozen)
-        message = object.__new__(self.kind)
-        _set(message, "__dict__", fields)
-        _set(message, "__pydantic_fields_set__", {*self.fields_set})
-        _set(message, "__pydantic_extra__", {})
-        _set(message, "__pydantic_private__", None)
-        return message
+        return build_message(self.kind, fields, self.fields_set)
 
 
-def memo_of(message: Any) -> Memo | None:
+def to_cached(message: Any) -> CachedMessage | None:
     try:
-        if message.__pydantic_extra__ or not is_plain(message.__dict__):
+        if extra_fields_of(message) or not is_plain(fields_of(message)):
             return None
-        return Memo(message)
+        return CachedMessage(message)
     except (RuntimeError, ValueError):  # a node changed it under our hands
         return None
 
 
 class Run(NamedTuple):
-    """The memos of a list's first messages, in columns: the loops that compare them run in C."""
+    """A list's first messages as cached, in columns: the loops that compare them run in C."""
 
     kinds: list[type]
     fields: list[dict[str, Any]]
     stored: list[Value]
+    size_bytes: int
 
-    def plus(self, memos: list[Memo]) -> Run:
+    def plus(self, entries: list[CachedMessage]) -> Run:
         return Run(
-            self.kinds + [memo.kind for memo in memos],
-            self.fields + [memo.fields for memo in memos],
-            self.stored + [memo.stored for memo in memos],
+            self.kinds + [cached.kind for cached in entries],
+            self.fields + [cached.fields for cached in entries],
+            self.stored + [cached.stored for cached in entries],
+            self.size_bytes + sum(cached.size_bytes for cached in entries),
         )
 
     def matches(self, items: list[Any]) -> bool:
-        """``Memo.matches`` for each."""
+        """``CachedMessage.matches`` for each."""
         start = items[: len(self.kinds)]
         try:
-            is_alike = [*map(type, start)] == self.kinds and [
-                *map(_fields_of, start)
-            ] == self.fields
+            is_alike = [*map(type, start)] == self.kinds and [*map(fields_of, start)] == self.fields
         except (ValueError, TypeError):
             return False
-        return is_alike and not any(map(_extra_of, start))
+        return is_alike and not any(map(extra_fields_of, start))
 
 
-NO_RUN = Run([], [], [])
+NO_RUN = Run([], [], [], 0)
 
 
-class Memos:
-    """It is emptied when full: what is in use soon comes back."""
+class MessageCache:
+    """Three sections of the store's cache. Each is charged in full: it may outlast the others."""
 
-    def __init__(self) -> None:
-        self.clear()
+    def __init__(self, store: Store) -> None:
+        self.by_id: CacheSection[CachedMessage] = cache_section(store)
+        self.by_bytes: CacheSection[CachedMessage] = cache_section(store)
+        """Only of messages that were decoded, which can differ from those that were encoded."""
+        self.runs: CacheSection[Run] = cache_section(store)
+        """By the id of the first message."""
 
     def clear(self) -> None:
-        self.by_id: dict[str, Memo] = {}
-        self.by_bytes: dict[bytes, Memo] = {}
-        """Only of messages that were decoded, which can differ from those that were encoded."""
-        self.runs: dict[str, Run] = {}
-        """By the id of the first message."""
-        self._size_bytes = 0
+        for section in (self.by_id, self.by_bytes, self.runs):
+            section.clear()
 
-    def add(self, memo: Memo, stored: Value, *, by_id: bool = True) -> None:
-        memo.stored = stored
-        self._grow(2 * len(typed(stored)[1]) + _MEMO_BYTES)
-        if by_id and type(id := memo.fields["id"]) is str:
-            self.by_id[id] = memo
+    def add(
+        self, cached: CachedMessage, stored: Value, *, by_id: bool = True, by_bytes: bool = False
+    ) -> None:
+        content = typed(stored)[1]
+        cached.stored, cached.size_bytes = stored, 2 * len(content) + _MESSAGE_BYTES
+        if by_id and type(id := cached.fields["id"]) is str:
+            self.by_id.put(id, cached, cached.size_bytes)
+        if by_bytes:
+            self.by_bytes.put(content, cached, cached.size_bytes)
 
     def add_run(self, run: Run) -> None:
         if len(run.kinds) > 1 and type(id := run.fields[0]["id"]) is str:
-            self._grow(_RUN_ITEM_BYTES * (len(run.kinds) - len(self.runs.get(id, NO_RUN).kinds)))
-            self.runs[id] = run
-
-    def _grow(self, size_bytes: int) -> None:
-        self._size_bytes += size_bytes
-        if self._size_bytes > _MAX_BYTES:
-            self.clear()
+            self.runs.put(id, run, run.size_bytes)

@@ -1,16 +1,14 @@
 """Where a thread's checkpoints and writes are: a fold of its events' ``meta``, kept in memory.
 
-Order is the offset, never a clock or an id. An outline only grows, so it is read without a lock;
+Order is the offset, never a clock or an id. An index only grows, so it is read without a lock;
 when events are removed, a new one takes its place.
 """
 
 from __future__ import annotations
 
 import math
-import os
 import re
 import threading
-import weakref
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from itertools import islice
@@ -19,12 +17,11 @@ from typing import Any
 import msgspec
 
 from eventstore import Event, HistoryPrunedError, Point, Store
-from eventstore.toolkit import REMOVALS_STREAM
+from eventstore.toolkit import REMOVALS_STREAM, CacheSection, after_fork, cache_section
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._events import Saved, Value, Write
 
-_MAX_CACHED_EVENTS = 100_000
-_OUTLINE_WEIGHT = 4  # an empty outline takes about the memory of so many events
+_INDEX_BYTES, _EVENT_BYTES = 1500, 450  # about what an empty index takes, and each event adds
 _TIMED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-6[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")  # UUID 6
 
 Key = tuple[str, str]  # a namespace and a checkpoint id
@@ -50,7 +47,7 @@ class Entry(msgspec.Struct):
         return self.namespace, self.id
 
 
-class Outline:
+class ThreadIndex:
     def __init__(self, store: Store, stream: str) -> None:
         self.store = store
         self.stream = stream
@@ -75,11 +72,11 @@ class Outline:
         """By namespace and id: the checkpoint and channel that hold most of it, and its pointer."""
 
     @classmethod
-    def read(cls, store: Store, stream: str, at: Point | None = None) -> Outline:
-        outline = cls(store, stream)
+    def read(cls, store: Store, stream: str, at: Point | None = None) -> ThreadIndex:
+        index = cls(store, stream)
         for event in store.read(stream, until=at, data=False):
-            outline.apply(event)
-        return outline
+            index.apply(event)
+        return index
 
     def apply(self, event: Event) -> None:
         if event.version != (self.last.version if self.last else 0) + 1:
@@ -186,7 +183,7 @@ class Outline:
     def load(self, entry: Entry) -> tuple[Saved, list[Write]]:
         offsets = [entry.offsets[-1], *self.writes.get(entry.key, ())]
         checkpoint, *writes = self._events(entry, offsets)
-        return Saved.from_event(checkpoint), events.settle(writes)
+        return Saved.from_event(checkpoint), events.deduplicate(writes)
 
     def _events(self, entry: Entry, offsets: list[int]) -> list[Event]:
         found = list(self.store.events_at(offsets))
@@ -212,7 +209,7 @@ class Outline:
         grouped: dict[str, list[Event]] = {}
         for event in self._events(entry, [n for e in longest for n in self.writes.get(e.key, ())]):
             grouped.setdefault(event.meta["id"], []).append(event)
-        writes = {id: events.settle(own) for id, own in grouped.items()}
+        writes = {id: events.deduplicate(own) for id, own in grouped.items()}
         return {
             channel: (
                 seeds.get(channel),
@@ -228,32 +225,32 @@ def _gone(entry: Entry) -> HistoryPrunedError:
     )
 
 
-class Outlines:
-    """The outlines of the threads used most lately. Each is checked against the log when used."""
+class ThreadIndexes:
+    """The indexes of the threads used most lately. Each is checked against the log when used."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._cached: CacheSection[ThreadIndex] = cache_section(store)
         self._reset()
-        _all.add(self)
+        after_fork(self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()  # never held while the store is called
-        self._cached: dict[str, tuple[Outline, int]] = {}
-        self._weight = 0
-        self._newest: tuple[Outline, int] | None = None
+        self._cached.clear()  # after a fork, one may be half way through an update
+        self._newest: tuple[ThreadIndex, int] | None = None
 
-    def committed(self, outline: Outline, appended: list[Event]) -> None:
-        """Take in a commit that was made on top of ``outline``, under the write lock.
+    def committed(self, index: ThreadIndex, appended: list[Event]) -> None:
+        """Take in a commit that was made on top of ``index``, under the write lock.
 
         While the log's head stays there, nothing else has happened, and nothing need be read.
         """
         with self._lock:
             for event in appended:
-                if not outline.offsets or event.offset > outline.offsets[-1]:
-                    outline.apply(event)
-            self._newest = outline, appended[-1].offset
+                if not index.offsets or event.offset > index.offsets[-1]:
+                    index.apply(event)
+            self._newest = index, appended[-1].offset
 
-    def get(self, stream: str) -> Outline:
+    def get(self, stream: str) -> ThreadIndex:
         if (
             (newest := self._newest)
             and newest[0].stream == stream
@@ -262,44 +259,28 @@ class Outlines:
             return newest[0]
         removal = self._store.last(REMOVALS_STREAM, data=False)
         last_removal = removal.hash if removal else None
-        outline, _ = self._cached.get(stream, (None, 0))
-        if outline is None or not self._catch_up(outline, last_removal):
-            outline = Outline.read(self._store, stream)
-        outline.last_removal = last_removal
-        with self._lock:
-            weight = len(outline.offsets) + _OUTLINE_WEIGHT
-            self._weight += weight - self._cached.pop(stream, (None, 0))[1]
-            while self._weight > _MAX_CACHED_EVENTS and self._cached:
-                self._weight -= self._cached.pop(next(iter(self._cached)))[1]
-            self._cached[stream] = outline, weight
-        return outline
+        index = self._cached.get(stream)
+        if index is None or not self._catch_up(index, last_removal):
+            index = ThreadIndex.read(self._store, stream)
+        index.last_removal = last_removal
+        self._cached.put(stream, index, _INDEX_BYTES + _EVENT_BYTES * len(index.offsets))
+        return index
 
-    def _catch_up(self, outline: Outline, last_removal: str | None) -> bool:
+    def _catch_up(self, index: ThreadIndex, last_removal: str | None) -> bool:
         """Apply what is new; false if some of what it knows is no longer in the log."""
-        if (last := outline.last) is None:
+        if (last := index.last) is None:
             return False
-        tail = list(self._store.read(outline.stream, after=last.offset - 1, data=False))
+        tail = list(self._store.read(index.stream, after=last.offset - 1, data=False))
         if not tail or tail[0].hash != last.hash:
             return False
-        if last_removal != outline.last_removal:
-            remaining = list(self._store.offsets(outline.stream, until=last.offset))
-            if remaining[-1:] != [last.offset] or remaining != outline.offsets[: len(remaining)]:
+        if last_removal != index.last_removal:
+            remaining = list(self._store.offsets(index.stream, until=last.offset))
+            if remaining[-1:] != [last.offset] or remaining != index.offsets[: len(remaining)]:
                 return False
         with self._lock:
             for event in islice(tail, 1, None):
                 if event.type == events.EXPIRED:
                     return False
-                if event.offset > outline.offsets[-1]:
-                    outline.apply(event)
+                if event.offset > index.offsets[-1]:
+                    index.apply(event)
         return True
-
-
-_all: weakref.WeakSet[Outlines] = weakref.WeakSet()
-
-
-def _forget_the_parents_locks() -> None:
-    for outlines in _all:
-        outlines._reset()
-
-
-os.register_at_fork(after_in_child=_forget_the_parents_locks)

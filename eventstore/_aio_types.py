@@ -1,0 +1,9 @@
+"""At run time each class of ``_aio_types.pyi``, such as ``StoreAio``, is the one proxy ``Aio``."""
+
+from eventstore._aio import Aio
+
+
+def __getattr__(name: str) -> type[Aio]:
+    if not name.endswith("Aio"):
+        raise AttributeError(name)
+    return Aio

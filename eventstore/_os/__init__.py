@@ -1,0 +1,1 @@
+"""All that differs by platform, and all state of the process: forks, exit and threads."""

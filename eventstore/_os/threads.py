@@ -1,0 +1,74 @@
+"""Every thread that we start. All are daemons, so none keeps a program from exiting."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from eventstore._os.process import after_fork, at_exit
+
+_IDLE_SECONDS = 10.0
+_EXIT_GRACE_SECONDS = 2.0
+
+Job = Callable[[], object]
+
+
+def start_thread(name: str, target: Job) -> None:
+    threading.Thread(target=target, name=f"eventstore-{name}", daemon=True).start()
+
+
+class Pool:
+    """Threads that start on demand, and end when they have been idle for a while.
+
+    ``ThreadPoolExecutor`` will not do. It refuses work once the main thread has ended, though other
+    threads may still hold leases, and at exit it waits without limit for a job that never ends.
+    """
+
+    def __init__(self, name: str, max_threads: int) -> None:
+        self._name = name
+        self._max_threads = max_threads
+        self._reset()
+        after_fork(self._reset)
+
+    def _reset(self) -> None:
+        self._changed = threading.Condition()
+        self._queue: deque[Job] = deque()
+        self._threads = self._unfinished = 0
+        self._is_waited_for = False
+
+    def submit(self, job: Job) -> None:
+        """Run ``job``, which must not raise."""
+        with self._changed:
+            if not self._is_waited_for:
+                self._is_waited_for = True
+                at_exit(self._finish)
+            if self._threads <= min(self._unfinished, self._max_threads - 1):
+                start_thread(self._name, self._work)
+                self._threads += 1
+            self._queue.append(job)
+            self._unfinished += 1
+            self._changed.notify()
+
+    def _work(self) -> None:
+        while job := self._next_job():
+            try:
+                job()
+            finally:
+                del job  # an idle thread must not keep a store alive
+                with self._changed:
+                    self._unfinished -= 1
+
+    def _next_job(self) -> Job | None:
+        with self._changed:
+            if self._changed.wait_for(lambda: self._queue, _IDLE_SECONDS):
+                return self._queue.popleft()
+            self._threads -= 1
+            return None
+
+    def _finish(self) -> None:
+        """Give a write that has begun the time to end."""
+        deadline = time.monotonic() + _EXIT_GRACE_SECONDS
+        while self._unfinished and time.monotonic() < deadline:
+            time.sleep(0.001)

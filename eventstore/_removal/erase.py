@@ -1,0 +1,87 @@
+"""Erasing: a stream, or single events, become as if they never were."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from eventstore._derived import definition as derived
+from eventstore._derived import folds
+from eventstore._derived.registry import Registry
+from eventstore._diagnostics import diagnose
+from eventstore._errors import InvalidInputError
+from eventstore._format import rows
+from eventstore._format.names import RESERVED_PREFIX
+from eventstore._log import streams, tables
+from eventstore._log.log import Log
+from eventstore._log.tables import batches
+from eventstore._log.writer import LogWriter
+from eventstore._removal.explanations import ERASED, explanation
+from eventstore._removal.holes import (
+    Removal,
+    add_up,
+    check_offsets,
+    punch_holes,
+    targets_at,
+)
+from eventstore.backends import PIECES, ROWS, Reader, Writer
+
+
+def erase(
+    writer: LogWriter,
+    registry: Registry,
+    names: Sequence[str],
+    offsets: Sequence[int],
+    reason: str,
+    dry_run: bool,
+) -> Removal:
+    log = writer.log
+
+    def find(txn: Reader) -> tuple[list[int], set[str]]:
+        """The offsets to erase, and the streams that lose single events."""
+        check_offsets(log, offsets)
+        singles = {target.body.offset: target.body.stream for target in targets_at(txn, offsets)}
+        if any(name.startswith(RESERVED_PREFIX) for name in singles.values()):
+            raise InvalidInputError("The log's own events stay for good, and cannot be erased.")
+        of_streams = (offset for name in names for offset in streams.offsets(log, name))
+        return sorted({*singles, *of_streams}), set(singles.values())
+
+    def count(txn: Reader) -> Removal:
+        removal = Removal()
+        for page in batches(find(txn)[0]):
+            add_up(removal, targets_at(txn, page))
+        return removal
+
+    def remove(txn: Writer) -> Removal:
+        doomed, touched = find(txn)
+        if doomed or any(map(log.last_entry, names)):  # a stream may have only gaps left
+            writer.append_within(txn, explanation(ERASED, doomed, reason))
+        removal = Removal()
+        for page in batches(doomed):
+            targets = targets_at(txn, page)
+            add_up(removal, targets)
+            punch_holes(log, txn, targets)
+        emptied = {name for name in touched if log.last_entry(name) is None}
+        _forget_streams(log, registry, txn, {*names, *emptied})
+        return removal
+
+    if dry_run:
+        return log.read(count)
+    removal = log.write(remove)
+    log.forget_values()
+    writer.forget_values()
+    diagnose("info", "erased", events=removal.events)
+    return removal
+
+
+def _forget_streams(log: Log, registry: Registry, txn: Writer, names: set[str]) -> None:
+    for name in names:
+        stream_id = rows.name_id(name)
+        tables.clear_rows(txn, streams.entries_prefix(stream_id))
+        txn.clear(PIECES, stream_id, rows.past(stream_id))
+    txn.delete(ROWS, [streams.name_row(name)[0] for name in names])
+    for derived_id, description in list(derived.stored(log)):
+        if not names.isdisjoint(description.filter.streams):  # its description holds the name
+            derived.drop(txn, derived_id)
+            registry.remove(description.name)
+        elif description.kind == "fold" and not folds.has_streams(log, description.filter):
+            derived.drop(txn, derived_id)  # and so may a prefix

@@ -1,0 +1,131 @@
+"""What a kind says of itself, so that upkeep, the command and the page need not know it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from eventstore import Index, Projection, Removal, Store
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A retention limit: a key of ``Retention(limits=...)``, and an option of ``prune``."""
+
+    name: str
+    help: str
+    is_age: bool = False
+    """Whether it is a duration, which the kind gets as a ``timedelta``, and not a count."""
+    least: int = 1
+    suggested: int | None = None
+    """If given, ``stats`` says what pruning with this value would free."""
+
+
+@dataclass(frozen=True)
+class Selector:
+    """A way to name things: a keyword of ``select``, and an option of ``erase``."""
+
+    name: str
+    help: str
+    takes_criteria: bool = False
+    """Whether it is a dict of values to match, and not a name."""
+    short: str | None = None
+    """A flag of one letter, such as ``-n``."""
+
+
+@dataclass
+class Selection:
+    """Whole streams, and single events."""
+
+    streams: list[str] = field(default_factory=list)
+    offsets: list[int] = field(default_factory=list)
+    traces: list[str] = field(default_factory=list)
+    """In words, what would stay in the log if these were erased."""
+
+    def __bool__(self) -> bool:
+        return bool(self.streams or self.offsets)
+
+    def erase(self, store: Store, *, reason: str = "request", dry_run: bool = False) -> Removal:
+        """Erase them. Select and erase within ``store.atomically``, so that nothing is missed."""
+        return store.erase(*self.streams, offsets=self.offsets, reason=reason, dry_run=dry_run)
+
+
+def erase_selected(
+    store: Store, select: Callable[[], Selection], reason: str, dry_run: bool
+) -> Removal:
+    def erase() -> Removal:
+        return select().erase(store, reason=reason, dry_run=dry_run)
+
+    return erase() if dry_run else store.atomically(erase)
+
+
+class Pruner:
+    """One run of retention, as a kind sees it.
+
+    Nothing after the offset ``until`` may go, and the state at ``needed_points`` must stay
+    readable.
+    """
+
+    def __init__(self, _store: Store, _until: int, _needed: list[int], _dry_run: bool) -> None:
+        self.store = _store
+        self.until = _until
+        self.needed_points = _needed
+        self.dry_run = _dry_run
+        self.removals: dict[str, Removal] = {}
+        self._counted: set[int] = set()  # in a dry run, what was named once is still there
+
+    def prune(self, reason: str, offsets: Iterable[int], *, restorable: bool = False) -> None:
+        """Prune events, oldest first within a stream. ``restorable`` is as for ``store.prune``."""
+
+        def allowed(_: Store) -> Iterator[int]:
+            for offset in offsets:
+                if offset <= self.until and offset not in self._counted:
+                    if self.dry_run:
+                        self._counted.add(offset)
+                    yield offset
+
+        dry_run = self.dry_run
+        self.count(
+            reason, self.store.prune(allowed, reason=reason, dry_run=dry_run, restorable=restorable)
+        )
+
+    def count(self, reason: str, removal: Removal) -> None:
+        """Add to the result what a kind has pruned by itself."""
+        total = self.removals.setdefault(reason.lstrip("$"), Removal())
+        total.events += removal.events
+        total.size_bytes += removal.size_bytes
+        total.spared += removal.spared
+
+
+class Kind:
+    """One sort of thing in the log, such as keys or threads. A subclass overrides what applies."""
+
+    name: str
+    """What one of them is called."""
+    plural: str
+    roots: Sequence[str]
+    """Its streams are those with one of these before the first slash, such as ``$key``."""
+    grouped_by: str | None = None
+    """What the first part of a stream's name is, if usage should be added up by it."""
+    limits: Sequence[Limit] = ()
+    selectors: Sequence[Selector] = ()
+
+    def projections(self, store: Store) -> Iterable[Projection[Any] | Index]:
+        """The folds and indexes that it keeps, for ``verify`` and ``rebuild``."""
+        return ()
+
+    def needed_points(self, store: Store) -> Iterable[int]:
+        """Offsets at which it reads other kinds' state, which pruning must therefore spare."""
+        return ()
+
+    def prune(self, pruner: Pruner, limits: dict[str, Any]) -> None:
+        """Prune what has expired, and what is past those of its limits that were given."""
+
+    def select(self, store: Store, given: dict[str, Any]) -> Selection:
+        """What these of its selectors name. At least one is given."""
+        return Selection()
+
+    def breakdown(self, store: Store, group: str) -> dict[str, int] | None:
+        """The bytes of one group's parts, the largest first, if it can tell."""
+        return None

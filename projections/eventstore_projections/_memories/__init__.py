@@ -1,0 +1,1 @@
+"""Long-term memories. ``langgraph`` has the store that writes them."""

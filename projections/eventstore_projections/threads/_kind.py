@@ -1,0 +1,37 @@
+"""Threads, as upkeep and the tools see them."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from eventstore import Store
+from eventstore_projections._kit.kind import Kind, Limit, Pruner, Selection, Selector
+from eventstore_projections.threads._events import stream_of
+from eventstore_projections.threads._retention import REASON, prune_threads
+from eventstore_projections.threads._threads import ThreadNotFoundError, Threads
+
+
+class ThreadKind(Kind):
+    name, plural = "thread", "threads"
+    roots = ("$thread",)
+    grouped_by = "thread"
+    limits = (
+        Limit("keep_thread_checkpoints", "Keep each thread's last N.", suggested=1),
+        Limit("threads_idle_for", "Drop threads not written for so long.", is_age=True),
+    )
+    selectors = (Selector("thread", "A LangGraph thread."),)
+
+    def prune(self, pruner: Pruner, limits: dict[str, Any]) -> None:
+        if limits:  # not by offsets, since a thread is judged and pruned in one commit
+            keep, idle = limits.get("keep_thread_checkpoints"), limits.get("threads_idle_for")
+            removal = prune_threads(pruner.store, keep, idle, "", pruner.dry_run, pruner.until)
+            pruner.count(REASON, removal)
+
+    def select(self, store: Store, given: dict[str, Any]) -> Selection:
+        return Selection([*filter(store.version, [stream_of(given["thread"])])])
+
+    def breakdown(self, store: Store, group: str) -> dict[str, int] | None:
+        with suppress(ThreadNotFoundError):  # it has expired, or was deleted meanwhile
+            return Threads(store).usage(group).channels
+        return None
