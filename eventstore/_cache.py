@@ -25,11 +25,11 @@ class Cache:
         """By section and key, the least recently used first: a value and its size."""
 
     def put(self, key: tuple[object, Hashable], value: object, size_bytes: int) -> None:
-        self.discard(key)
         entry = value, size_bytes + _ENTRY_BYTES
         if entry[1] > self.max_bytes:
+            self.discard(key)
             return
-        while self.entries.setdefault(key, entry) is not entry:  # another thread was quicker
+        while self.entries.setdefault(key, entry) is not entry:
             self.discard(key)
         self.size_bytes += entry[1]
         try:

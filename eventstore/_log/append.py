@@ -85,6 +85,8 @@ class Head(Struct, gc=False):
     offset: int
     hash: bytes
     time: datetime
+    versions: dict[bytes, int]
+    """Of the streams that our last commit wrote to, by their ids."""
     run: list[bytes]
     """The last records, as far as they are our own and have no run checksum yet."""
 
@@ -269,4 +271,6 @@ class Appender:
         for indexer, fresh in self._index_rows.items():
             indexer.advance(txn, self._first_head, taken.head, fresh)
         tables.put_rows(txn, taken.rows)
-        return Head(taken.records[-1], taken.head, taken.hash, self._time, self._run)
+        return Head(
+            taken.records[-1], taken.head, taken.hash, self._time, taken.versions, self._run
+        )

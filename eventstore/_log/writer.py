@@ -32,10 +32,6 @@ class LogWriter:
         self._group = GroupCommit()
         self._recent_lists: RecentLists = CacheSection(cache)
         self._head: Head | None = None
-        # A stream's version is known for as long as every commit is our own. Such a series of
-        # commits is one epoch, and each cached version names the epoch that it holds for.
-        self._epoch = 0
-        self._versions = CacheSection[tuple[int, int]](cache)
 
     def append(
         self, events: Sequence[NewEvent], expected_head: int | None = None, with_data: bool = True
@@ -71,7 +67,7 @@ class LogWriter:
         """Put the batches that are accepted, and leave in each its events or its error."""
         drafts = [draft for batch in batches for draft in batch.drafts]
         head = self._take_head(txn)
-        versions = self._versions_of(txn, {draft.stream_id for draft in drafts})
+        versions = _versions_of(txn, {draft.stream_id for draft in drafts}, head.versions)
         appender = Appender(self.log, txn, head, versions, self._indexers(), drafts)
         for batch in batches:
             if batch.last_record is not None:
@@ -87,10 +83,7 @@ class LogWriter:
                 batch.error = error
                 if isinstance(error, ConflictError):
                     self.log.meter.conflicted()
-        new_head = appender.flush()
-        for stream_id, version in versions.items():
-            self._versions.put(stream_id, (self._epoch, version), 0)
-        self._head = new_head
+        self._head = appender.flush()
 
     def _take_head(self, txn: Writer) -> Head:
         """Until ``_put`` has ended well, no head is remembered."""
@@ -98,20 +91,15 @@ class LogWriter:
         (last,) = txn.last_of(LOG, [WHOLE_LOG])
         if known is not None and known.record == last:
             return known
-        self._epoch += 1
         if last is None:
-            return Head(None, 0, FIRST_HASH, datetime.min.replace(tzinfo=UTC), [])
+            return Head(None, 0, FIRST_HASH, datetime.min.replace(tzinfo=UTC), {}, [])
         body, own_hash = open_record(int.from_bytes(last[0]), last[1])
-        return Head(last, body.offset, own_hash, body.time, [])
+        return Head(last, body.offset, own_hash, body.time, {}, [])
 
-    def _versions_of(self, txn: Writer, stream_ids: Iterable[bytes]) -> dict[bytes, int]:
-        versions, unknown = {}, []
-        for stream_id in stream_ids:
-            if (known := self._versions.get(stream_id)) and known[0] == self._epoch:
-                versions[stream_id] = known[1]
-            else:
-                unknown.append(stream_id)
-        if unknown:
-            for stream_id, entry in zip(unknown, streams.last_entries(txn, unknown), strict=True):
-                versions[stream_id] = 0 if entry is None else entry.version
-        return versions
+
+def _versions_of(txn: Writer, stream_ids: set[bytes], known: dict[bytes, int]) -> dict[bytes, int]:
+    versions = {stream_id: known[stream_id] for stream_id in stream_ids if stream_id in known}
+    if unknown := [*stream_ids.difference(versions)]:
+        for stream_id, entry in zip(unknown, streams.last_entries(txn, unknown), strict=True):
+            versions[stream_id] = 0 if entry is None else entry.version
+    return versions

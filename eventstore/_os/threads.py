@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
+from queue import Empty, SimpleQueue
 
 from eventstore._os.process import after_fork, at_exit
 
@@ -33,23 +33,22 @@ class Pool:
         after_fork(self._reset)
 
     def _reset(self) -> None:
-        self._changed = threading.Condition()
-        self._queue: deque[Job] = deque()
+        self._lock = threading.RLock()
+        self._queue: SimpleQueue[Job] = SimpleQueue()
         self._threads = self._unfinished = 0
         self._is_waited_for = False
 
     def submit(self, job: Job) -> None:
         """Run ``job``, which must not raise."""
-        with self._changed:
+        with self._lock:
             if not self._is_waited_for:
                 self._is_waited_for = True
                 at_exit(self._finish)
-            if self._threads <= min(self._unfinished, self._max_threads - 1):
+            if self._threads <= self._unfinished and self._threads < self._max_threads:
                 start_thread(self._name, self._work)
                 self._threads += 1
-            self._queue.append(job)
             self._unfinished += 1
-            self._changed.notify()
+            self._queue.put(job)
 
     def _work(self) -> None:
         while job := self._next_job():
@@ -57,15 +56,18 @@ class Pool:
                 job()
             finally:
                 del job  # an idle thread must not keep a store alive
-                with self._changed:
+                with self._lock:
                     self._unfinished -= 1
 
     def _next_job(self) -> Job | None:
-        with self._changed:
-            if self._changed.wait_for(lambda: self._queue, _IDLE_SECONDS):
-                return self._queue.popleft()
-            self._threads -= 1
-            return None
+        while True:
+            try:
+                return self._queue.get(timeout=_IDLE_SECONDS)
+            except Empty:
+                with self._lock:
+                    if self._threads > self._unfinished:
+                        self._threads -= 1
+                        return None
 
     def _finish(self) -> None:
         """Give a write that has begun the time to end."""
