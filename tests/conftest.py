@@ -27,6 +27,14 @@ def pytest_addoption(parser):
         type=lambda text: Path(text).resolve(),
         help="a folder of real files, for the checks on them",
     )
+    parser.addoption("--slow", action="store_true", help="also run the tests marked as slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        for item in items:
+            if item.get_closest_marker("slow"):
+                item.add_marker(pytest.mark.skip("takes long: pass --slow"))
 
 
 @pytest.fixture

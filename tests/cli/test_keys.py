@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from eventstore_projections import Keys
-from eventstore_tools._options import parse_duration, parse_point
+from eventstore_tools._points import parse_duration, parse_point
 from support.cli import run, run_json, spawn
 
 HOSTILE = "\x1b[2J\x1b]0;title\x07\x9b\u202e[bold]\r\nline"

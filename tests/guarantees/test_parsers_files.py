@@ -25,7 +25,7 @@ from eventstore_projections import (
 from eventstore_projections._upkeep.checkpoints import list_checkpoints
 from eventstore_projections.threads import Threads, import_sqlite
 from eventstore_tools._detect import detect
-from eventstore_tools._options import parse_duration, parse_point
+from eventstore_tools._points import parse_duration, parse_point
 from guarantees.inputs import (
     altered,
     json_files,

@@ -69,6 +69,7 @@ MUTATIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("safeguard", MUTATIONS)
 def test_a_test_fails_without(safeguard, tmp_path):
     test, reason, *edits = MUTATIONS[safeguard]

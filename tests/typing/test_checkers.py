@@ -26,7 +26,7 @@ def pyright():
     return [node, package / "dist" / "index.js", "--pythonpath", sys.executable]
 
 
-@pytest.mark.parametrize("checker", [mypy, pyright])
+@pytest.mark.parametrize("checker", [pytest.param(mypy, marks=pytest.mark.slow), pyright])
 def test_wrong_async_calls_fail_and_right_ones_pass(checker, tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     done = subprocess.run([*checker(), "program.py"], cwd=tmp_path, capture_output=True, text=True)

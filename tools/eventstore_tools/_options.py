@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 import click
 
 import eventstore
-from eventstore.toolkit import parse_time
+from eventstore_tools._points import DurationType, PointType
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,15 +17,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 LOCATION_VARIABLE = "EVENTSTORE_URL"
 SESSION_VARIABLE = "EVENTSTORE_SESSION"
 DEFAULT_LOCATION = "./data/state"
-
-_UNIT_SECONDS = {
-    **dict.fromkeys(["s", "sec", "second"], 1),
-    **dict.fromkeys(["m", "min", "minute"], 60),
-    **dict.fromkeys(["h", "hr", "hour"], 3600),
-    **dict.fromkeys(["d", "day"], 86_400),
-    **dict.fromkeys(["w", "week"], 604_800),
-}
-_DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?) *([a-z]+?)??s?")
 
 
 def location() -> str:
@@ -57,48 +46,7 @@ def write(work: Callable[[eventstore.Store], T]) -> T:
     return work(open_or_create(work))
 
 
-def parse_duration(text: str) -> timedelta | None:
-    """Seconds, or a number with a unit: ``90``, ``10m``, ``2 days``."""
-    if found := _DURATION.fullmatch(text.strip().lower()):
-        seconds = _UNIT_SECONDS.get(found[2] or "s")
-        if seconds and float(found[1]) * seconds < 1e10 and not text.lower().endswith("ms"):
-            return timedelta(seconds=float(found[1]) * seconds)
-    return None
-
-
-def parse_point(text: str) -> eventstore.Point:
-    """An offset, ``10m ago``, an ISO time (UTC unless it says otherwise) or a checkpoint id."""
-    word = text.strip()
-    if re.fullmatch(r"-?[0-9]{1,30}", word):
-        return int(word)
-    if word == "now":
-        return datetime.now(UTC)
-    if word.endswith("ago") and (duration := parse_duration(word[:-3])) is not None:
-        return datetime.now(UTC) - duration
-    try:
-        return parse_time(word)
-    except eventstore.InvalidInputError:
-        return text
-
-
-class _Point(click.ParamType[eventstore.Point]):
-    name = "point"
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> eventstore.Point:
-        return parse_point(value) if isinstance(value, str) else value
-
-
-class _Duration(click.ParamType[timedelta]):
-    name = "duration"
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> timedelta:
-        duration = value if isinstance(value, timedelta) else parse_duration(str(value))
-        if duration is None:
-            self.fail(f"{value!r} is not a duration such as 90, 10m, 12h or 30d.", param, ctx)
-        return duration
-
-
-POINT, DURATION = _Point(), _Duration()
+POINT, DURATION = PointType(), DurationType()
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 at = click.option("--at", type=POINT, help="As it was at this point.")

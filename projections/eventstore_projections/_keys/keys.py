@@ -180,7 +180,8 @@ class Keys:
         type: Any = None,
     ) -> Any:
         """A key's value, now or at a point; as an instance of ``type``, if one is named."""
-        event = self._live(key_stream(key, namespace), at)
+        offset, time = (None, None) if at is None else self._moment(at)
+        event = self._table.live(key_stream(key, namespace), offset, time, True)
         if event is None:
             return default
         return event.data if type is None else convert(event.data, type)

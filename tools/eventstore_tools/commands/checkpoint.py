@@ -4,6 +4,7 @@ from eventstore import Point, UnknownPointError
 from eventstore_projections import attributed, list_checkpoints
 from eventstore_tools import _options as options
 from eventstore_tools._output import FailedError, print_json, print_table, safe
+from eventstore_tools._points import parse_point
 
 
 @click.group("checkpoint", invoke_without_command=True)
@@ -13,7 +14,7 @@ from eventstore_tools._output import FailedError, print_json, print_table, safe
 def command(context: click.Context, at: Point | None, id: str | None) -> None:
     """Take a checkpoint and print its id; or list or delete checkpoints."""
     if context.invoked_subcommand is None:
-        if id is not None and options.parse_point(id) != id:
+        if id is not None and parse_point(id) != id:
             raise click.UsageError("That id would be read as an offset or a time.")
         click.echo(safe(options.open_store(write=True).checkpoint(at, id=id, meta=attributed())))
 

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TypeVar
 
 from eventstore import EventStoreError, InvalidInputError, Point, Store
-from eventstore_tools._options import parse_point
+from eventstore_tools._points import parse_point
 
 T = TypeVar("T")
 
