@@ -13,7 +13,7 @@ from eventstore._copying.compact import Compaction
 from eventstore._copying.export import Export
 from eventstore._derived.checkpoints import Checkpoint
 from eventstore._event import Event, NewEvent, Point
-from eventstore._event_types import EventType
+from eventstore._event_types import EventType, TypeNames
 from eventstore._format.index_keys import IndexKey
 from eventstore._log.metrics import Metrics
 from eventstore._projection import Index, IndexRow, Projection
@@ -118,7 +118,7 @@ class StoreAio:
         stream: str | Iterable[str] | None = None,
         *,
         prefix: str | Iterable[str] | None = None,
-        types: str | Iterable[str] | None = None,
+        types: TypeNames | None = None,
         after: Point = 0,
         until: Point | None = None,
         reverse: bool = False,
@@ -158,7 +158,7 @@ class StoreAio:
         stream: str | Iterable[str] | None = None,
         *,
         prefix: str | Iterable[str] | None = None,
-        types: str | Iterable[str] | None = None,
+        types: TypeNames | None = None,
         after: Point = 0,
         consumer: str | None = None,
         timeout: Duration | None = None,

@@ -9,22 +9,23 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Hashable
-from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
 _ENTRY_BYTES = 300  # what Python spends on an entry beyond its content
 
+_Key = tuple["CacheSection[Any]", Hashable]
+
 
 class Cache:
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.size_bytes = 0
-        self.entries: OrderedDict[tuple[object, Hashable], tuple[Any, int]] = OrderedDict()
+        self.entries: OrderedDict[_Key, tuple[Any, int]] = OrderedDict()
         """By section and key, the least recently used first: a value and its size."""
 
-    def put(self, key: tuple[object, Hashable], value: object, size_bytes: int) -> None:
+    def put(self, key: _Key, value: object, size_bytes: int) -> None:
         entry = value, size_bytes + _ENTRY_BYTES
         if entry[1] > self.max_bytes:
             self.discard(key)
@@ -32,20 +33,23 @@ class Cache:
         while self.entries.setdefault(key, entry) is not entry:
             self.discard(key)
         self.size_bytes += entry[1]
+        key[0]._keys.add(key)
         try:
             while self.size_bytes > self.max_bytes:
-                _, (_, freed_bytes) = self.entries.popitem(last=False)
+                oldest, (_, freed_bytes) = self.entries.popitem(last=False)
                 self.size_bytes -= freed_bytes
+                oldest[0]._keys.discard(oldest)
         except KeyError:  # a Ctrl-C once came between two steps, and the count was off
             self.size_bytes = 0
 
-    def discard(self, key: tuple[object, Hashable]) -> None:
+    def discard(self, key: _Key) -> None:
+        key[0]._keys.discard(key)
         if entry := self.entries.pop(key, None):
             self.size_bytes -= entry[1]
 
     def clear(self) -> None:
-        self.entries.clear()
-        self.size_bytes = 0
+        for key in list(dict.keys(self.entries)):  # an atomic copy
+            self.discard(key)
 
 
 class CacheSection(Generic[T]):
@@ -54,30 +58,27 @@ class CacheSection(Generic[T]):
     def __init__(self, _cache: Cache) -> None:
         self._cache = _cache
         self._entries = _cache.entries
-        self._name = object()
+        self._keys: set[_Key] = set()
 
     def get(self, key: Hashable) -> T | None:
         """The value, or ``None`` if it is not there."""
-        key = self._name, key
-        if (entry := self._entries.get(key)) is None:
+        if (entry := self._entries.get(own := (self, key))) is None:
             return None
         try:  # noqa: SIM105 (``suppress`` would triple the cost of a hit)
-            self._entries.move_to_end(key)
+            self._entries.move_to_end(own)
         except KeyError:
             pass
         return entry[0]  # type: ignore[no-any-return]
 
     def put(self, key: Hashable, value: T, size_bytes: int) -> None:
         """Keep a value that takes about ``size_bytes`` of memory. Put it again if it has grown."""
-        self._cache.put((self._name, key), value, size_bytes)
+        self._cache.put((self, key), value, size_bytes)
 
     def discard(self, key: Hashable) -> None:
         """Forget one entry."""
-        self._cache.discard((self._name, key))
+        self._cache.discard((self, key))
 
     def clear(self) -> None:
         """Forget every entry of this section."""
-        name, self._name = self._name, object()
-        with suppress(RuntimeError):  # another thread changed the cache; the rest will age out
-            for key in [key for key in dict.keys(self._entries) if key[0] is name]:
-                self._cache.discard(key)
+        for key in self._keys.copy():
+            self._cache.discard(key)

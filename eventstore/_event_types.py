@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -53,6 +53,9 @@ class EventType:
             raise ProjectionError(f"{where} cannot be read: {error!r}") from error
 
 
+TypeNames = str | type | EventType | Iterable[str | type | EventType]
+
+
 class EventTypes:
     """The event types that a store, or one projection, has been told of."""
 
@@ -63,6 +66,16 @@ class EventTypes:
     def add(self, given: type | EventType) -> None:
         event_type = given if isinstance(given, EventType) else EventType(given)
         self.by_name[event_type.name] = self._by_class[event_type.cls] = event_type
+
+    def names(self, types: TypeNames) -> tuple[str, ...]:
+        """One type or several, each given by its name, its class or its ``EventType``."""
+        several = types if isinstance(types, Iterable) and not isinstance(types, str) else [types]
+        return tuple(dict.fromkeys(map(self._name_of, several)))
+
+    def _name_of(self, given: str | type | EventType) -> str:
+        if isinstance(given, type):
+            given = self._by_class.get(given) or EventType(given)
+        return given.name if isinstance(given, EventType) else check_name(given, "An event type")
 
     def to_typed(self, event: Event) -> Event:
         """With its data as the class for its type, unless it has none or is that already."""

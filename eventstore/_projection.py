@@ -1,7 +1,7 @@
 """The two kinds of projection: a fold to one value, and an index of ordered rows.
 
 Either is a deterministic function of the events that remain. What it derives is stored under its
-name, version and declared streams, so a change to any of them starts it afresh.
+name, version, declared streams and other attributes, so a change to any of them starts it afresh.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ class Derived:
     streams: Sequence[str] = ()
     prefixes: Sequence[str] = ()
     """With neither ``streams`` nor ``prefixes``, it reads all streams but the log's own."""
-    types: Sequence[str] | None = None
+    types: Sequence[str | type | EventType] | None = None
     """If given, only events of these types."""
     needs_data: bool = True
     """If false, ``event.data`` is ``None``, and large values are not gathered."""

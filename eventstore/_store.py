@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -13,15 +14,15 @@ from typing import Any, Self, TypeVar
 from eventstore._aio_types import StoreAio
 from eventstore._arguments import Duration, check_count, check_offset, to_seconds
 from eventstore._audit import rebuild as rebuilding
-from eventstore._cache import Cache
+from eventstore._cache import Cache, CacheSection
 from eventstore._derived import checkpoints, folds, indexes
 from eventstore._derived.checkpoints import Checkpoint
 from eventstore._derived.definition import Definition
 from eventstore._derived.registry import Registry
 from eventstore._diagnostics import diagnose
-from eventstore._errors import InvalidInputError
+from eventstore._errors import InvalidInputError, StorageError
 from eventstore._event import Event, NewEvent, Point
-from eventstore._event_types import EventType
+from eventstore._event_types import EventType, TypeNames
 from eventstore._format.index_keys import IndexKey, KeyRange
 from eventstore._format.names import (
     StreamFilter,
@@ -83,7 +84,9 @@ class Store(Upkeep):
         self._log = Log(backend, self._cache, readonly=readonly)
         self._registry = Registry(self._log)
         self._writer = LogWriter(self._log, self._cache, self._registry.index_writers)
-        self._tasks: weakref.WeakSet[Task] = weakref.WeakSet()
+        self._tails = CacheSection[indexes.Tail](self._cache)
+        self._tasks: weakref.WeakKeyDictionary[Task, None] = weakref.WeakKeyDictionary()
+        self._locals: dict[Hashable, Any] = {}
         self._unclosed = [backend]
         diagnose("info", "store_opened", location=backend.location, readonly=readonly)
 
@@ -97,11 +100,12 @@ class Store(Upkeep):
             return
         backend.close()
         self._cache.clear()
+        self._locals.clear()
         self._delete_if_temporary()
 
     def _end_tasks(self) -> None:
         """Let a sweep that has begun end, or a short-lived program would never finish one."""
-        for task in list(self._tasks):
+        for task in filter(None, [reference() for reference in self._tasks.keyrefs()]):
             task.stop()
             if not (self.in_transaction or self._log.backend.is_reentered()):
                 task.wait(_TASK_GRACE_SECONDS)
@@ -213,7 +217,7 @@ class Store(Upkeep):
         stream: str | Iterable[str] | None = None,
         *,
         prefix: str | Iterable[str] | None = None,
-        types: str | Iterable[str] | None = None,
+        types: TypeNames | None = None,
         after: Point = 0,
         until: Point | None = None,
         reverse: bool = False,
@@ -225,7 +229,7 @@ class Store(Upkeep):
         ``after`` is exclusive and ``until`` inclusive; events appended after the call are not
         included. With ``data=False``, ``event.data`` is ``None`` and large values cost nothing.
         """
-        wanted = _filter(stream, prefix, types)
+        wanted = self._filter(stream, prefix, types)
         low, high = self._span(after, until)
         if until is not None:
             for name in wanted.streams:
@@ -233,6 +237,16 @@ class Store(Upkeep):
         return self._log.events(
             wanted, low, high, reverse=reverse, with_data=data, limit=_limit(limit)
         )
+
+    def _filter(
+        self,
+        stream: str | Iterable[str] | None,
+        prefix: str | Iterable[str] | None,
+        types: TypeNames | None,
+    ) -> StreamFilter:
+        prefixes = ("",) if stream is None and prefix is None else name_tuple(prefix)
+        names = None if types is None else self._log.types.names(types)
+        return StreamFilter(name_tuple(stream), prefixes, names)
 
     def _span(self, after: Point, until: Point | None) -> tuple[int, int]:
         high = streams.END if until is None else self._bound(until)
@@ -299,7 +313,7 @@ class Store(Upkeep):
         stream: str | Iterable[str] | None = None,
         *,
         prefix: str | Iterable[str] | None = None,
-        types: str | Iterable[str] | None = None,
+        types: TypeNames | None = None,
         after: Point = 0,
         consumer: str | None = None,
         timeout: Duration | None = None,
@@ -310,7 +324,7 @@ class Store(Upkeep):
         A named ``consumer`` resumes where it stopped. An event counts as handled when the next is
         asked for, so each arrives at least once.
         """
-        wanted, seconds = _filter(stream, prefix, types), _timeout(timeout)
+        wanted, seconds = self._filter(stream, prefix, types), _timeout(timeout)
         if consumer is None:
             start = self._bound(after)
         else:
@@ -336,11 +350,11 @@ class Store(Upkeep):
         """Tell this store of event types, folds and indexes.
 
         From then on such events are read as their class, checkpoints snapshot such folds, and
-        appends update such indexes. Using a fold or an index registers it too.
+        appends update such indexes, and are refused if one fails. Using a fold registers it too.
         """
         for thing in things:
             if isinstance(thing, Index):
-                self._index(thing)
+                self._registry.add_index(self._index(thing))
             elif isinstance(thing, Projection):
                 self._fold(thing)
             else:
@@ -358,10 +372,10 @@ class Store(Upkeep):
         return definition
 
     def _index(self, index: Index) -> Definition:
-        definition = self._define(index, "index")
+        definition = self._registry.registered(index) or self._define(index, "index")
         if self._may_store_derived():
-            indexes.catch_up(self._log, definition)
-        self._registry.add_index(definition)
+            with suppress(StorageError):  # a full disk need not stop a reader
+                indexes.catch_up(self._log, definition)
         return definition
 
     def _may_store_derived(self) -> bool:
@@ -403,7 +417,7 @@ class Store(Upkeep):
         definition = self._index(index)
         wanted = KeyRange(prefix, start, stop)
         until = self.head if at is None else self.offset_at(at)
-        found = indexes.query(self._log, definition, wanted, until, reverse)
+        found = indexes.query(self._log, self._tails, definition, wanted, until, reverse)
         return islice(found, _limit(limit))
 
     def rebuild(self, *projections: Projection[Any] | Index) -> None:
@@ -418,6 +432,7 @@ class Store(Upkeep):
         else:
             rebuilding.repair(log)
             projections = tuple(d.code for d in self._registry.definitions())
+        self._tails.clear()
         for projection in projections:
             if isinstance(projection, Index):
                 self._index(projection)
@@ -443,15 +458,6 @@ class Store(Upkeep):
     def delete_checkpoint(self, checkpoint_id: str) -> None:
         """Drop a checkpoint's name and its shield. Its offset can still be read until pruned."""
         checkpoints.delete(self._writer, checkpoint_id)
-
-
-def _filter(
-    stream: str | Iterable[str] | None,
-    prefix: str | Iterable[str] | None,
-    types: str | Iterable[str] | None,
-) -> StreamFilter:
-    prefixes = ("",) if stream is None and prefix is None else name_tuple(prefix)
-    return StreamFilter(name_tuple(stream), prefixes, None if types is None else name_tuple(types))
 
 
 def _limit(limit: int | None) -> int | None:

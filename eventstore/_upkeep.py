@@ -115,7 +115,7 @@ class Upkeep:
 
     def compact(self, *, dry_run: bool = False, progress: Progress | None = None) -> Compaction:
         """Give back the space of what was removed, and leave none of its bytes. Safe to kill."""
-        self._check_alone("compact")
+        self._check_not_in_transaction("compact")
         if dry_run:
             return estimate(self._log, progress or no_progress)
         self._log.check_writable()
@@ -128,14 +128,14 @@ class Upkeep:
 
         An ``archive`` needs an empty destination, and no later backup will write to it.
         """
-        self._check_alone("backup")
+        self._check_not_in_transaction("backup")
         return backup(self._log, destination, archive, progress or no_progress)
 
     def export(
         self, file: IO[bytes], *, until: Point | None = None, progress: Progress | None = None
     ) -> Export:
         """Write the log as JSON Lines, for ``import_log``. See ``lost`` for what was unreadable."""
-        self._check_alone("export")
+        self._check_not_in_transaction("export")
         if isinstance(file, io.TextIOBase) or not hasattr(file, "write"):
             raise InvalidInputError("export takes a file that is open for writing in binary mode.")
         offset = None if until is None else checkpoints.offset_at(self._log, until)
@@ -145,7 +145,7 @@ class Upkeep:
         """The offsets that this log has erased since it was as the earlier ``copy`` is."""
         return erased_since(self._log, copy._log)
 
-    def _check_alone(self, method: str) -> None:
+    def _check_not_in_transaction(self, method: str) -> None:
         self._log.check_open()
         if self._log.backend.in_transaction:
             raise EventStoreError(f"{method}() cannot run inside atomically(). Call it afterwards.")

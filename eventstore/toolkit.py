@@ -1,7 +1,7 @@
 """For writing a projection as ours are written. A program that only uses them needs none of it."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 from eventstore._aio import Aio
 from eventstore._arguments import check_count, parse_time, to_seconds
@@ -40,11 +40,23 @@ __all__ = [
     "is_identical",
     "parse_time",
     "replace_file",
+    "store_local",
     "temporary_lock",
     "this_process",
     "to_jsonable",
     "to_seconds",
 ]
+
+T = TypeVar("T")
+
+
+def store_local(store: Store, key: Hashable, make: Callable[[], T]) -> T:
+    """The one object that an open store has under ``key``, made when it is first asked for.
+
+    A program may make a saver or a cache for each request, and they should share what they know.
+    """
+    found: T = store._locals.get(key) or store._locals.setdefault(key, make())
+    return found
 
 
 def cache_section(store: Store) -> CacheSection[Any]:
@@ -55,5 +67,5 @@ def cache_section(store: Store) -> CacheSection[Any]:
 def background_task(store: Store, method: Callable[[], object], seconds: float) -> Task:
     """A task for a bound method that works on ``store``. Closing the store ends it."""
     task = Task(method, seconds)
-    store._tasks.add(task)
+    store._tasks[task] = None
     return task

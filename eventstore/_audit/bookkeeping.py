@@ -13,7 +13,7 @@ from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from eventstore._audit import walk
-from eventstore._derived.definition import ID_BYTES
+from eventstore._derived.definition import id_in
 from eventstore._errors import CorruptionError
 from eventstore._format import rows
 from eventstore._format.names import from_bytes
@@ -132,13 +132,13 @@ class Inspection:
         return True
 
     def _derived(self, txn: Reader, page: list[Item]) -> Iterator[Fault]:
-        ids = list({key[1 : 1 + ID_BYTES] for key, _ in page})
+        ids = list({id_in(key) for key, _ in page})
         found = txn.get_many(ROWS, [rows.DERIVED + id for id in ids])
         registered = {id for id, row in zip(ids, found, strict=True) if row is not None}
         head = self._log.head()
         for key, value in page:
             reflects = {rows.DERIVED: b"", rows.PROGRESS: value}.get(key[:1], key[-8:])
-            if key[1 : 1 + ID_BYTES] not in registered:
+            if id_in(key) not in registered:
                 yield Fault(None, "a derived row belongs to no projection", key)
             elif int.from_bytes(reflects) > head:
                 yield Fault(None, "derived state lies past the head", key)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -135,7 +136,7 @@ def take(
 
     offset = log.write(record)
     diagnose("info", "checkpoint_taken", offset=offset)
-    _snapshot(log, known_folds, offset)
+    log.backend.after_commit(partial(_snapshot, log, known_folds, offset))
     return id
 
 
@@ -146,13 +147,14 @@ def _snapshot(log: Log, known_folds: list[Definition], offset: int) -> None:
         folds.save(log, KEPT, listing, (), must=False)
     pinned = {checkpoint.offset for checkpoint in listing.state.values()}
     for definition in known_folds:
+        if not folds.has_changed(log, definition, offset):
+            continue
         try:
             folded = folds.fold(log, definition, offset)
         except ProjectionError:
             diagnose("warning", "snapshot_skipped", cause="ProjectionError", offset=offset)
             continue
-        if folded.snapshot_offset != offset:
-            folds.save(log, definition, folded, pinned, must=False)
+        folds.save(log, definition, folded, pinned, must=False)
 
 
 def delete(writer: LogWriter, checkpoint_id: str) -> None:

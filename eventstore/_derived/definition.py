@@ -1,18 +1,22 @@
 """What a projection declares, and the list of stored projections.
 
 The list says which streams each one reads, so that a process which has never seen its code can
-still drop what a removal makes wrong.
+still drop what a removal makes wrong. A program may make a fold for each of thousands of streams,
+and a removal should not read them all. So the id of such a fold begins with a mark and its stream's
+id.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 from blake3 import blake3
 
 from eventstore._arguments import check_count
+from eventstore._derived.arguments import Arguments
 from eventstore._errors import CorruptionError, InvalidInputError, ProjectionError
 from eventstore._event_types import EventTypes
 from eventstore._format import rows
@@ -23,6 +27,7 @@ from eventstore._projection import Derived, Index, Projection
 from eventstore.backends import Item, Source, Writer
 
 ID_BYTES = 8
+_PER_STREAM = b"\xff" * ID_BYTES
 
 _Kind = Literal["fold", "index"]
 _Names = tuple[str, ...]
@@ -48,10 +53,12 @@ class Definition:
             raise InvalidInputError(f"{type(derived).__name__} needs a `name`, which is a str.")
         self.code: Any = derived
         self.types = EventTypes()
-        for event_type in derived.typed_events if derived.needs_data else ():
+        for event_type in derived.typed_events:
             self.types.add(event_type)
         streams, prefixes = name_tuple(derived.streams), name_tuple(derived.prefixes)
-        types = None if derived.types is None else tuple(sorted(name_tuple(derived.types)))
+        types = None if derived.types is None else tuple(sorted(self.types.names(derived.types)))
+        if not derived.needs_data:
+            self.types = EventTypes()
         self.filter = StreamFilter(
             tuple(sorted(streams)),
             tuple(sorted(prefixes)) if streams or prefixes else ("",),
@@ -65,7 +72,11 @@ class Definition:
             self.filter,
         )
         self._encoded = encode([*self.description[:3], *self.filter])
-        self.id = blake3(self._encoded).digest(ID_BYTES)
+        self.arguments = Arguments(derived)
+        self.id = blake3(self._encoded + self.arguments.digest).digest(ID_BYTES)
+        is_per_stream = "streams" in vars(derived) and len(streams) == 1 and not prefixes
+        if is_per_stream and isinstance(derived, Projection):
+            self.id = _PER_STREAM + rows.name_id(streams[0])[:ID_BYTES] + self.id
 
     def row(self) -> Item:
         return rows.DERIVED + self.id, self._encoded
@@ -75,14 +86,33 @@ class Definition:
         return ProjectionError(f"The {kind} {name!r} failed at offset {offset}: {error!r}")
 
 
+def id_in(key: bytes) -> bytes:
+    """The id of the projection that a derived row belongs to."""
+    return key[1 : 1 + (3 * ID_BYTES if key.startswith(_PER_STREAM, 1) else ID_BYTES)]
+
+
 def stored(source: Source) -> Iterator[tuple[bytes, Description]]:
-    for key, value in tables.scan_prefix(source, rows.DERIVED):
-        try:
-            row: Any = msgspec.convert(decode(value), _Row)
-        except (msgspec.ValidationError, UnicodeError) as error:
-            raise CorruptionError("a projection's description cannot be decoded") from error
-        kind, name, version, *wanted = row
-        yield key[1:], Description(kind, name, version, StreamFilter(*wanted))
+    return map(_read, tables.scan_prefix(source, rows.DERIVED))
+
+
+def stored_for(source: Source, names: Iterable[str]) -> list[tuple[bytes, Description]]:
+    """The stored projections that may read these streams."""
+    per_stream = rows.DERIVED + _PER_STREAM
+    found = [*tables.scan_rows(source, rows.DERIVED, per_stream)]
+    if next(tables.scan_rows(source, per_stream, rows.past(per_stream), size=1), None):
+        prefixes = {per_stream + rows.name_id(name)[:ID_BYTES] for name in names}
+        ranges = [(prefix, rows.past(prefix)) for prefix in prefixes]
+        found += chain.from_iterable(tables.scan_each(source, ranges))
+    return [*map(_read, found)]
+
+
+def _read(item: Item) -> tuple[bytes, Description]:
+    try:
+        row: Any = msgspec.convert(decode(item[1]), _Row)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise CorruptionError("a projection's description cannot be decoded") from error
+    kind, name, version, *wanted = row
+    return item[0][1:], Description(kind, name, version, StreamFilter(*wanted))
 
 
 def drop(txn: Writer, derived_id: bytes) -> None:

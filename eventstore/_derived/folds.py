@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from array import array
+from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from eventstore._derived.definition import Definition
@@ -15,18 +17,28 @@ from eventstore._format.objects import PLAIN_TYPES, to_plain
 from eventstore._format.values import MAX_VALUE_BYTES, decode, encode
 from eventstore._log import streams, tables
 from eventstore._log.log import Log
-from eventstore.backends import ROWS, Reader, Writer
+from eventstore._log.marks import was_any_removed
+from eventstore.backends import ROWS, Item, Reader, Writer
 
 _UNPINNED_SNAPSHOTS_KEPT = 8
 _SKIPPED_PER_REPLAYED = 16  # passing over other streams' events is work too, but less
+_SNAPSHOT_BYTES_PER_REPLAYED = 256
+_EXACT = frozenset({type(None), bool, int, str, bytes})  # for which == tells all
 
 
 class Folded(NamedTuple):
     state: Any
     offset: int
-    snapshot_offset: int
-    replayed: int
-    last_removal: int
+    snapshot: Item | None
+    """The one that the replay began from."""
+    applied: Sequence[int]
+    """The offsets of the events since."""
+    read_at: int
+    """The head, before any of them was read."""
+
+    @property
+    def snapshot_offset(self) -> int:
+        return 0 if self.snapshot is None else int.from_bytes(self.snapshot[0][-8:])
 
 
 def snapshot_key(fold_id: bytes, offset: int) -> bytes:
@@ -36,21 +48,43 @@ def snapshot_key(fold_id: bytes, offset: int) -> bytes:
 def fold(log: Log, definition: Definition, at: int | None = None) -> Folded:
     """The state at an offset, or at the head."""
     folded = _fold(log, definition, at)
-    if log.last_removal() == folded.last_removal:
+    if log.backend.in_transaction or log.read(lambda txn: _is_current(log, txn, folded)):
         return folded
     # Events went while the pages were read. Read again in one transaction, though it pins space.
     return log.read(lambda _: _fold(log, definition, at))
 
 
 def _fold(log: Log, definition: Definition, at: int | None) -> Folded:
-    last_removal = log.last_removal()
-    until = log.head() if at is None else at
-    low, high = snapshot_key(definition.id, 0), snapshot_key(definition.id, until + 1)
-    snapshot = log.read(lambda txn: tables.last_row(txn, low, high))
+    head, snapshot = _nearest_snapshot(log, definition, at)
+    until = head if at is None else at
     after = 0 if snapshot is None else int.from_bytes(snapshot[0][-8:])
     state = start(definition, after, snapshot and snapshot[1])
-    state, replayed = replay(log, definition, state, after, until)
-    return Folded(state, until, after, replayed, last_removal)
+    state, applied = replay(log, definition, state, after, until)
+    definition.arguments.note_changes()
+    return Folded(state, until, snapshot, applied, head)
+
+
+def _nearest_snapshot(log: Log, definition: Definition, at: int | None) -> tuple[int, Item | None]:
+    """With the head."""
+    low = snapshot_key(definition.id, 0)
+    high = snapshot_key(definition.id, (streams.END if at is None else at) + 1)
+    return log.read(lambda txn: (log.head(), tables.last_row(txn, low, high)))
+
+
+def _is_current(log: Log, txn: Reader, folded: Folded) -> bool:
+    """Whether all that it was made of is still there."""
+    if log.last_removal() <= folded.read_at:
+        return True
+    if folded.snapshot and tables.get_row(txn, folded.snapshot[0]) != folded.snapshot[1]:
+        return False
+    return not was_any_removed(log, folded.applied, folded.read_at)
+
+
+def has_changed(log: Log, definition: Definition, at: int) -> bool:
+    """Whether it has any events between its nearest snapshot and an offset."""
+    _, snapshot = _nearest_snapshot(log, definition, at)
+    after = 0 if snapshot is None else int.from_bytes(snapshot[0][-8:])
+    return any(log.events(definition.filter, after, at, with_data=False, limit=1))
 
 
 def start(definition: Definition, offset: int, snapshot: bytes | None) -> Any:
@@ -62,9 +96,11 @@ def start(definition: Definition, offset: int, snapshot: bytes | None) -> Any:
         raise definition.failure(offset, error) from error
 
 
-def replay(log: Log, definition: Definition, state: Any, after: int, until: int) -> tuple[Any, int]:
-    """The state carried from one offset to another, and the number of events applied."""
-    apply, replayed = definition.code.apply, 0
+def replay(
+    log: Log, definition: Definition, state: Any, after: int, until: int
+) -> tuple[Any, Sequence[int]]:
+    """The state carried from one offset to another, and the offsets of the events applied."""
+    apply, applied = definition.code.apply, array("q")
     with_data = definition.code.needs_data
     events = log.events(definition.filter, after, until, with_data=with_data)
     for event in map(definition.types.to_typed, events) if definition.types.by_name else events:
@@ -72,14 +108,17 @@ def replay(log: Log, definition: Definition, state: Any, after: int, until: int)
             state = apply(state, event)
         except Exception as error:
             raise definition.failure(event.offset, error) from error
-        replayed += 1
-    return state, replayed
+        applied.append(event.offset)
+    return state, applied
 
 
 def is_due(definition: Definition, folded: Folded) -> bool:
+    """A large state waits longer, or the snapshots of one that grows would cost its square."""
     every: int | None = definition.code.snapshot_every
     passed = folded.offset - folded.snapshot_offset
-    return every is not None and max(folded.replayed, passed // _SKIPPED_PER_REPLAYED) >= every
+    work = max(len(folded.applied), passed // _SKIPPED_PER_REPLAYED)
+    size_bytes = 0 if folded.snapshot is None else len(folded.snapshot[1])
+    return every is not None and work >= max(every, size_bytes // _SNAPSHOT_BYTES_PER_REPLAYED)
 
 
 def encode_snapshot(definition: Definition, state: Any) -> bytes:
@@ -102,10 +141,13 @@ def is_same(one: Any, other: Any) -> bool:
         return False
     one, other = to_plain(one), to_plain(other)
     if isinstance(one, dict):
-        return is_same(list(one.items()), list(other.items()))
+        return is_same([*one], [*other]) and is_same([*one.values()], [*other.values()])
     if isinstance(one, list | tuple):
-        return len(one) == len(other) and all(map(is_same, one, other))
-    if isinstance(one, str | int | bytes):
+        types = [*map(type, one)]
+        if types != [*map(type, other)]:
+            return False
+        return bool(one == other) if _EXACT.issuperset(types) else all(map(is_same, one, other))
+    if type(one) in _EXACT:
         return bool(one == other)
     if type(one) in PLAIN_TYPES:
         return encode(one) == encode(other)
@@ -121,9 +163,8 @@ def _repeats(value: Any, seen: dict[int, object]) -> int:
         if id(value) in seen:
             return 1
         seen[id(value)] = value
-    return sum(
-        _repeats(item, seen) for item in (plain.values() if isinstance(plain, dict) else plain)
-    )
+    items = plain.values() if isinstance(plain, dict) else plain
+    return sum(_repeats(item, seen) for item in items if type(item) not in _EXACT)
 
 
 def save(
@@ -134,27 +175,24 @@ def save(
     Unless it ``must`` be saved, a failure is only reported: snapshots serve speed alone.
     """
 
-    def put(txn: Writer) -> None:
+    def put(snapshot: bytes, txn: Writer) -> bool:
         if not has_streams(log, definition.filter):
-            return  # nothing is gained, and its description would name an erased stream
-        current = snapshot
-        if log.last_removal() != folded.last_removal:
-            if not must:
-                return
-            current = encode_snapshot(definition, _fold(log, definition, folded.offset).state)
+            return True  # nothing is gained, and its description would name an erased stream
+        if not _is_current(log, txn, folded):
+            return False
         unpinned = [
             snapshot_key(definition.id, offset)
             for offset in snapshot_offsets(txn, definition.id)
             if offset not in pinned
         ]
         txn.delete(ROWS, unpinned[: 1 - _UNPINNED_SNAPSHOTS_KEPT])
-        tables.put_rows(
-            txn, [definition.row(), (snapshot_key(definition.id, folded.offset), current)]
-        )
+        row = snapshot_key(definition.id, folded.offset), snapshot
+        tables.put_rows(txn, [definition.row(), row])
+        return True
 
     try:
-        snapshot = encode_snapshot(definition, folded.state)
-        log.write(put)
+        while not log.write(partial(put, encode_snapshot(definition, folded.state))) and must:
+            folded = fold(log, definition, folded.offset)  # each turn follows a removal
     except (ProjectionError, StorageError) as error:
         if must:
             raise

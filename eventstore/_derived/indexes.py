@@ -1,18 +1,21 @@
 """Keeping and querying indexes.
 
-An index's stored rows are whole up to its *progress*. A writer that knows the index brings it to
-the head in the same commit as its events; a reader works out the rest in memory. For each event, a
-back reference lists its rows, so that any process can remove them.
+An index's stored rows are whole up to its *progress*. A writer that has registered the index
+brings it to the head in the same commit as its events. A reader works out the rest, the *tail*, in
+memory, and stores that once it is long. For each event, a back reference lists its rows, so that
+any process can remove them.
 """
 
 from __future__ import annotations
 
 import heapq
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
-from msgspec.structs import replace
-
+from eventstore._cache import CacheSection
 from eventstore._derived.definition import ID_BYTES, Definition
 from eventstore._errors import CorruptionError, ProjectionError
 from eventstore._event import Event
@@ -21,6 +24,7 @@ from eventstore._format.index_keys import KeyRange, encode_key
 from eventstore._format.values import decode, encode, pack
 from eventstore._log import tables
 from eventstore._log.log import Log
+from eventstore._log.marks import Mark, was_any_removed
 from eventstore._projection import IndexRow
 from eventstore.backends import ROWS, Item, Reader, Writer
 
@@ -28,6 +32,7 @@ _CATCH_UP_OFFSETS = 10_000  # per commit, so that other writers get their turn
 _TAIL_WORTH_STORING = 1000
 _IDLE_OFFSETS = 64  # progress past events that an index ignores is noted only this often
 _END_OF_KEY = b"\x00"  # below every part, so that a key sorts before the longer ones
+_ROW_BYTES = 200  # what Python spends on a row beyond its content
 _PREFIX_BYTES = 1 + ID_BYTES
 
 
@@ -86,11 +91,11 @@ class IndexWriter:
         self.definition = definition
         self.needs_data: bool = definition.code.needs_data
 
+    def wants(self, event: Event) -> bool:
+        return self.definition.filter.has(event.stream, event.type)
+
     def rows_for(self, events: list[Event]) -> list[Item]:
-        wanted = [event for event in events if self.definition.filter.has(event.stream, event.type)]
-        if not self.needs_data:
-            wanted = [replace(event, data=None) for event in wanted]
-        return stored_rows(self.definition, wanted)
+        return stored_rows(self.definition, events)
 
     def advance(self, txn: Writer, after: int, head: int, fresh: list[Item]) -> None:
         # An event of another writer's that the index cannot take leaves the index behind.
@@ -99,15 +104,24 @@ class IndexWriter:
 
 
 def catch_up(log: Log, definition: Definition) -> None:
-    """Store the rows of a long tail."""
+    """Store the rows of a long tail. The index's code runs before the write lock is taken."""
 
-    def step(txn: Writer) -> None:
-        until = min(progress(txn, definition.id) + _CATCH_UP_OFFSETS, log.head())
-        advance(log, txn, definition, until, until, [])
+    def put(done: int, until: int, offsets: list[int], items: list[Item], txn: Writer) -> None:
+        if progress(txn, definition.id) == done and not was_any_removed(log, offsets, head):
+            reached = rows.PROGRESS + definition.id, until.to_bytes(8)
+            tables.put_rows(txn, [definition.row(), *items, reached])
 
-    head = log.head()
-    while head - log.read(lambda txn: progress(txn, definition.id)) > _TAIL_WORTH_STORING:
-        log.write(step)
+    goal = None
+    while True:
+        head, done = log.read(lambda txn: (log.head(), progress(txn, definition.id)))
+        goal = min(head, goal or head)
+        if goal - done <= _TAIL_WORTH_STORING:
+            return
+        until = min(done + _CATCH_UP_OFFSETS, goal)
+        items = stored_rows(definition, tail(log, definition, done, until))
+        definition.arguments.note_changes()
+        offsets = sorted({int.from_bytes(key[-8:]) for key, _ in items})
+        log.write(partial(put, done, until, offsets, items))
 
 
 def keys_listed(back_key: bytes, value: bytes) -> list[bytes]:
@@ -129,23 +143,63 @@ def remove_rows(txn: Writer, index_id: bytes, offsets: Sequence[int]) -> None:
     txn.delete(ROWS, doomed)
 
 
+class Tail(NamedTuple):
+    """An index's rows past its stored progress, as a reader has worked them out."""
+
+    after: int
+    until: Mark
+    items: list[Item]
+    """In order of key."""
+    offsets: list[int]
+
+
+def _recent_rows(
+    log: Log, tails: CacheSection[Tail], definition: Definition, done: int, until: int
+) -> list[Item]:
+    """So that a query costs what was appended since the last, and not the whole tail."""
+    head = Mark.of_head(log)
+    known = tails.get(definition.id)
+    if (
+        known is None
+        or known.after != done
+        or not (known.until == head or known.until.is_in(log))
+        or (known.until != head and was_any_removed(log, known.offsets, known.until.offset))
+    ):
+        known = Tail(done, Mark(done, b""), [], [])
+    if until <= known.until.offset:
+        return known.items
+    events = tail(log, definition, known.until.offset, until)
+    fresh = [item for event in events for item in rows_of(definition, event)]
+    definition.arguments.note_changes()
+    items = sorted(known.items + fresh) if fresh else known.items
+    if until == head.offset:
+        offsets = known.offsets + [int.from_bytes(key[-8:]) for key, _ in fresh]
+        size_bytes = len(items) * (_ROW_BYTES + sum(map(len, items[0]))) if items else 0
+        tails.put(definition.id, Tail(done, head, items, offsets), size_bytes)
+    return items
+
+
 def query(
-    log: Log, definition: Definition, wanted: KeyRange, until: int, reverse: bool
+    log: Log,
+    tails: CacheSection[Tail],
+    definition: Definition,
+    wanted: KeyRange,
+    until: int,
+    reverse: bool,
 ) -> Iterator[IndexRow]:
     low, high = (rows.INDEX_ROW + definition.id + bound for bound in (wanted.low, wanted.high))
     done = min(log.read(lambda txn: progress(txn, definition.id)), until)
-    recent = [
-        item
-        for event in tail(log, definition, done, until)
-        for item in rows_of(definition, event)
-        if low <= item[0] < high
-    ]
-    recent.sort(reverse=reverse)
-    found = tables.scan_rows(log, low, high, reverse) if done else ()
-    kept = (item for item in found if int.from_bytes(item[0][-8:]) <= done)
-    for key, value in heapq.merge(kept, recent, reverse=reverse):
+    items = _recent_rows(log, tails, definition, done, until) if done < until else []
+    places = range(bisect_left(items, (low, b"")), bisect_left(items, (high, b"")))
+    recent = _up_to(until, (items[n] for n in (places[::-1] if reverse else places)))
+    stored = _up_to(done, tables.scan_rows(log, low, high, reverse) if done else ())
+    for key, value in heapq.merge(stored, recent, reverse=reverse):
         fields = decode(value)
         if type(fields) is not list or not fields:
             raise CorruptionError("an index's row cannot be decoded")
         if wanted.has(parts := tuple(fields[:-1])):
             yield IndexRow(parts, fields[-1], int.from_bytes(key[-8:]))
+
+
+def _up_to(offset: int, items: Iterable[Item]) -> Iterator[Item]:
+    return (item for item in items if int.from_bytes(item[0][-8:]) <= offset)

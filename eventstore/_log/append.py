@@ -97,6 +97,8 @@ class Indexer(Protocol):
     @property
     def needs_data(self) -> bool: ...
 
+    def wants(self, event: Event) -> bool: ...
+
     def rows_for(self, events: list[Event]) -> list[Item]:
         """Raising refuses the events."""
 
@@ -114,7 +116,7 @@ class _Plan(Struct, gc=False):
     records: list[Item] = []
     rows: list[Item] = []
     trees: list[tuple[bytes, Tree]] = []
-    appended: list[Event] = []
+    appended: list[tuple[Event, Draft]] = []
 
 
 class Appender:
@@ -145,11 +147,10 @@ class Appender:
 
     def take(self, batch: Batch) -> None:
         taken = self._taken
-        with_data = batch.with_data or any(indexer.needs_data for indexer in self._index_rows)
         plan = _Plan(taken.head, taken.hash)
         events = [
             (draft.new.id is not None and self._repeat(plan, draft, draft.new.id))
-            or self._add(plan, draft, with_data)
+            or self._add(plan, draft, batch.with_data)
             for draft in batch.drafts
         ]
         is_retry = bool(events) and not plan.records
@@ -159,7 +160,7 @@ class Appender:
                 "Read what was appended, and retry."
             )
         if self._index_rows:
-            index_rows = [indexer.rows_for(plan.appended) for indexer in self._index_rows]
+            index_rows = [self._rows_for(indexer, plan) for indexer in self._index_rows]
             for gathered, items in zip(self._index_rows.values(), index_rows, strict=True):
                 gathered += items
         taken.head, taken.hash = plan.head, plan.hash
@@ -170,6 +171,19 @@ class Appender:
         taken.trees += plan.trees
         batch.events = events if batch.with_data else [replace(e, data=None) for e in events]
         batch.last_record = plan.records[-1] if plan.records else None
+
+    def _rows_for(self, indexer: Indexer, plan: _Plan) -> list[Item]:
+        """Each index gets its own copy of an event, which it may change without harm."""
+        copies = [
+            replace(
+                event,
+                data=self._data_of(draft, event.offset) if indexer.needs_data else None,
+                meta=draft.new.meta,
+            )
+            for event, draft in plan.appended
+            if indexer.wants(event)
+        ]
+        return indexer.rows_for(copies)
 
     def _repeat(self, plan: _Plan, draft: Draft, id: str) -> Event | None:
         """The event that was first appended with this draft's id."""
@@ -248,7 +262,7 @@ class Appender:
         plan.versions[stream_id] = version
         plan.records.append((key := offset.to_bytes(8), record))
         plan.rows.append(streams.event_row(stream_id, offset, version))
-        plan.appended.append(event)
+        plan.appended.append((event, draft))
         if tree is not None:
             plan.trees.append((stream_id, tree))
         if new.id is not None:

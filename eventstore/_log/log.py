@@ -238,7 +238,7 @@ class Log:
             if wanted is None or wanted.has(body.stream, body.type):
                 try:
                     event = self.to_event(body, own_hash, with_data)
-                except CorruptionError:  # its pieces are gone; so may it be, by now
+                except CorruptionError:  # it may have been removed since the page was read
                     place, head = offsets.index(body.offset), self.head()
                     if self._record_at(body.offset) == records[place]:
                         raise

@@ -42,7 +42,7 @@ def gather(
         raise wrong_size()
     pieces: dict[bytes, Piece] = {}
     level = references(root)
-    bytes_left = 2 * size  # no true tree's leaves, with a quarter of its nodes, come near it
+    bytes_left = 2 * size  # bounds the work on a forged tree; a valid one stays far below
     while level:
         wanted = set(level).difference(pieces)
         pieces.update({part: known for part in wanted if (known := cache.get(part)) is not None})

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
 from eventstore._errors import CorruptionError
@@ -54,10 +54,30 @@ def clear_rows(txn: Writer, prefix: bytes) -> None:
     txn.clear(ROWS, prefix, rows.past(prefix))
 
 
-def scan_rows(source: Source, low: bytes, high: bytes, reverse: bool = False) -> Iterator[Item]:
-    for page in pages(source, ROWS, low, high, reverse=reverse):
-        for key, stored in page.items:
-            yield key, rows.check_crc(key, stored)
+def scan_rows(
+    source: Source, low: bytes, high: bytes, reverse: bool = False, size: int = FIRST_PAGE
+) -> Iterator[Item]:
+    return _checked(pages(source, ROWS, low, high, size, reverse=reverse))
+
+
+def _checked(found: Iterable[Page]) -> Iterator[Item]:
+    return ((key, rows.check_crc(key, stored)) for page in found for key, stored in page.items)
+
+
+def scan_each(
+    source: Source, ranges: Sequence[tuple[bytes, bytes]], reverse: bool = False
+) -> list[Iterator[Item]]:
+    """``scan_rows`` for many ranges. The first pages of all are read together."""
+
+    def first_pages(txn: Reader) -> list[Page]:
+        return [first_page(ROWS, *each, FIRST_PAGE, reverse, txn) for each in ranges]
+
+    def rest(low: bytes, high: bytes, first: Page) -> Iterator[Item]:
+        low, high = (low, first.low) if reverse else (first.high, high)
+        return chain(_checked([first]), scan_rows(source, low, high, reverse, 4 * FIRST_PAGE))
+
+    firsts = source.read(first_pages) if ranges else []
+    return [rest(*each, first) for each, first in zip(ranges, firsts, strict=True)]
 
 
 def scan_prefix(source: Source, prefix: bytes) -> Iterator[Item]:

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 from eventstore._cache import Cache, CacheSection
 from eventstore._errors import ConflictError, EventStoreError, StorageError, reentry_error
@@ -40,20 +41,21 @@ class LogWriter:
         log = self.log
         batch = Batch(events, log.types, self._recent_lists, expected_head, with_data)
         log.check_writable()
-        if log.backend.in_transaction:
-            self._commit([batch])
-        elif log.backend.is_reentered():
+        if log.backend.in_transaction:  # a refusal is raised within, so that it counts as no write
+            return log.write(partial(self._put_alone, batch))
+        if log.backend.is_reentered():
             raise reentry_error()
-        else:
-            self._group.submit(batch, self._commit)
+        self._group.submit(batch, self._commit)
         return batch.outcome()
 
     def append_within(self, txn: Writer, event: NewEvent) -> None:
         """Append one of the log's own events, in a transaction that does other things too."""
-        batch = Batch([event], self.log.types, self._recent_lists)
+        self._put_alone(Batch([event], self.log.types, self._recent_lists), txn)
+        self._head = None  # the caller's removal may change versions
+
+    def _put_alone(self, batch: Batch, txn: Writer) -> list[Event]:
         self._put(txn, [batch])
-        self._head = None  # those things may change a stream's version
-        batch.outcome()
+        return batch.outcome()
 
     def forget_values(self) -> None:
         """After an erasure, so that the values do not stay in memory."""

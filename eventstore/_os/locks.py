@@ -138,5 +138,6 @@ def _set_range_lock(descriptor: int, kind: int, start: int, length: int) -> None
     if sys.platform == "linux":
         request = struct.pack("hhqqi4x", kind, os.SEEK_SET, start, length, 0)
         with contextlib.suppress(OSError):  # not every file system has such locks
-            fcntl.fcntl(descriptor, fcntl.F_SETLK, request)  # this process's own must admit it
+            # First weaken the process's ordinary lock, which would block the descriptor's.
+            fcntl.fcntl(descriptor, fcntl.F_SETLK, request)
             fcntl.fcntl(descriptor, _F_OFD_SETLK, request)

@@ -9,41 +9,42 @@ import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import MethodType
-from typing import Any, cast
 
 Hook = Callable[[], object]
 
 
 class _Hooks:
-    """Bound methods, each kept for as long as its object lives."""
+    """Functions, and bound methods. A method does not keep its object alive, and goes with it."""
 
     def __init__(self) -> None:
-        self._by_owner: weakref.WeakKeyDictionary[object, Callable[[Any], object]]
-        self._by_owner = weakref.WeakKeyDictionary()
+        self._hooks: dict[object, Callable[[], Hook | None]] = {}
 
-    def add(self, method: Hook) -> None:
-        bound = cast(MethodType, method)
-        self._by_owner[bound.__self__] = bound.__func__
+    def add(self, hook: Hook) -> None:
+        if isinstance(hook, MethodType):
+            key = id(hook.__self__), hook.__func__
+            self._hooks[key] = weakref.WeakMethod(hook, lambda _: self._hooks.pop(key, None))
+        else:
+            self._hooks[hook] = lambda: hook
 
     def run(self) -> None:
         """The newest first. One that fails does not keep the others from running."""
         with ExitStack() as calls:
-            for reference in self._by_owner.keyrefs():
-                if (owner := reference()) is not None:
-                    calls.callback(self._by_owner[owner], owner)
+            for reference in self._hooks.copy().values():
+                if (hook := reference()) is not None:
+                    calls.callback(hook)
 
 
 _in_child, _at_exit = _Hooks(), _Hooks()
 _hooked_pids: set[int] = set()
 
 
-def after_fork(method: Hook) -> None:
-    """Call a bound method in each forked child, for as long as its object lives.
+def after_fork(hook: Hook) -> None:
+    """Call a function in each forked child; a bound method, for as long as its object lives.
 
-    A child has one thread. The method replaces the locks that others may have held, and forgets
-    the work that the parent will do. An object has one such method.
+    A child has one thread. The hook replaces the locks that others may have held, and forgets the
+    work that the parent will do.
     """
-    _in_child.add(method)
+    _in_child.add(hook)
 
 
 def around_fork(before: Hook, in_parent: Hook, in_child: Hook) -> None:
@@ -51,18 +52,17 @@ def around_fork(before: Hook, in_parent: Hook, in_child: Hook) -> None:
     os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
 
 
-def at_exit(method: Hook) -> None:
-    """Call a bound method as the process exits, if its object still lives.
+def at_exit(hook: Hook) -> None:
+    """Call a function as the process exits; a bound method, if its object still lives.
 
-    It also runs in ``multiprocessing``'s children, and before temporary stores are deleted.
+    It also runs in ``multiprocessing``'s children. It may be called more than once.
     """
-    _at_exit.add(method)
-    atexit.unregister(_at_exit.run)  # the last to be registered runs first
-    atexit.register(_at_exit.run)
-    workers = sys.modules.get("multiprocessing.util")  # whose children skip atexit
-    if workers and os.getpid() not in _hooked_pids:
+    _at_exit.add(hook)
+    if os.getpid() not in _hooked_pids:
         _hooked_pids.add(os.getpid())
-        workers.Finalize(None, _at_exit.run, exitpriority=100)
+        atexit.register(_at_exit.run)  # the last runs first: before temporary stores are deleted
+        if workers := sys.modules.get("multiprocessing.util"):  # whose children skip atexit
+            workers.Finalize(None, _at_exit.run, exitpriority=100)
 
 
 def finalize(owner: object, clean_up: Hook) -> Hook:
@@ -75,3 +75,4 @@ def finalize(owner: object, clean_up: Hook) -> Hook:
 
 
 os.register_at_fork(after_in_child=_in_child.run)
+atexit.register(_at_exit.run)  # for what the program's own exit handlers have left to do

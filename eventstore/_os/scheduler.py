@@ -11,6 +11,7 @@ import threading
 import weakref
 from bisect import insort
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from time import monotonic
@@ -21,7 +22,8 @@ from eventstore._os.process import after_fork
 from eventstore._os.threads import Pool, start_thread
 
 _MAX_THREADS = 64
-_IDLE_SECONDS = 10.0
+_IDLE_SECONDS = 2.0
+_RETRY_SECONDS = 0.1
 
 
 class Task:
@@ -43,10 +45,19 @@ class Task:
         self._repeats = True
         _scheduler.add(self, monotonic() + self.seconds)
 
-    def run_if_due(self) -> None:
-        """Call it once, at once, unless the last call was less than ``seconds`` ago."""
-        if (now := monotonic()) >= self._due:
-            _scheduler.add(self, now)
+    def run_if_due(self, if_also: Callable[[], object] = lambda: True) -> None:
+        """Call it at once, unless the last turn was less than ``seconds`` ago.
+
+        If the quick test ``if_also`` finds nothing to do, the turn passes and no thread is started.
+        """
+        if (now := monotonic()) >= self._due and self not in _scheduler.known:
+            self._due = now + self.seconds
+            if if_also():
+                _scheduler.add(self, now)
+
+    def run_now(self) -> None:
+        """Call it at once, unless a call is under way."""
+        _scheduler.hurry(self)
 
     def stop(self) -> None:
         """Call it no more. A call that is due or under way goes on: ``wait`` for that."""
@@ -84,35 +95,43 @@ class _Scheduler:
         self._added, self._ended = threading.Condition(lock), threading.Condition(lock)
         self._waiting: list[Task] = []  # in the order in which they are due
         self._running: set[Task] = set()
-        self._known: set[Task] = set()  # waiting or running
+        self.known: set[Task] = set()  # waiting or running
         self._has_thread = False
 
     def add(self, task: Task, due: float) -> None:
-        if task in self._known:
+        if task in self.known:
             return
         with self._added:
-            if task in self._known:
+            if task in self.known:
                 return
-            task._due = due
+            self.known.add(task)
             if due <= monotonic():
                 self._start(task)
             else:
-                insort(self._waiting, task, key=lambda each: each._due)
-                self._wake(task)
-            self._known.add(task)
+                self._enqueue(task, due)
 
-    def _wake(self, added: Task) -> None:
+    def _enqueue(self, task: Task, due: float) -> None:
+        task._due = due
+        insort(self._waiting, task, key=lambda each: each._due)
         if not self._has_thread:
-            start_thread("scheduler", self._keep_time)
-            self._has_thread = True
-        elif self._waiting[0] is added:
+            with suppress(RuntimeError):  # the process is exiting, or the next task will try again
+                start_thread("scheduler", self._keep_time)
+                self._has_thread = True
+        elif self._waiting[0] is task:
             self._added.notify()
+
+    def hurry(self, task: Task) -> None:
+        with self._added:
+            self.remove(task)
+            self.add(task, monotonic())
 
     def remove(self, task: Task) -> None:
         with self._added:
-            if task in self._known and task not in self._running:
-                self._known.remove(task)
+            if task in self.known and task not in self._running:
+                self.known.remove(task)
                 self._waiting.remove(task)
+                if not self._waiting:
+                    self._added.notify()  # so that the thread can end
 
     def wait(self, task: Task, timeout_seconds: float | None) -> None:
         with self._ended:
@@ -128,14 +147,17 @@ class _Scheduler:
             self._has_thread = False
 
     def _start(self, task: Task) -> None:
-        self._pool.submit(partial(self._run, task, task._method()))
-        self._running.add(task)
+        try:
+            self._pool.submit(partial(self._run, task, task._method()))
+            self._running.add(task)
+        except RuntimeError:  # no thread can be started just now
+            self._enqueue(task, monotonic() + _RETRY_SECONDS)
 
     def _run(self, task: Task, method: Callable[[], object] | None) -> None:
         task._call(method)
         with self._ended:
             self._running.discard(task)
-            self._known.discard(task)
+            self.known.discard(task)
             task._due = monotonic() + task.seconds
             if task._repeats:
                 self.add(task, task._due)

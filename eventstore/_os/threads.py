@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from queue import Empty, SimpleQueue
 
 from eventstore._os.process import after_fork, at_exit
 
-_IDLE_SECONDS = 10.0
+_IDLE_SECONDS = 2.0
 _EXIT_GRACE_SECONDS = 2.0
 
 Job = Callable[[], object]
@@ -35,20 +36,39 @@ class Pool:
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._queue: SimpleQueue[Job] = SimpleQueue()
-        self._threads = self._unfinished = 0
+        self._threads = self._unfinished = self._sleeping = 0
         self._is_waited_for = False
 
     def submit(self, job: Job) -> None:
-        """Run ``job``, which must not raise."""
+        """Run ``job``, which must not raise. ``RuntimeError`` if no thread can be had for it."""
         with self._lock:
             if not self._is_waited_for:
                 self._is_waited_for = True
                 at_exit(self._finish)
-            if self._threads <= self._unfinished and self._threads < self._max_threads:
-                start_thread(self._name, self._work)
-                self._threads += 1
+            self._grow(self._unfinished + 1)
             self._unfinished += 1
             self._queue.put(job)
+
+    def _grow(self, jobs: int) -> None:
+        if self._threads < min(jobs, self._max_threads + self._sleeping):
+            try:
+                start_thread(self._name, self._work)
+                self._threads += 1
+            except RuntimeError:
+                if not self._threads:
+                    raise
+
+    @contextmanager
+    def sleeping(self) -> Iterator[None]:
+        """Around a job's long wait, during which its thread does not count against the limit."""
+        try:
+            with self._lock:
+                self._sleeping += 1
+                self._grow(self._unfinished)
+            yield
+        finally:
+            with self._lock:
+                self._sleeping -= 1
 
     def _work(self) -> None:
         while job := self._next_job():
@@ -72,5 +92,5 @@ class Pool:
     def _finish(self) -> None:
         """Give a write that has begun the time to end."""
         deadline = time.monotonic() + _EXIT_GRACE_SECONDS
-        while self._unfinished and time.monotonic() < deadline:
+        while self._unfinished > self._sleeping and time.monotonic() < deadline:
             time.sleep(0.001)

@@ -79,9 +79,12 @@ def _forget_streams(log: Log, registry: Registry, txn: Writer, names: set[str]) 
         tables.clear_rows(txn, streams.entries_prefix(stream_id))
         txn.clear(PIECES, stream_id, rows.past(stream_id))
     txn.delete(ROWS, [streams.name_row(name)[0] for name in names])
-    for derived_id, description in list(derived.stored(log)):
-        if not names.isdisjoint(description.filter.streams):  # its description holds the name
+    for derived_id, description in derived.stored_for(log, names):
+        wanted = description.filter
+        if not names.isdisjoint(wanted.streams):  # its description holds the name
             derived.drop(txn, derived_id)
-            registry.remove(description.name)
-        elif description.kind == "fold" and not folds.has_streams(log, description.filter):
+            registry.remove(derived_id)
+            continue
+        is_touched = description.kind == "fold" and any(map(wanted.has_stream, names))
+        if is_touched and not folds.has_streams(log, wanted):
             derived.drop(txn, derived_id)  # and so may a prefix

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from eventstore._errors import CorruptionError
 from eventstore._event import Event, NewEvent
 from eventstore._format.names import REMOVALS_STREAM, StreamFilter
 from eventstore._log.log import Log
+from eventstore._log.marks import from_runs, to_runs
 
 ERASED, PRUNED = "$Erased", "$Pruned"
 UNLISTED, AS_PRUNED, AS_ERASED = range(3)
@@ -15,24 +16,8 @@ _WINDOW = 1 << 23
 
 
 def explanation(type: str, offsets: Iterable[int], reason: str, **more: object) -> NewEvent:
-    """Lists runs of offsets as pairs of numbers: how many to skip, and how many went."""
-    runs: list[int] = []
-    previous = 0
-    for offset in sorted(offsets):
-        if runs and offset == previous + 1:
-            runs[-1] += 1
-        else:
-            runs += [offset - previous - 1, 1]
-        previous = offset
-    return NewEvent(REMOVALS_STREAM, type, {"reason": reason, "runs": runs, **more})
-
-
-def explained(runs: Sequence[int]) -> Iterator[range]:
-    """The offsets that an ``explanation`` lists."""
-    end = 1
-    for skipped, length in zip(runs[::2], runs[1::2], strict=True):
-        start, end = end + skipped, end + skipped + length
-        yield range(start, end)
+    data = {"reason": reason, "runs": to_runs(sorted(offsets)), **more}
+    return NewEvent(REMOVALS_STREAM, type, data)
 
 
 def removals(log: Log, after: int, until: int) -> Iterator[tuple[Event, list[range]]]:
@@ -43,7 +28,7 @@ def removals(log: Log, after: int, until: int) -> Iterator[tuple[Event, list[ran
 
 def listed(event: Event) -> list[range]:
     try:
-        runs = list(explained(event.data["runs"]))
+        runs = list(from_runs(event.data["runs"]))
         if event.type in (ERASED, PRUNED) and all(
             0 < r.start < r.stop <= event.offset for r in runs
         ):

@@ -73,7 +73,7 @@ def punch_holes(log: Log, txn: Writer, targets: list[Target]) -> None:
     txn.delete(LOG, [key for key, _ in holes])  # pages merge on a delete, not on a smaller value
     txn.put(LOG, holes)
     txn.delete(ROWS, doomed)
-    for derived_id, description in list(derived.stored(log)):
+    for derived_id, description in derived.stored_for(log, {t.body.stream for t in targets}):
         has = description.filter.has
         offsets = [t.body.offset for t in targets if has(t.body.stream, t.body.type)]
         if offsets and description.kind == "fold":

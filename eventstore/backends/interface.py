@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
-from eventstore._errors import ConflictError, InvalidInputError, reentry_error
+from eventstore._errors import ConflictError, InvalidInputError, ProjectionError, reentry_error
 
 FORMAT_VERSION = 1
 
@@ -58,11 +58,13 @@ class Source(Protocol):
 class _Current:
     """The transaction that a thread is in."""
 
-    __slots__ = ("failure", "is_joinable", "txn")
+    __slots__ = ("deferred", "failure", "is_joinable", "txn", "writes")
 
     def __init__(self) -> None:
         self.txn: Any = None
         self.is_joinable = False
+        self.writes = 0
+        self.deferred: list[Callable[[], object]] = []
         self.failure: BaseException | None = None
 
 
@@ -100,13 +102,15 @@ class Backend(ABC):
         """Run ``work`` under the write lock, and make all that it did durable, or none."""
         current = self._thread.current
         if current.txn is None:
-            return self._write(self._enter, work)
+            return self._write_outermost(work)
         if not current.is_joinable:
             raise reentry_error()
         current.is_joinable = False
         try:
-            return work(current.txn)
-        except (ConflictError, InvalidInputError):
+            result = work(current.txn)
+            current.writes += 1
+            return result
+        except (ConflictError, InvalidInputError, ProjectionError):
             raise  # these are found before anything is changed
         except BaseException as error:
             current.failure = error
@@ -114,26 +118,53 @@ class Backend(ABC):
         finally:
             current.is_joinable = True
 
+    def _write_outermost(self, work: Callable[[Writer], T]) -> T:
+        result = self._write(self._enter, work)
+        current = self._thread.current
+        if current.deferred:
+            deferred, current.deferred = current.deferred, []
+            for job in deferred:
+                job()
+        return result
+
     def atomically(self, work: Callable[[], T]) -> T:
-        """Run ``work`` so that this thread's reads and writes share one transaction."""
+        """Run ``work`` so that this thread's reads and writes share one transaction.
+
+        It may be nested. An inner call that raises after it has written cannot be undone alone, so
+        the outer one then fails too, even if the error is caught.
+        """
         current = self._thread.current
 
         def joinable(_: Writer) -> T:
             current.is_joinable = True
             try:
                 return work()
-            except BaseException as error:
-                current.failure = error  # it may have written: an outer call must not commit
-                raise
             finally:
                 current.is_joinable = False
 
-        return self.write(joinable)
+        if current.txn is None:
+            return self._write_outermost(joinable)
+        if not current.is_joinable:
+            raise reentry_error()
+        writes_before = current.writes
+        try:
+            return work()
+        except BaseException as error:
+            if current.writes != writes_before:
+                current.failure = error
+            raise
+
+    def after_commit(self, job: Callable[[], object]) -> None:
+        """Run ``job`` once this thread's transaction has committed; at once if it is in none."""
+        if self.in_transaction:
+            self._thread.current.deferred.append(job)
+        else:
+            job()
 
     def _enter(self, work: Callable[[Any], T], txn: Reader) -> T:
         current = self._thread.current
         try:
-            current.txn = txn
+            current.txn, current.deferred = txn, []
             result = work(txn)
             if current.failure is not None:
                 raise current.failure

@@ -46,6 +46,6 @@ class FolderSite(Site):
         except OSError as error:
             raise translate(error, self._path) from error
         finally:
-            with contextlib.suppress(OSError):  # as it will be, if the store is there
+            with contextlib.suppress(OSError):  # this fails once the store exists
                 for empty in made:
                     empty.rmdir()

@@ -105,18 +105,20 @@ class JoinedKeyTable(KeyTable):
 
     def write(self, events: Iterable[NewEvent]) -> list[Event]:
         batch, store = list(events), self.store
-        if not self._retirements(batch):
+        if not self._deletes_of_stand_ins(batch):
             return store.append_many(batch)
-        appended = store.atomically(lambda: store.append_many([*self._retirements(batch), *batch]))
+        appended = store.atomically(
+            lambda: store.append_many([*self._deletes_of_stand_ins(batch), *batch])
+        )
         return appended[len(appended) - len(batch) :]
 
-    def _retirements(self, batch: list[NewEvent]) -> list[NewEvent]:
+    def _deletes_of_stand_ins(self, batch: list[NewEvent]) -> list[NewEvent]:
         """Deletes for the saves that stood in for the keys which ``batch`` changes."""
         keys = (new.stream for new in batch if new.stream.startswith(PREFIX))
         found = {event.stream for key in keys if (event := self._stand_in(key, None, False))}
         return [NewEvent(stream, DELETED, meta=attributed()) for stream in found]
 
-    def namesake(self, stream: str, unwritten: Mapping[str, NewEvent]) -> list[str] | None:
+    def colliding_key(self, stream: str, unwritten: Mapping[str, NewEvent]) -> list[str] | None:
         """The namespace and key of another value that the older layout would give the same name."""
         name, now = ":".join(stream_parts(stream)), self.store.now()
         for colon in (index for index, character in enumerate(name) if character == ":"):

@@ -10,6 +10,7 @@ from eventstore.toolkit import REMOVALS_STREAM, is_identical
 from eventstore_projections._keys.events import DELETED, SAVED, is_live
 from eventstore_projections._keys.table import KeyTable
 from eventstore_projections._kit.attribution import attributed
+from eventstore_projections._kit.shields import prunings_that_reach
 
 
 class Restore:
@@ -40,17 +41,13 @@ class Restore:
 
     def _unseen(self) -> set[str]:
         """A key that was pruned whole is not among the changes, yet it may have had a value."""
-        is_shielded = any(kept.offset == self._offset for kept in self._store.checkpoints())
-        if is_shielded or self._only_expired_values_went():
-            return set()
-        return self._all_streams()
+        return set() if self._only_expired_values_went() else self._all_streams()
 
     def _all_streams(self) -> set[str]:
         return {stream for prefix in self._prefixes for stream in self._store.streams(prefix)}
 
     def _only_expired_values_went(self) -> bool:
-        prunings = self._store.read(REMOVALS_STREAM, types="$Pruned", after=self._offset)
-        return not any(map(_is_restorable, prunings))
+        return not any(map(_is_restorable, prunings_that_reach(self._store, self._offset)))
 
     def _wanted(self, stream: str) -> Event | None:
         try:

@@ -47,7 +47,7 @@ class JsonFiles:
 
     def admit(self, save: NewEvent, unwritten: Mapping[str, NewEvent]) -> None:
         """Refuse a key that would have the same name in ``state.json`` as another."""
-        if other := JoinedKeyTable(self._store).namesake(save.stream, unwritten):
+        if other := JoinedKeyTable(self._store).colliding_key(save.stream, unwritten):
             raise StateError(
                 f"The key {other[1]!r:.80} of the namespace {other[0]!r:.80} has the same name in "
                 f"{STATE_FILE}. Rename one of the two, or use the backend lmdb."

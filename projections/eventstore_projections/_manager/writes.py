@@ -5,16 +5,31 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Protocol, TypeVar
 
-from eventstore import EventStoreError, NewEvent
+from eventstore import ConflictError, EventStoreError, InvalidInputError, NewEvent, ProjectionError
 from eventstore.toolkit import after_fork, at_exit, background_task
 from eventstore_projections._errors import StateError
 from eventstore_projections._keys.events import is_live, key_stream, to_delete
 from eventstore_projections._keys.keys import Keys, write
 
 T = TypeVar("T")
+
+_REFUSALS = (ConflictError, InvalidInputError, ProjectionError)
+_NAMES_SHOWN = 5
+
+
+class _RefusedError(StateError):
+    """Buffered writes were dropped, and somebody must be told."""
+
+
+def _refused(refusals: list[tuple[NewEvent, EventStoreError]]) -> StateError:
+    names = ", ".join(f"{new.stream!r:.100}" for new, _ in refusals[:_NAMES_SHOWN])
+    return _RefusedError(
+        f"Buffered writes were refused and dropped ({len(refusals)}, to {names}). "
+        f"All others are on disk. {refusals[0][1]}"
+    )
 
 
 class Guard(Protocol):
@@ -66,7 +81,8 @@ class Writes:
 class WriteBuffer(Writes):
     """The one place where a write returns before it is on disk.
 
-    A failed flush keeps its batch. If nobody was there to be told, the next call raises. The
+    A flush that fails keeps its batch, but a write that is refused is dropped, so that it cannot
+    hold up the others. If nobody was there to be told of either, the next call raises. The
     buffer's lock is taken before the store's, so within a transaction it must be held already.
     """
 
@@ -88,12 +104,12 @@ class WriteBuffer(Writes):
         self._transacting: int | None = None
 
     @contextmanager
-    def _held(self) -> Iterator[None]:
+    def _held(self, reports: bool = True) -> Iterator[None]:
         if self._store.in_transaction and self._transacting != threading.get_ident():
             raise StateError("With async_writes, use state.atomically(), not the store's.")
         with self._lock:
-            error, self._unreported = self._unreported, None
-            if error is not None:
+            if reports and (error := self._unreported) is not None:
+                self._unreported = None
                 raise error
             yield
 
@@ -145,23 +161,51 @@ class WriteBuffer(Writes):
             return work(self._events)
 
     def flush(self) -> None:
-        self._unreported = None  # this attempt speaks for itself
-        with self._held():
-            if not self._events:
-                return
+        with self._held(reports=False):
+            earlier, self._unreported = self._unreported, None
             try:
-                write(self._store, self._events)
-            except EventStoreError as error:
-                raise self._failure(error) from error
-            self._events, self._last_of_stream = [], {}
-            _holding_events.discard(self)
+                self._flush()  # which speaks for an earlier failure, but not for a refusal
+            finally:
+                if isinstance(earlier, _RefusedError):
+                    raise earlier
+
+    def _flush(self) -> None:
+        if not self._events:
+            return
+        try:
+            refusals = self._write_all()
+        except EventStoreError as error:
+            raise self._failure(error) from error
+        self._events, self._last_of_stream = [], {}
+        _holding_events.discard(self)
+        if refusals:
+            raise _refused(refusals) from refusals[0][1]
+
+    def _write_all(self) -> list[tuple[NewEvent, EventStoreError]]:
+        """Returns those that can never be written, such as one on which an index fails."""
+
+        def one_by_one() -> list[tuple[NewEvent, EventStoreError]]:
+            refusals: list[tuple[NewEvent, EventStoreError]] = []
+            for new in self._events:
+                try:
+                    write(self._store, [new])
+                except _REFUSALS as error:
+                    refusals.append((new, error))
+            return refusals
+
+        with suppress(*_REFUSALS):
+            write(self._store, self._events)
+            return []
+        return self._store.atomically(one_by_one)
 
     def flush_unattended(self) -> None:
         with self._lock:
+            if not isinstance(self._unreported, _RefusedError):
+                self._unreported = None
             try:
-                self.flush()
+                self._flush()
             except StateError as error:
-                self._unreported = error
+                self._unreported = self._unreported or error
 
     def _failure(self, error: EventStoreError) -> StateError:
         return StateError(
@@ -170,9 +214,12 @@ class WriteBuffer(Writes):
         )
 
     def close(self) -> None:
-        self.flush()
-        self._flushing.stop()
-        self._flushing.wait()
+        try:
+            self.flush()
+        finally:
+            if not self._events:
+                self._flushing.stop()
+                self._flushing.wait()
 
 
 _holding_events: set[WriteBuffer] = set()  # strong, so that dropping a manager loses nothing
