@@ -9,6 +9,7 @@ from eventstore._copying.export import Export
 from eventstore._copying.import_log import import_log
 from eventstore._derived.checkpoints import Checkpoint
 from eventstore._errors import (
+    BusyError,
     ConflictError,
     CorruptionError,
     DuplicateIdError,
@@ -19,6 +20,7 @@ from eventstore._errors import (
     InvalidValueError,
     LeaseLostError,
     LimitError,
+    LogRewoundError,
     MissingExtraError,
     ProjectionError,
     ReadOnlyError,
@@ -40,6 +42,7 @@ from eventstore._store import Store, open
 
 __all__ = [
     "Backup",
+    "BusyError",
     "Checkpoint",
     "Compaction",
     "ConflictError",
@@ -59,6 +62,7 @@ __all__ = [
     "InvalidValueError",
     "LeaseLostError",
     "LimitError",
+    "LogRewoundError",
     "Metrics",
     "MissingExtraError",
     "NewEvent",

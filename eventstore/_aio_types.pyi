@@ -163,6 +163,7 @@ class StoreAio:
         consumer: str | None = None,
         timeout: Duration | None = None,
         data: bool = True,
+        exclusive: bool = False,
     ) -> _Iterable[Event]:
         """Catch up, then follow, until ``timeout`` passes without an event or the store closes."""
     def wait(self, after: int, timeout: Duration | None = None) -> Coroutine[Any, Any, bool]:

@@ -33,6 +33,10 @@ class DuplicateIdError(ConflictError):
     """An event id was used again with other content."""
 
 
+class BusyError(ConflictError):
+    """Someone else holds what was asked for, and did not let go in time."""
+
+
 class LeaseLostError(ConflictError):
     """A lease has passed to someone else, or what it held has ended."""
 
@@ -63,6 +67,10 @@ class StoreClosedError(EventStoreError):
 
 class StorageError(EventStoreError):
     """The disk or the server failed: it is full, unreachable or forbidden."""
+
+
+class LogRewoundError(StorageError):
+    """The log has lost events that a subscriber saw, as after a failover to a lagging standby."""
 
 
 class CorruptionError(EventStoreError):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from itertools import repeat
 from typing import Any
@@ -11,7 +11,7 @@ import msgspec
 
 from eventstore._arguments import check_count
 from eventstore._errors import InvalidInputError, LimitError
-from eventstore._format.names import check_name, check_stream
+from eventstore._format.names import check_name, check_stream, check_writable_stream
 from eventstore._format.values import decode, encode
 
 MAX_META_BYTES = 64 * 1024
@@ -94,6 +94,15 @@ class NewEvent:
 
     def __repr__(self) -> str:
         return f"NewEvent({self.stream!r}, {self.type!r}, <{self.size_bytes} bytes>)"
+
+
+def check_new_events(events: Iterable[NewEvent]) -> list[NewEvent]:
+    batch: list[Any] = list(events) if hasattr(events, "__iter__") else [None]
+    for new in batch:
+        if not isinstance(new, NewEvent):
+            raise InvalidInputError("Give a list of eventstore.NewEvent.")
+        check_writable_stream(new.stream)
+    return batch
 
 
 def _encode_meta(meta: Mapping[str, Any]) -> bytes:

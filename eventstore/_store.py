@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-import weakref
-from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar
 
+from eventstore._aio.steps import IN_A_THREAD, ItemSteps, Steps, stepwise, stepwise_iterator
 from eventstore._aio_types import StoreAio
 from eventstore._arguments import Duration, check_count, check_offset, to_seconds
 from eventstore._audit import rebuild as rebuilding
@@ -21,7 +21,7 @@ from eventstore._derived.definition import Definition
 from eventstore._derived.registry import Registry
 from eventstore._diagnostics import diagnose
 from eventstore._errors import InvalidInputError, StorageError
-from eventstore._event import Event, NewEvent, Point
+from eventstore._event import Event, NewEvent, Point, check_new_events
 from eventstore._event_types import EventType, TypeNames
 from eventstore._format.index_keys import IndexKey, KeyRange
 from eventstore._format.names import (
@@ -33,10 +33,13 @@ from eventstore._format.names import (
 )
 from eventstore._log import streams
 from eventstore._log import subscribe as subscriptions
+from eventstore._log.append import Batch
 from eventstore._log.log import Log
+from eventstore._log.subscribe import Consumer, Position, Subscription
+from eventstore._log.watcher import Watcher
 from eventstore._log.writer import LogWriter
 from eventstore._os.process import finalize
-from eventstore._os.scheduler import Task
+from eventstore._os.scheduler import TaskGroup
 from eventstore._projection import Index, IndexRow, Projection
 from eventstore._upkeep import Upkeep
 from eventstore.backends import Location, open_backend
@@ -44,7 +47,6 @@ from eventstore.backends import Location, open_backend
 T = TypeVar("T")
 
 _DEFAULT_CACHE_BYTES = 64 * 1024 * 1024
-_TASK_GRACE_SECONDS = 5.0
 
 
 def open(
@@ -85,14 +87,15 @@ class Store(Upkeep):
         self._registry = Registry(self._log)
         self._writer = LogWriter(self._log, self._cache, self._registry.index_writers)
         self._tails = CacheSection[indexes.Tail](self._cache)
-        self._tasks: weakref.WeakKeyDictionary[Task, None] = weakref.WeakKeyDictionary()
-        self._locals: dict[Hashable, Any] = {}
+        self._watcher = Watcher(self._log)
+        self._tasks = TaskGroup()
+        self._locals: dict[object, Any] = {}
         self._unclosed = [backend]
         diagnose("info", "store_opened", location=backend.location, readonly=readonly)
 
     def close(self) -> None:
         """Let go of the store. Nothing is lost without it: every write is already on disk."""
-        self._end_tasks()
+        self._tasks.close(may_wait=not (self.in_transaction or self._log.backend.is_reentered()))
         self._log.refuse_calls()
         try:
             backend = self._unclosed.pop()  # atomic, should two threads close at once
@@ -102,13 +105,6 @@ class Store(Upkeep):
         self._cache.clear()
         self._locals.clear()
         self._delete_if_temporary()
-
-    def _end_tasks(self) -> None:
-        """Let a sweep that has begun end, or a short-lived program would never finish one."""
-        for task in filter(None, [reference() for reference in self._tasks.keyrefs()]):
-            task.stop()
-            if not (self.in_transaction or self._log.backend.is_reentered()):
-                task.wait(_TASK_GRACE_SECONDS)
 
     def __enter__(self) -> Self:
         return self
@@ -160,6 +156,7 @@ class Store(Upkeep):
 
     # Writing
 
+    @stepwise
     def append(
         self,
         stream: str,
@@ -169,31 +166,31 @@ class Store(Upkeep):
         meta: Mapping[str, Any] | None = None,
         expected_version: int | None = None,
         id: str | None = None,
-    ) -> Event:
+    ) -> Steps[Event]:
         """Append one event, and return it once it is on disk.
 
         ``expected_version`` is the version that the stream must have, 0 for a new one. An ``id``
         that was given before returns that first event, and appends nothing.
         """
         check_writable_stream(stream)
+        yield IN_A_THREAD  # a large value takes long to encode
         new = NewEvent(stream, type, data, meta=meta, expected_version=expected_version, id=id)
-        return self._writer.append([new])[0]
+        return (yield from self._writer.append(Batch(self._writer.draft([new]))))[0]
 
+    @stepwise
     def append_many(
         self, events: Iterable[NewEvent], *, expected_head: int | None = None, data: bool = True
-    ) -> list[Event]:
+    ) -> Steps[list[Event]]:
         """Append all of the events or none, at consecutive offsets.
 
         With ``data=False``, those returned have no ``data``, which spares a copy of each value.
         """
-        batch: list[Any] = list(events) if hasattr(events, "__iter__") else [None]
-        for new in batch:
-            if not isinstance(new, NewEvent):
-                raise InvalidInputError("append_many takes a list of eventstore.NewEvent.")
-            check_writable_stream(new.stream)
+        yield IN_A_THREAD
+        drafts = self._writer.draft(check_new_events(events))
         if expected_head is not None:
             check_count(expected_head, "expected_head")
-        return self._writer.append(batch, expected_head, data)
+        batch = Batch(drafts, expected_head=expected_head, with_data=data)
+        return (yield from self._writer.append(batch))
 
     def atomically(self, work: Callable[[], T]) -> T:
         """Run ``work`` while nobody else can write, and commit all that it wrote, or nothing.
@@ -308,6 +305,7 @@ class Store(Upkeep):
 
     # Following
 
+    @stepwise_iterator
     def subscribe(
         self,
         stream: str | Iterable[str] | None = None,
@@ -318,23 +316,29 @@ class Store(Upkeep):
         consumer: str | None = None,
         timeout: Duration | None = None,
         data: bool = True,
-    ) -> Iterator[Event]:
+        exclusive: bool = False,
+    ) -> ItemSteps[Event]:
         """Catch up, then follow, until ``timeout`` passes without an event or the store closes.
 
         A named ``consumer`` resumes where it stopped. An event counts as handled when the next is
-        asked for, so each arrives at least once.
+        asked for, so each arrives at least once. If it is ``exclusive``, one of its followers gets
+        the events, and the others wait as standbys.
         """
         wanted, seconds = self._filter(stream, prefix, types), _timeout(timeout)
-        if consumer is None:
-            start = self._bound(after)
+        if consumer is not None:
+            name, start = check_name(consumer, "A consumer's name"), self.offset_at(after)
+            position: Position = Consumer(self._log, self._tasks, name, start, bool(exclusive))
+        elif exclusive:
+            raise InvalidInputError("exclusive=True needs the name of a consumer.")
         else:
-            start, consumer = self.offset_at(after), check_name(consumer, "A consumer's name")
-        position = subscriptions.Position(self._log, start, consumer)
-        return subscriptions.follow(self._log, wanted, position, seconds, data)
+            position = Position(self._bound(after))
+        return Subscription(self._log, self._watcher, wanted, position, seconds, data).follow()
 
-    def wait(self, after: int, timeout: Duration | None = None) -> bool:
+    @stepwise
+    def wait(self, after: int, timeout: Duration | None = None) -> Steps[bool]:
         """Sleep until the head is past the offset ``after``; false if ``timeout`` passes first."""
-        return subscriptions.wait(self._log, check_count(after, "after"), _timeout(timeout))
+        offset, seconds = check_count(after, "after"), _timeout(timeout)
+        return subscriptions.wait(self._log, self._watcher, offset, seconds)
 
     def consumers(self) -> dict[str, int]:
         """Each named consumer, and the offset up to which it has handled the log."""

@@ -1,20 +1,38 @@
 """For writing a projection as ours are written. A program that only uses them needs none of it."""
 
-from collections.abc import Callable, Hashable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from eventstore._aio import Aio
-from eventstore._arguments import check_count, parse_time, to_seconds
+from eventstore._aio.proxy import Aio
+from eventstore._aio.steps import (
+    IN_A_THREAD,
+    ItemSteps,
+    Pause,
+    Steps,
+    steps_of,
+    stepwise,
+    stepwise_iterator,
+)
+from eventstore._arguments import Duration, check_count, parse_time, to_seconds
 from eventstore._cache import CacheSection
 from eventstore._diagnostics import diagnose
+from eventstore._errors import InvalidInputError
+from eventstore._event import Event, NewEvent, check_new_events
 from eventstore._format.jsonable import to_jsonable
 from eventstore._format.names import (
     CHECKPOINTS_STREAM,
     REMOVALS_STREAM,
     RESERVED_PREFIX,
+    StreamFilter,
     check_name,
 )
 from eventstore._format.values import is_identical
+from eventstore._log import marks
+from eventstore._log.append import Batch
+from eventstore._log.conditions import Condition
+from eventstore._log.lock import Lock
+from eventstore._log.watcher import Sleep
 from eventstore._os.files import replace_file
 from eventstore._os.identity import is_alive, this_process
 from eventstore._os.locks import temporary_lock
@@ -24,38 +42,53 @@ from eventstore._store import Store
 
 __all__ = [
     "CHECKPOINTS_STREAM",
+    "IN_A_THREAD",
     "REMOVALS_STREAM",
     "RESERVED_PREFIX",
     "Aio",
     "CacheSection",
+    "Condition",
+    "ItemSteps",
+    "Lock",
+    "Pause",
+    "Steps",
     "Task",
     "after_fork",
+    "append_if",
     "at_exit",
     "background_task",
+    "before_reading",
     "cache_section",
     "check_count",
     "check_name",
     "diagnose",
     "is_alive",
     "is_identical",
+    "named_lock",
+    "next_event",
     "parse_time",
+    "read_together",
     "replace_file",
+    "steps_of",
+    "stepwise",
+    "stepwise_iterator",
     "store_local",
     "temporary_lock",
     "this_process",
     "to_jsonable",
     "to_seconds",
+    "was_any_removed",
 ]
 
 T = TypeVar("T")
 
 
-def store_local(store: Store, key: Hashable, make: Callable[[], T]) -> T:
+def store_local(store: Store, key: object, make: Callable[[], T]) -> T:
     """The one object that an open store has under ``key``, made when it is first asked for.
 
     A program may make a saver or a cache for each request, and they should share what they know.
     """
-    found: T = store._locals.get(key) or store._locals.setdefault(key, make())
+    found: T = store._locals[key] if key in store._locals else store._locals.setdefault(key, make())
     return found
 
 
@@ -66,6 +99,62 @@ def cache_section(store: Store) -> CacheSection[Any]:
 
 def background_task(store: Store, method: Callable[[], object], seconds: float) -> Task:
     """A task for a bound method that works on ``store``. Closing the store ends it."""
-    task = Task(method, seconds)
-    store._tasks[task] = None
-    return task
+    return store._tasks.add(method, seconds)
+
+
+def named_lock(store: Store, name: str, *, timeout: Duration | None, lease: Duration) -> Lock:
+    """A lock across all who use the store. ``name`` is shown in errors, as in "the thread 'a'".
+
+    ``lease`` is how long a holder on another machine may be silent before it counts as dead.
+    """
+    if not (lease_seconds := to_seconds(lease, "lease")):
+        raise InvalidInputError("A lease must be longer than zero.")
+    seconds = math.inf if timeout is None else to_seconds(timeout, "timeout")
+    return Lock(store._log, store._tasks, name, seconds, lease_seconds)
+
+
+def append_if(
+    store: Store, events: Iterable[NewEvent], condition: Condition, *, may_linger: bool = False
+) -> Steps[list[Event]]:
+    """Steps that append if the condition holds, and else raise ``VersionConflictError``.
+
+    Unlike ``atomically``, this shares a commit with others. The events come back without their
+    data. With ``may_linger``, a thread waits a few milliseconds for another's append, to save a
+    commit.
+    """
+    drafts = store._writer.draft(check_new_events(events))
+    batch = Batch(drafts, condition=condition, with_data=False, may_linger=may_linger)
+    return store._writer.append(batch)
+
+
+def next_event(
+    store: Store,
+    after: int,
+    seconds: float,
+    *,
+    streams: Iterable[str] = (),
+    prefixes: Iterable[str] = (),
+    types: Iterable[str] | None = None,
+    unless_removed: int = 0,
+) -> Pause:
+    """A pause until these streams may have an event after an offset, for ``seconds`` at most.
+
+    It also ends if the event at the offset ``unless_removed`` is removed.
+    """
+    wanted = StreamFilter(tuple(streams), tuple(prefixes), None if types is None else tuple(types))
+    return Sleep(store._watcher, after, wanted, seconds, unless_removed)
+
+
+def before_reading(store: Store) -> Steps[None]:
+    """Steps that go on ``IN_A_THREAD``, unless the store is local and so can be read at once."""
+    return store._log.before_reading()
+
+
+def read_together(store: Store, work: Callable[[], T]) -> T:
+    """Run ``work`` so that all its reads see one moment. It may not write, and may be run again."""
+    return store._log.read(lambda _: work())
+
+
+def was_any_removed(store: Store, offsets: Sequence[int], since: int) -> bool:
+    """Whether an erasure or a prune after the offset ``since`` took one of these sorted offsets."""
+    return marks.was_any_removed(store._log, offsets, since)

@@ -72,3 +72,9 @@ def store(path):
     with eventstore.open(path, readonly=True) as reopened:
         report = reopened.verify()
     assert report.ok, report
+
+
+@pytest.fixture
+def finish_tasks(store):
+    """A function that waits for the sweeps that are due or under way."""
+    return lambda: [task.wait() for task in store._tasks]

@@ -40,6 +40,8 @@ class _Iterable(Coroutine[Any, Any, list[_Item]], metaclass=ABCMeta):
     def __aiter__(self) -> AsyncIterator[_Item]: ...
 '''
 
+_KEPT_DECORATORS = ("overload", "property", "staticmethod")
+
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -102,12 +104,14 @@ def _method(form: Function, body: Function, module: ModuleType, imports: dict[st
         result = ast.unparse(node.returns)
         if "contextmanager" in decorators:
             result = result.replace("Iterator", "AbstractAsyncContextManager", 1)
-        elif result.startswith("Iterator["):
-            result = result.replace("Iterator", "_Iterable", 1)
+        elif result.startswith(("Iterator[", "ItemSteps[")):
+            result = "_Iterable" + result[result.index("[") :]
+        elif result.startswith("Steps["):
+            result = result.replace("Steps[", "Coroutine[Any, Any, ", 1)
         else:
             result = f"Coroutine[Any, Any, {result}]"
         node.returns = ast.parse(result, mode="eval").body
-    node.decorator_list = [ast.Name(name) for name in decorators if name != "contextmanager"]
+    node.decorator_list = [ast.Name(name) for name in decorators if name in _KEPT_DECORATORS]
     node.args.defaults = [*map(_default, node.args.defaults)]
     node.args.kw_defaults = [each and _default(each) for each in node.args.kw_defaults]
     summary = (ast.get_docstring(body) or "").partition("\n\n")[0].replace("\n", " ")

@@ -66,7 +66,7 @@ def backup(log: Log, location: Location, is_archive: bool, progress: Progress) -
         start = 0 if target is None else _head_of(target, log)
         if target is None or not start or is_archive:
             destination.create(location, fill)
-        elif target.backend.allows_long_transactions:
+        elif not target.backend.is_remote:
             target.backend.atomically(partial(update, target, fill))
         else:
             target.backend.atomically(partial(update, target, send))

@@ -157,12 +157,12 @@ def _recent_rows(
     log: Log, tails: CacheSection[Tail], definition: Definition, done: int, until: int
 ) -> list[Item]:
     """So that a query costs what was appended since the last, and not the whole tail."""
-    head = Mark.of_head(log)
     known = tails.get(definition.id)
+    head, is_same_log = Mark.of_head_after(log, None if known is None else known.until)
     if (
         known is None
         or known.after != done
-        or not (known.until == head or known.until.is_in(log))
+        or not is_same_log
         or (known.until != head and was_any_removed(log, known.offsets, known.until.offset))
     ):
         known = Tail(done, Mark(done, b""), [], [])

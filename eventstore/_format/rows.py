@@ -33,6 +33,8 @@ FILLER = b"~by"
 """A token that tells one unfinished copy from another."""
 ARCHIVE = b"~archive"
 """Marks a backup as one to be left alone."""
+LOCK = b"~lock"
+"""Followed by the id of a name: who holds the lock of that name."""
 UNSWEPT = b"~sweep"
 """Marks a backup that has yet to drop the pieces of what was removed."""
 

@@ -32,6 +32,7 @@ from eventstore._format.runs import add_run_checksums
 from eventstore._format.split import INLINE_MAX_BYTES, RecentLists, Tree
 from eventstore._format.values import decode, encode, encode_text, pack
 from eventstore._log import streams, tables
+from eventstore._log.conditions import Condition, Conditions
 from eventstore._log.log import Log
 from eventstore._log.pieces import find_new
 from eventstore._log.tables import records_at
@@ -46,27 +47,31 @@ class Draft(Struct, gc=False):
     tree: Tree | None
 
 
-class Batch:
-    """Events that commit together. All that needs no lock is done here, by the caller's thread."""
+def to_draft(new: NewEvent, types: EventTypes, recent_lists: RecentLists) -> Draft:
+    """All that needs no lock is done here, by the caller."""
+    stream_id, data = rows.name_id(new.stream), new._data
+    type, schema_version = types.identify(new)
+    tree = Tree(data, recent_lists, stream_id) if len(data) > INLINE_MAX_BYTES else None
+    return Draft(new, stream_id, type, schema_version, tree)
 
-    __slots__ = ("drafts", "error", "events", "expected_head", "last_record", "with_data")
+
+class Batch:
+    """Events that commit together, or not at all."""
 
     def __init__(
         self,
-        events: Sequence[NewEvent],
-        types: EventTypes,
-        recent_lists: RecentLists,
+        drafts: list[Draft],
+        *,
         expected_head: int | None = None,
+        condition: Condition | None = None,
         with_data: bool = True,
+        may_linger: bool = False,
     ) -> None:
-        self.drafts = []
-        for new in events:
-            stream_id, data = rows.name_id(new.stream), new._data
-            type, schema_version = types.identify(new)
-            tree = Tree(data, recent_lists, stream_id) if len(data) > INLINE_MAX_BYTES else None
-            self.drafts.append(Draft(new, stream_id, type, schema_version, tree))
+        self.drafts = drafts
         self.expected_head = expected_head
+        self.condition = condition
         self.with_data = with_data
+        self.may_linger = may_linger
         self.events: list[Event] = []
         self.error: Exception | None = None
         self.last_record: Item | None = None
@@ -129,9 +134,13 @@ class Appender:
         head: Head,
         versions: dict[bytes, int],
         indexers: Iterable[Indexer],
-        drafts: list[Draft],
+        batches: Sequence[Batch],
     ) -> None:
-        """``versions`` has each draft's stream, by id, and is brought up to date."""
+        """``versions`` has each stream that the batches name, and is brought up to date."""
+        drafts = [draft for batch in batches for draft in batch.drafts]
+        conditions = [batch.condition for batch in batches if batch.condition is not None]
+        self._conditions = Conditions(log, txn, conditions) if conditions else None
+        self._types: dict[bytes, list[str]] = {}  # of the events taken, by stream
         self._log = log
         self._txn = txn
         self._first_head, self._run = head.offset, head.run
@@ -147,6 +156,10 @@ class Appender:
 
     def take(self, batch: Batch) -> None:
         taken = self._taken
+        if self._conditions is not None and batch.condition is not None:
+            stream_id = rows.name_id(batch.condition.stream)
+            version, pending = taken.versions[stream_id], self._types.get(stream_id, ())
+            self._conditions.check(batch.condition, version, pending)
         plan = _Plan(taken.head, taken.hash)
         events = [
             (draft.new.id is not None and self._repeat(plan, draft, draft.new.id))
@@ -169,6 +182,8 @@ class Appender:
         taken.records += plan.records
         taken.rows += plan.rows
         taken.trees += plan.trees
+        for _, draft in plan.appended if self._conditions else ():
+            self._types.setdefault(draft.stream_id, []).append(draft.type)
         batch.events = events if batch.with_data else [replace(e, data=None) for e in events]
         batch.last_record = plan.records[-1] if plan.records else None
 

@@ -1,9 +1,10 @@
 """Group commit: batches that arrive while one commit is under way share the next.
 
 There is no writer thread. Whoever finds nobody committing commits for all who wait, so a lone
-writer pays for no hand-over, and an exiting program has nothing to drain.
+writer pays for no hand-over, and an exiting program has nothing to drain. An asyncio task cannot
+lead, as a commit blocks; one helper thread takes part on behalf of all tasks.
 
-The next commit begins only when all of the last one's callers have woken. Those that append again
+The next commit begins only when all of the last one's threads have woken. Those that append again
 at once then join it, and its leader does not have to win the GIL back from them at every step.
 """
 
@@ -12,16 +13,42 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from itertools import islice
 
+from eventstore._aio.steps import Pause
+from eventstore._aio.workers import TaskWakeup, ThreadWakeup, Wakeup, wake_all
 from eventstore._errors import EventStoreError, reentry_error
 from eventstore._log.append import Batch
 from eventstore._os.process import after_fork
+from eventstore._os.threads import Pool
 
 _MAX_GROUP_BATCHES = 1024
 _RECHECK_SECONDS = 1.0  # a wake-up can be lost to a Ctrl-C in the thread that owed it
+_LINGER_SECONDS = 0.005
+
+_helpers = Pool("commit", max_threads=64)
 
 Commit = Callable[[list[Batch]], None]
+
+
+class Committed(Pause):
+    """Until a batch holds its outcome."""
+
+    __slots__ = ("_batch", "_commit", "_group")
+
+    def __init__(self, group: GroupCommit, batch: Batch, commit: Commit) -> None:
+        self._group = group
+        self._batch = batch
+        self._commit = commit
+
+    def _block(self) -> None:
+        self._group.submit(self._batch, self._commit)
+
+    async def _suspend(self) -> None:
+        wakeup = TaskWakeup()
+        self._group.submit_for_task(self._batch, self._commit, wakeup)
+        await wakeup.sleep()
 
 
 class GroupCommit:
@@ -31,21 +58,27 @@ class GroupCommit:
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        self._waiting: dict[Batch, threading.Lock] = {}  # in order; a release wakes the caller
+        self._waiting: dict[Batch, Wakeup] = {}  # in order
         self._waking: set[Batch] = set()
         self._leader: int | None = None
         self._callers: set[int] = set()
+        self._has_helper = False
+        self._does_lingering_pay = False
 
     def submit(self, batch: Batch, commit: Commit) -> None:
         """Return once the batch holds its outcome. ``commit`` is used if this thread leads."""
         if (thread := threading.get_ident()) in self._callers:
             raise reentry_error()
-        wakeup = threading.Lock()
-        wakeup.acquire()
+        wakeup = ThreadWakeup()
         try:
             self._callers.add(thread)
             with self._lock:
+                if self._waiting and next(reversed(self._waiting)).may_linger:
+                    self._does_lingering_pay |= not batch.may_linger
                 self._waiting[batch] = wakeup
+            # A batch that expects company waits a moment for it, for as long as company does come.
+            if batch.may_linger and self._does_lingering_pay and not wakeup.nap(_LINGER_SECONDS):
+                self._does_lingering_pay = self._leader is not None or batch not in self._waiting
             while group := self._await_turn(batch, wakeup, thread):
                 self._lead(group, commit)
         finally:
@@ -56,7 +89,29 @@ class GroupCommit:
             finally:
                 self._callers.discard(thread)
 
-    def _await_turn(self, batch: Batch, wakeup: threading.Lock, thread: int) -> list[Batch]:
+    def submit_for_task(self, batch: Batch, commit: Commit, wakeup: TaskWakeup) -> None:
+        with self._lock:
+            if not self._has_helper:
+                _helpers.submit(partial(self._help, commit))
+                self._has_helper = True
+            self._waiting[batch] = wakeup
+
+    def _help(self, commit: Commit) -> None:
+        def commit_or_fail(group: list[Batch]) -> None:
+            try:
+                if real := [batch for batch in group if batch is not place_holder]:
+                    commit(real)
+            except Exception as error:  # nobody else could be told
+                _fail(group, error)
+
+        while True:
+            with self._lock:
+                if not any(isinstance(each, TaskWakeup) for each in self._waiting.values()):
+                    self._has_helper = False
+                    return
+            self.submit(place_holder := Batch([]), commit_or_fail)
+
+    def _await_turn(self, batch: Batch, wakeup: ThreadWakeup, thread: int) -> list[Batch]:
         """The batches to commit, or none once ``batch`` has its outcome."""
         while True:
             with self._lock:
@@ -65,22 +120,27 @@ class GroupCommit:
                 if self._leader is None and not self._waking:
                     self._leader = thread
                     return list(islice(self._waiting, _MAX_GROUP_BATCHES))
-            if not wakeup.acquire(timeout=_RECHECK_SECONDS):
+            if not wakeup.nap(_RECHECK_SECONDS):
                 self._waking = set()
 
     def _lead(self, group: list[Batch], commit: Commit) -> None:
         try:
             commit(group)
         except EventStoreError as error:
-            for batch in group:
-                batch.error = copy(error).with_traceback(error.__traceback__)
-                batch.error.__cause__ = error.__cause__
-        with self._lock:
-            for batch in group:
-                if wakeup := self._waiting.pop(batch, None):
-                    self._waking.add(batch)
-                    _wake(wakeup)
-            self._leader = None
+            _fail(group, error)
+        tasks: list[Wakeup] = []
+        try:
+            with self._lock:
+                for batch in group:
+                    if isinstance(wakeup := self._waiting.pop(batch, None), ThreadWakeup):
+                        self._waking.add(batch)
+                        wakeup.wake()
+                    elif wakeup is not None:
+                        tasks.append(wakeup)
+                self._leader = None
+        finally:
+            if tasks:  # unlike a thread, a task never looks again by itself
+                wake_all(tasks)
 
     def _leave(self, batch: Batch) -> None:
         """If a Ctrl-C ended the leader, the next leader finds out what was committed."""
@@ -88,9 +148,11 @@ class GroupCommit:
             self._waiting.pop(batch, None)
             self._waking.discard(batch)
             if self._waiting and self._leader is None and not self._waking:
-                _wake(next(iter(self._waiting.values())))
+                threads = (it for it in self._waiting.values() if isinstance(it, ThreadWakeup))
+                wake_all(islice(threads, 1))
 
 
-def _wake(wakeup: threading.Lock) -> None:
-    if wakeup.locked():
-        wakeup.release()
+def _fail(group: list[Batch], error: Exception) -> None:
+    for batch in group:
+        batch.error = copy(error).with_traceback(error.__traceback__)
+        batch.error.__cause__ = error.__cause__

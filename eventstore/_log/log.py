@@ -11,6 +11,7 @@ from itertools import islice
 from time import perf_counter
 from typing import TypeVar
 
+from eventstore._aio.steps import IN_A_THREAD, Steps
 from eventstore._cache import Cache, CacheSection
 from eventstore._errors import (
     CorruptionError,
@@ -79,6 +80,11 @@ class Log:
         self.check_open()
         if self.readonly:
             raise ReadOnlyError("The store was opened with readonly=True. Open it without.")
+
+    def before_reading(self) -> Steps[None]:
+        """For a short read, which on a local disk costs less than handing it to a thread."""
+        if self.backend.is_remote:
+            yield IN_A_THREAD
 
     def read(self, work: Callable[[Reader], T]) -> T:
         if self.is_closed:

@@ -31,6 +31,16 @@ class Mark(NamedTuple):
     def of_head(cls, log: Log) -> Mark:
         return log.read(lambda txn: cls(head := log.head(), _digest_at(txn, head)))
 
+    @classmethod
+    def of_head_after(cls, log: Log, earlier: Mark | None) -> tuple[Mark, bool]:
+        """With whether the log still holds an earlier mark."""
+
+        def look(txn: Reader) -> tuple[Mark, bool]:
+            head = cls.of_head(log)
+            return head, earlier is None or earlier == head or earlier.is_in(log)
+
+        return log.read(look)
+
     def is_in(self, log: Log) -> bool:
         return log.read(lambda txn: _digest_at(txn, self.offset)) == self.digest
 

@@ -93,10 +93,17 @@ def last_entry(txn: Reader, stream: str, until: int = END) -> Entry | None:
 
 
 def entries(
-    source: Source, stream_id: bytes, after: int = 0, until: int = END, reverse: bool = False
+    source: Source,
+    stream_id: bytes,
+    after: int = 0,
+    until: int = END,
+    reverse: bool = False,
+    size: int = tables.FIRST_PAGE,
 ) -> Iterator[Entry]:
     low, high = entry_key(stream_id, after + 1), entry_key(stream_id, until + 1)
-    return (read_entry(key, value) for key, value in tables.scan_rows(source, low, high, reverse))
+    return (
+        read_entry(key, value) for key, value in tables.scan_rows(source, low, high, reverse, size)
+    )
 
 
 def offsets(

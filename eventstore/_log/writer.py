@@ -1,7 +1,7 @@
 """The way of an append, and all that a writer remembers between its commits.
 
 1. The caller's thread encodes the events, and cuts large values into pieces: an ``append.Batch``.
-2. ``group_commit`` gathers the batches of all threads that wait.
+2. ``group_commit`` gathers the batches of all threads and tasks that wait.
 3. Under the write lock, an ``append.Appender`` checks versions and ids, chains the records, and
    puts them with their pieces and rows.
 4. The backend makes that durable in one commit, and only then do the calls return.
@@ -13,17 +13,19 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
+from eventstore._aio.steps import Steps
 from eventstore._cache import Cache, CacheSection
 from eventstore._errors import ConflictError, EventStoreError, StorageError, reentry_error
 from eventstore._event import Event, NewEvent
+from eventstore._format import rows
 from eventstore._format.records import FIRST_HASH, is_same_event, open_record
 from eventstore._format.split import RecentLists
 from eventstore._log import streams
-from eventstore._log.append import Appender, Batch, Head, Indexer
-from eventstore._log.group_commit import GroupCommit
+from eventstore._log.append import Appender, Batch, Draft, Head, Indexer, to_draft
+from eventstore._log.group_commit import Committed, GroupCommit
 from eventstore._log.log import Log
 from eventstore._log.tables import WHOLE_LOG
-from eventstore.backends import LOG, Writer
+from eventstore.backends import LOG, Item, Writer
 
 
 class LogWriter:
@@ -34,48 +36,58 @@ class LogWriter:
         self._recent_lists: RecentLists = CacheSection(cache)
         self._head: Head | None = None
 
-    def append(
-        self, events: Sequence[NewEvent], expected_head: int | None = None, with_data: bool = True
-    ) -> list[Event]:
+    def draft(self, events: Iterable[NewEvent]) -> list[Draft]:
+        return [to_draft(new, self.log.types, self._recent_lists) for new in events]
+
+    def append(self, batch: Batch) -> Steps[list[Event]]:
         """Return the events once they are durable, or are part of this thread's transaction."""
         log = self.log
-        batch = Batch(events, log.types, self._recent_lists, expected_head, with_data)
         log.check_writable()
         if log.backend.in_transaction:  # a refusal is raised within, so that it counts as no write
             return log.write(partial(self._put_alone, batch))
         if log.backend.is_reentered():
             raise reentry_error()
-        self._group.submit(batch, self._commit)
+        yield Committed(self._group, batch, self._commit)
+        return self._outcome(batch)
+
+    def _outcome(self, batch: Batch) -> list[Event]:
+        if isinstance(batch.error, ConflictError):
+            self.log.meter.conflicted()
         return batch.outcome()
 
     def append_within(self, txn: Writer, event: NewEvent) -> None:
         """Append one of the log's own events, in a transaction that does other things too."""
-        self._put_alone(Batch([event], self.log.types, self._recent_lists), txn)
+        self._put_alone(Batch(self.draft([event])), txn)
         self._head = None  # the caller's removal may change versions
 
     def _put_alone(self, batch: Batch, txn: Writer) -> list[Event]:
         self._put(txn, [batch])
-        return batch.outcome()
+        return self._outcome(batch)
 
     def forget_values(self) -> None:
         """After an erasure, so that the values do not stay in memory."""
         self._recent_lists.clear()
         self._head = None
 
-    def _commit(self, batches: Sequence[Batch]) -> None:
-        self.log.write(lambda txn: self._put(txn, batches))
+    def _commit(self, batches: list[Batch]) -> None:
+        # A leader that was interrupted may have committed some. Our own attempts need no such
+        # check, since the backend commits at most one of them.
+        in_doubt = {batch: batch.last_record for batch in batches if batch.last_record is not None}
+
+        def put(txn: Writer) -> None:
+            done = {batch for batch, record in in_doubt.items() if _is_stored(txn, record)}
+            self._put(txn, [batch for batch in batches if batch not in done] if done else batches)
+
+        self.log.write(put)
 
     def _put(self, txn: Writer, batches: Sequence[Batch]) -> None:
         """Put the batches that are accepted, and leave in each its events or its error."""
-        drafts = [draft for batch in batches for draft in batch.drafts]
         head = self._take_head(txn)
-        versions = _versions_of(txn, {draft.stream_id for draft in drafts}, head.versions)
-        appender = Appender(self.log, txn, head, versions, self._indexers(), drafts)
+        stream_ids = {draft.stream_id for batch in batches for draft in batch.drafts}
+        stream_ids.update(rows.name_id(it.condition.stream) for it in batches if it.condition)
+        versions = _versions_of(txn, stream_ids, head.versions)
+        appender = Appender(self.log, txn, head, versions, self._indexers(), batches)
         for batch in batches:
-            if batch.last_record is not None:
-                key, record = batch.last_record
-                if is_same_event(record, txn.get_many(LOG, [key])[0] or b""):
-                    continue
             batch.error = batch.last_record = None
             try:
                 appender.take(batch)
@@ -83,8 +95,6 @@ class LogWriter:
                 raise  # the transaction has failed, not the batch
             except EventStoreError as error:
                 batch.error = error
-                if isinstance(error, ConflictError):
-                    self.log.meter.conflicted()
         self._head = appender.flush()
 
     def _take_head(self, txn: Writer) -> Head:
@@ -97,6 +107,10 @@ class LogWriter:
             return Head(None, 0, FIRST_HASH, datetime.min.replace(tzinfo=UTC), {}, [])
         body, own_hash = open_record(int.from_bytes(last[0]), last[1])
         return Head(last, body.offset, own_hash, body.time, {}, [])
+
+
+def _is_stored(txn: Writer, record: Item) -> bool:
+    return is_same_event(record[1], txn.get_many(LOG, [record[0]])[0] or b"")
 
 
 def _versions_of(txn: Writer, stream_ids: set[bytes], known: dict[bytes, int]) -> dict[bytes, int]:

@@ -13,7 +13,7 @@ from types import MethodType
 Hook = Callable[[], object]
 
 
-class _Hooks:
+class Hooks:
     """Functions, and bound methods. A method does not keep its object alive, and goes with it."""
 
     def __init__(self) -> None:
@@ -34,7 +34,7 @@ class _Hooks:
                     calls.callback(hook)
 
 
-_in_child, _at_exit = _Hooks(), _Hooks()
+_in_child, _at_exit = Hooks(), Hooks()
 _hooked_pids: set[int] = set()
 
 

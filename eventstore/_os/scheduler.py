@@ -10,7 +10,7 @@ import math
 import threading
 import weakref
 from bisect import insort
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -18,12 +18,13 @@ from time import monotonic
 
 from eventstore._diagnostics import diagnose
 from eventstore._errors import StoreClosedError
-from eventstore._os.process import after_fork
+from eventstore._os.process import Hooks, after_fork
 from eventstore._os.threads import Pool, start_thread
 
 _MAX_THREADS = 64
 _IDLE_SECONDS = 2.0
 _RETRY_SECONDS = 0.1
+_CLOSE_GRACE_SECONDS = 5.0
 
 
 class Task:
@@ -82,6 +83,36 @@ class Task:
             diagnose("error", "timer_failed", task=method.__name__, cause=type(error).__name__)
         finally:
             self._thread = None
+
+
+class TaskGroup:
+    """The tasks of one store."""
+
+    def __init__(self) -> None:
+        self._tasks: weakref.WeakKeyDictionary[Task, None] = weakref.WeakKeyDictionary()
+        self.at_close = Hooks()
+
+    def add(self, method: Callable[[], object], seconds: float) -> Task:
+        task = Task(method, seconds)
+        self._tasks[task] = None
+        return task
+
+    def __iter__(self) -> Iterator[Task]:
+        return filter(None, [reference() for reference in self._tasks.keyrefs()])
+
+    def close(self, *, may_wait: bool) -> None:
+        """Let a sweep that has begun end, or a short-lived program would never finish one."""
+        if may_wait:
+            self._wait()
+            self.at_close.run()
+            self._wait()
+        for task in self:
+            task.stop()
+
+    def _wait(self) -> None:
+        for task in self:
+            task.stop()
+            task.wait(_CLOSE_GRACE_SECONDS)
 
 
 class _Scheduler:

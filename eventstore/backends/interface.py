@@ -78,7 +78,8 @@ class Backend(ABC):
 
     location: str
     """Where the store is, fit to be shown: it holds no password."""
-    allows_long_transactions = False
+    is_remote = True
+    """Whether each request takes a round trip, and a transaction must therefore be short."""
 
     def __init__(self) -> None:
         self._thread = _PerThread()

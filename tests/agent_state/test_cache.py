@@ -14,7 +14,6 @@ import eventstore
 from eventstore import InvalidInputError, InvalidValueError
 from eventstore_projections import Cache
 from eventstore_projections._cache.kind import CACHE_EXPIRY
-from support.background import finish_tasks
 
 TTLS = {"search": 300, "search:all": 300, "git": timedelta(hours=1)}
 
@@ -58,11 +57,13 @@ def test_bad_input_is_refused(store, cache):
     assert store.head == 0
 
 
-def test_each_kind_expires_in_its_own_time_and_is_pruned_by_the_next_writer(store, cache, clock):
+def test_each_kind_expires_in_its_own_time_and_is_pruned_by_the_next_writer(
+    store, cache, clock, finish_tasks
+):
     cache.set("search", "q", "old")
     cache.set("search", "q", "new")
     cache.set("git", "q", "kept")
-    finish_tasks(store)
+    finish_tasks()
     clock.advance(299)
     assert cache.get("search", "q") == "new"
     assert list(CACHE_EXPIRY.expired(store)) == []
@@ -70,22 +71,22 @@ def test_each_kind_expires_in_its_own_time_and_is_pruned_by_the_next_writer(stor
     assert cache.get("search", "q") is None
     assert list(CACHE_EXPIRY.expired(store)) == [1, 2]
     Cache(store, ttls=TTLS).set("git", "other", "also")
-    finish_tasks(store)
+    finish_tasks()
     assert [event.data for event in store.read(prefix="$cache/")] == ["kept", "also"]
     assert cache.get_or_compute("search", "q", lambda: "again") == "again"
 
 
-def test_a_writer_that_lives_on_sweeps_again(store, cache, clock, monkeypatch):
+def test_a_writer_that_lives_on_sweeps_again(store, cache, clock, monkeypatch, finish_tasks):
     cache.set("search", "q", "old")
-    finish_tasks(store)
+    finish_tasks()
     clock.advance(301)
     cache.set("search", "q", "new")
-    finish_tasks(store)
+    finish_tasks()
     assert len(list(store.read(prefix="$cache/"))) == 2
     later = time.monotonic() + 61
     monkeypatch.setattr("eventstore._os.scheduler.monotonic", lambda: later)
     cache.set("git", "q", "more")
-    finish_tasks(store)
+    finish_tasks()
     assert [event.data for event in store.read(prefix="$cache/")] == ["new", "more"]
 
 
@@ -146,7 +147,6 @@ def test_threads_compute_once_even_for_longer_than_the_lease(store):
 
 CALLER = """
 import os, sys, time, eventstore
-from support.background import finish_tasks
 from eventstore_projections import Cache
 cache = Cache(eventstore.open(sys.argv[1]), {"git": 60}, lease=float(sys.argv[3]))
 def compute():

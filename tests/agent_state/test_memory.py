@@ -14,7 +14,6 @@ import eventstore
 from eventstore import InvalidInputError
 from eventstore_projections._memories.kind import MEMORY_EXPIRY
 from eventstore_projections.langgraph import EventLogMemoryStore
-from support.background import finish_tasks
 
 labels = st.sampled_from(["a", "ab", "a/b"])
 namespaces = st.lists(labels, min_size=1, max_size=2).map(tuple)
@@ -116,7 +115,9 @@ def test_an_update_keeps_the_time_of_creation(memory, clock):
     assert first.updated_at == first.created_at == second.created_at < second.updated_at
 
 
-def test_an_item_past_its_ttl_is_absent_before_any_sweep_and_then_pruned(store, clock):
+def test_an_item_past_its_ttl_is_absent_before_any_sweep_and_then_pruned(
+    store, clock, finish_tasks
+):
     memory = EventLogMemoryStore(store, ttl={"default_ttl": 1})
     memory.put(("a",), "k", {"v": "old"}, ttl=None)
     memory.put(("a",), "k", {"v": "brief"})
@@ -124,7 +125,7 @@ def test_an_item_past_its_ttl_is_absent_before_any_sweep_and_then_pruned(store, 
     memory.put(("b",), "k", {"v": "lasting"}, ttl=None)
     memory.put(("c",), "k", {"v": "deleted"})
     memory.delete(("c",), "k")
-    finish_tasks(store)
+    finish_tasks()
     clock.advance(59)
     assert memory.get(("a",), "k", refresh_ttl=False).value == {"v": "brief"}
     clock.advance(2)
@@ -132,7 +133,7 @@ def test_an_item_past_its_ttl_is_absent_before_any_sweep_and_then_pruned(store, 
     assert [item.namespace for item in memory.search(())] == memory.list_namespaces() == [("b",)]
     assert sorted(MEMORY_EXPIRY.expired(store)) == [1, 2, 3, 5, 6]
     EventLogMemoryStore(store).put(("d",), "k", {"v": "new"})
-    finish_tasks(store)
+    finish_tasks()
     assert [event.data["v"] for event in store.read(prefix="$memory/")] == ["lasting", "new"]
 
 

@@ -17,7 +17,6 @@ from eventstore_projections.langgraph import EventLogSaver
 from eventstore_projections.threads import ThreadNotFoundError
 from eventstore_projections.threads._index import ThreadIndex
 from eventstore_projections.threads._retention import prune_threads
-from support.background import finish_tasks
 from support.graphs import (
     Notes,
     TranscriptState,
@@ -129,7 +128,7 @@ def test_a_subgraph_with_its_own_memory_keeps_it(store):
 
 
 @pytest.mark.parametrize("way", ["request", "list", "copy", "option"])
-def test_of_threads_idle_for_31_and_29_days_only_the_first_goes(saver, wait, way):
+def test_of_threads_idle_for_31_and_29_days_only_the_first_goes(saver, wait, way, finish_tasks):
     graph, limit = chat(saver), timedelta(days=30)
     say(graph, "hello", "older")
     wait(2)
@@ -143,7 +142,7 @@ def test_of_threads_idle_for_31_and_29_days_only_the_first_goes(saver, wait, way
         EventLogSaver(saver.store, ttl=limit).copy_thread("older", "copy")
     else:
         assert texts(chat(EventLogSaver(saver.store, ttl=limit)), "older") == []
-    finish_tasks(saver.store)
+    finish_tasks()
     assert [thread.id for thread in saver.threads.list()] == ["newer"]
     say(graph, "again", "older")
     assert texts(graph, "older") == conversation("again")

@@ -234,9 +234,9 @@ def test_what_was_read_in_plain_or_under_an_old_key_is_encrypted_anew(store):
 
 
 def test_writes_do_not_share_the_fate_of_another_threads_transaction(store, saver, monkeypatch):
-    monkeypatch.setattr("eventstore_projections.langgraph._coalescer._WAIT_SECONDS", 0.3)
+    monkeypatch.setattr("eventstore._log.group_commit._LINGER_SECONDS", 0.3)
     where = put(saver, config())
-    saver._coalescer._pays = True
+    store._writer._group._does_lingering_pay = True
     writer = threading.Thread(target=saver.put_writes, args=(where, [("x", 1)], "task"))
 
     def abandoned():

@@ -60,7 +60,7 @@ _inherited: list[Environment] = []  # never closed: they are the parent's
 
 
 class LmdbBackend(Backend):
-    allows_long_transactions = True
+    is_remote = False
 
     @classmethod
     def open(cls, path: str, *, readonly: bool) -> LmdbBackend:

@@ -29,7 +29,7 @@ from eventstore import (
     VersionConflictError,
     stream_name,
 )
-from eventstore.toolkit import Aio, check_name, to_seconds
+from eventstore.toolkit import IN_A_THREAD, Aio, Steps, check_name, stepwise, to_seconds
 from eventstore_projections._aio_types import CacheAio
 from eventstore_projections._cache.kind import CACHE_EXPIRY
 from eventstore_projections._kit.arguments import as_stored, check_store
@@ -164,9 +164,11 @@ class _Lookup:
         self._kind = kind
         self._stream = cache._prefix(kind) + _hash(query)
 
-    def find(self, timeout: Duration | None) -> bool:
+    @stepwise
+    def find(self, timeout: Duration | None) -> Steps[bool]:
         """True once there is a value; false once the lease to compute it is ours."""
         wait = Wait(self._store, timeout)
+        yield IN_A_THREAD
         while (last := self._store.last(self._stream)) is None or not self._cache._is_live(last):
             if last is None or not last.meta.get(LEASE) or has_expired(last, self._store.now()):
                 if self._take_lease(last):
@@ -174,8 +176,11 @@ class _Lookup:
                     return False
             elif (self._store.location, self._stream) in _computing.get():
                 raise InvalidInputError("compute asked for the very entry that it is computing.")
-            elif not wait.sleep(last.offset, deadline_of(last), streams=[self._stream]):
+            elif not (
+                yield from wait.sleep(last.offset, deadline_of(last), streams=[self._stream])
+            ):
                 raise WaitTimeoutError("Another caller is still computing the entry. Ask again.")
+            yield IN_A_THREAD
         self._cache._count(hit=True)
         self.value = last.data
         return True

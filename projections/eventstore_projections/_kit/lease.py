@@ -27,15 +27,27 @@ from eventstore_projections._kit.deadlines import EXPIRES_AT, deadline_after
 
 LEASE = "lease"
 EXTENDED = "$LeaseExtended"
+FOLLOWS = "follows"
+"""In metadata: an offset, between which and this event a reader going back would learn nothing."""
 
 RELEASED = {LEASE: None}
 """Metadata for an event that ends whatever lease there is, such as one that has run out."""
 
 
+def going_back(store: Store, stream: str) -> Iterator[Event]:
+    """A stream's events without their data, newest first, but for those that ``follows`` skips."""
+    until: int | None = None
+    while until != 0:
+        offsets, until = store.offsets(stream, until=until, reverse=True), 0
+        for event in store.events_at(offsets, data=False):
+            yield event
+            if until := event.meta.get(FOLLOWS, 0):
+                break
+
+
 def holding(store: Store, stream: str) -> Event | None:
     """The event that last took or extended the stream's lease, unless that was released."""
-    events = store.read(stream, reverse=True, data=False)
-    last = next((event for event in events if LEASE in event.meta), None)
+    last = next((event for event in going_back(store, stream) if LEASE in event.meta), None)
     return last if last is not None and last.meta[LEASE] is not None else None
 
 

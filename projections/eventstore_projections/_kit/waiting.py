@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from eventstore import Duration, EventStoreError, Store
-from eventstore.toolkit import to_seconds
+from eventstore.toolkit import Steps, next_event, to_seconds
 
 _LONGEST_SLEEP_SECONDS = 60.0  # the store's clock may jump past a deadline meanwhile
 
@@ -31,16 +31,23 @@ class Wait:
         deadline: datetime | None,
         *,
         streams: Iterable[str] = (),
-        prefix: str | None = None,
-    ) -> bool:
+        prefixes: Iterable[str] = (),
+        types: Iterable[str] | None = None,
+        unless_removed: int = 0,
+    ) -> Steps[bool]:
         """Sleep until an event after an offset, or the deadline. False if no time was left."""
         if (left := self._ends - time.monotonic()) <= 0:
             return False
         if deadline is not None:
-            left = min(left, (deadline - self._store.now()).total_seconds())
-        seconds = min(max(left, 0), _LONGEST_SLEEP_SECONDS)
-        events = self._store.subscribe(
-            streams, prefix=prefix, after=after, timeout=seconds, data=False
+            to_deadline = (deadline - self._store.now()).total_seconds()
+            left = min(left, max(to_deadline, 0), _LONGEST_SLEEP_SECONDS)
+        yield next_event(
+            self._store,
+            after,
+            left,
+            streams=streams,
+            prefixes=prefixes,
+            types=types,
+            unless_removed=unless_removed,
         )
-        next(events, None)
         return True

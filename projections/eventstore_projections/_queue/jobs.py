@@ -3,6 +3,8 @@
     $job/<queue>/<key>    $JobSubmitted (the data is the payload), then any of $JobJoined,
                           $JobClaimed and $LeaseExtended, then $JobCompleted or $JobFailed
 
+A join and a claim name, in ``follows``, the event at which a reader going back can go on.
+
 A job's id is the offset of its submission. Jobs are first claimed in that order, so those that
 wait are an index's rows past a cursor, and a fold need only hold the cursor and those that run.
 Neither looks at a job that has ended.
@@ -12,13 +14,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from eventstore import Duration, Event, Index, Projection, Store, stream_name, stream_parts
 from eventstore_projections._kit.deadlines import EXPIRES_AT, time_before
-from eventstore_projections._kit.lease import EXTENDED
+from eventstore_projections._kit.lease import EXTENDED, going_back
 
 PREFIX = "$job/"
 SUBMITTED, JOINED, CLAIMED = "$JobSubmitted", "$JobJoined", "$JobClaimed"
@@ -45,10 +47,6 @@ class JobRecord(msgspec.Struct):
     payload: Any = None
     result: Any = None
     error: str | None = None
-
-
-def is_last_attempt(job: JobRecord) -> bool:
-    return len(job.run_by) >= job.max_attempts
 
 
 def job_record(submitted: Event, following: Iterable[Event], now: datetime) -> JobRecord:
@@ -81,15 +79,41 @@ def job_record(submitted: Event, following: Iterable[Event], now: datetime) -> J
     return job
 
 
-def open_job(store: Store, stream: str) -> JobRecord | None:
-    """The job of a stream that has not ended, without its payload."""
-    following: list[Event] = []
-    for event in store.read(stream, reverse=True, data=False):
+class OpenJob(NamedTuple):
+    """A job that has not ended, as its stream's last event that is no join tells it."""
+
+    id: int
+    attempts: int
+    max_attempts: int
+    expires_at: datetime | None
+    latest: int
+    """The offset of that event."""
+
+    def is_stalled(self, now: datetime) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
+
+    @property
+    def is_last_attempt(self) -> bool:
+        return self.attempts >= self.max_attempts
+
+
+def open_job(store: Store, stream: str) -> OpenJob | None:
+    """It costs the same however many have joined the job."""
+    lease = claim = latest = None
+    for event in going_back(store, stream):
         if event.type in ENDINGS:
             break
+        if event.type == JOINED:
+            continue
+        latest = latest or event
+        lease = lease or (event if event.type in (CLAIMED, EXTENDED) else None)
+        claim = claim or (event if event.type == CLAIMED else None)
         if event.type == SUBMITTED:
-            return job_record(event, reversed(following), store.now())
-        following.append(event)
+            attempts = claim.meta["attempt"] if claim else 0
+            expires_at = lease.meta[EXPIRES_AT] if lease else None
+            return OpenJob(
+                event.offset, attempts, event.meta["max_attempts"], expires_at, latest.offset
+            )
     return None
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import platform
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,12 +21,20 @@ from eventstore import (
     stream_name,
     stream_parts,
 )
-from eventstore.toolkit import REMOVALS_STREAM, check_count, check_name
+from eventstore.toolkit import (
+    IN_A_THREAD,
+    Steps,
+    before_reading,
+    check_count,
+    check_name,
+    read_together,
+    stepwise,
+)
 from eventstore_projections._aio_types import JobAio, TicketAio, WorkQueueAio
 from eventstore_projections._errors import StateError
 from eventstore_projections._kit.arguments import check_limit, check_store
 from eventstore_projections._kit.attribution import attributed
-from eventstore_projections._kit.lease import RELEASED, Lease, lease_seconds
+from eventstore_projections._kit.lease import EXTENDED, RELEASED, Lease, lease_seconds
 from eventstore_projections._kit.waiting import Wait, WaitTimeoutError
 from eventstore_projections._queue.jobs import (
     CLAIMED,
@@ -37,14 +46,15 @@ from eventstore_projections._queue.jobs import (
     Claims,
     JobRecord,
     JobState,
+    OpenJob,
     Progress,
     Submissions,
-    is_last_attempt,
     job_record,
     open_job,
 )
 
 _SUBMISSIONS = Submissions()
+_WORTH_WAKING = (CLAIMED, EXTENDED, *ENDINGS)  # a ticket need not hear of those who join
 
 
 class JobFailedError(StateError):
@@ -101,7 +111,9 @@ class WorkQueue:
         def submit_or_join() -> Event:
             if (job := self._viable_job(stream)) is None:
                 return self.store.append_many([submitted])[0]
-            return self.store.append(stream, JOINED, meta=self._meta(job=job.id))
+            return self.store.append(
+                stream, JOINED, meta=self._meta(job=job.id, follows=job.latest)
+            )
 
         event = self.store.atomically(submit_or_join)
         return Ticket(event.meta.get("job", event.offset), key, event.type == JOINED, self)
@@ -110,17 +122,19 @@ class WorkQueue:
         """A ticket for a job that was submitted before, perhaps by another process."""
         return Ticket(id, stream_parts(self._submission(id).stream)[1], joined=True, _queue=self)
 
-    def claim(self, lease: Duration = 30, timeout: Duration | None = None) -> Job | None:
+    @stepwise
+    def claim(self, lease: Duration = 30, timeout: Duration | None = None) -> Steps[Job | None]:
         """Take the oldest job for the time of ``lease``; ``None`` if none comes by ``timeout``."""
         seconds, wait = lease_seconds(lease), Wait(self.store, timeout)
         while True:
+            yield IN_A_THREAD
             head, now = self.store.head, self.store.now()
             progress = self.store.project(self._claims)
             for stream, id in self._candidates(progress, now):
                 if job := self.store.atomically(partial(self._take, stream, id, seconds)):
                     return job
             deadline = min((end for end in progress.leases.values() if end > now), default=None)
-            if not wait.sleep(head, deadline, prefix=self._prefix):
+            if not (yield from wait.sleep(head, deadline, prefixes=[self._prefix])):
                 return None
 
     def jobs(
@@ -129,11 +143,23 @@ class WorkQueue:
         """The jobs, newest first. Without ``data``: no payloads, results or errors."""
         if state is not None and state not in get_args(JobState):
             raise InvalidInputError(f"state must be one of {get_args(JobState)}, not {state!r}.")
-        rows = self.store.query(_SUBMISSIONS, (self.name,), reverse=True)
-        submissions = self.store.events_at((row.offset for row in rows), data=data)
+        submissions = self.store.events_at(self._ids_that_may_be(state), data=data)
         records = (self._record(event, data) for event in submissions)
         wanted = (job for job in records if state in (None, job.state))
         return islice(wanted, check_limit(limit))
+
+    def _ids_that_may_be(self, state: JobState | None) -> Iterable[int]:
+        """Newest first. Those past the cursor wait; of the others, those with a lease run."""
+        start = stop = None
+        if state is not None:
+            progress = self.store.project(self._claims)
+            if state in ("running", "stalled"):
+                held = (open_job(self.store, stream) for stream in progress.leases)
+                return sorted((job.id for job in held if job), reverse=True)
+            edge = (self.name, progress.cursor + 1)
+            start, stop = (edge, None) if state == "waiting" else (None, edge)
+        rows = self.store.query(_SUBMISSIONS, (self.name,), start=start, stop=stop, reverse=True)
+        return (row.offset for row in rows)
 
     def _record(self, submitted: Event, data: bool) -> JobRecord:
         following = self.store.read(submitted.stream, after=submitted.offset, data=data)
@@ -159,44 +185,65 @@ class WorkQueue:
     def _take(self, stream: str, id: int | None, seconds: float) -> Job | None:
         """Under the lock. The key may have a newer job by now, which must wait its turn."""
         job = self._viable_job(stream)
-        if job is None or not (job.state == "stalled" or (job.state, job.id) == ("waiting", id)):
+        if job is None or not (
+            job.is_stalled(self.store.now()) or (job.attempts, job.id) == (0, id)
+        ):
             return None
-        lease, attempt = Lease(self.store, stream, seconds), len(job.run_by) + 1
-        meta = self._meta(job=job.id, attempt=attempt)
+        lease, attempt = Lease(self.store, stream, seconds), job.attempts + 1
+        meta = self._meta(job=job.id, attempt=attempt, follows=job.id)
         lease.take(CLAIMED, expected_version=self.store.version(stream), meta=meta)
         (submitted,) = self.store.events_at([job.id])
-        return Job(job.id, job.key, submitted.data, attempt, lease, self._meta(job=job.id))
+        key = stream_parts(stream)[1]
+        return Job(job.id, key, submitted.data, attempt, lease, self._meta(job=job.id))
 
-    def _viable_job(self, stream: str) -> JobRecord | None:
+    def _viable_job(self, stream: str) -> OpenJob | None:
         """Under the lock: the stream's open job. One that has lost its last worker is failed."""
         job = open_job(self.store, stream)
-        if job is None or not (job.state == "stalled" and is_last_attempt(job)):
+        if job is None or not (job.is_last_attempt and job.is_stalled(self.store.now())):
             return job
-        error = f"no worker finished within its lease (attempts: {len(job.run_by)})"
+        error = f"no worker finished within its lease (attempts: {job.attempts})"
         self.store.append(stream, FAILED, error, meta=self._meta(job=job.id) | RELEASED)
         return None
 
     def _meta(self, **fields: Any) -> dict[str, Any]:
-        actor = f"{os.uname().nodename}:{os.getpid()}" if self._actor is None else self._actor
+        actor = f"{platform.node()}:{os.getpid()}" if self._actor is None else self._actor
         return attributed(actor=actor, **fields)
 
-    def _outcome(self, id: int, timeout: Duration | None) -> Event:
+    def _outcome(self, id: int, timeout: Duration | None) -> Steps[Event]:
         wait = Wait(self.store, timeout)
         while True:
-            head = self.store.head
-            stream = self._submission(id).stream
-            for ending in self.store.read(stream, types=ENDINGS, after=id, limit=1):
+            yield from before_reading(self.store)
+            head, stream, ending, job = read_together(self.store, partial(self._look_at, id))
+            if ending is not None:
                 return ending
-            job = open_job(self.store, stream)
             # With no worker left to notice that the last one died, those who wait must.
-            deadline = job.expires_at if job and is_last_attempt(job) else None
-            if job and deadline and job.state == "stalled":
+            deadline = job.expires_at if job and job.is_last_attempt else None
+            if job and deadline and job.is_stalled(self.store.now()):
                 if not self.store.readonly:
+                    yield IN_A_THREAD
                     self.store.atomically(partial(self._viable_job, stream))
                     continue
                 deadline = None
-            if not wait.sleep(head, deadline, streams=[stream, REMOVALS_STREAM]):
+            sleep = wait.sleep(
+                head, deadline, streams=[stream], types=_WORTH_WAKING, unless_removed=id
+            )
+            if not (yield from sleep):
                 raise WaitTimeoutError(f"Job {id} has not ended yet. It goes on; ask again later.")
+
+    def _look_at(self, id: int) -> tuple[int, str, Event | None, OpenJob | None]:
+        """The head, and a job's stream, with its ending or else its state."""
+        head, stream = self.store.head, self._submission(id).stream
+        last = self.store.last(stream, data=False)
+        if last is not None and last.type in ENDINGS and last.meta.get("job") == id:
+            return head, stream, next(self.store.events_at([last.offset])), None
+        if (job := open_job(self.store, stream)) is not None and job.id == id:
+            return head, stream, None, job
+        return (
+            head,
+            stream,
+            next(self.store.read(stream, types=ENDINGS, after=id, limit=1), None),
+            job,
+        )
 
 
 @dataclass(eq=False)
@@ -213,9 +260,10 @@ class Ticket:
         """The same methods for asyncio."""
         return TicketAio(self)
 
-    def result(self, timeout: Duration | None = None) -> Any:
+    @stepwise
+    def result(self, timeout: Duration | None = None) -> Steps[Any]:
         """Wait for the job's result. Raises ``JobFailedError``, or ``TimeoutError``."""
-        ending = self._queue._outcome(self.id, timeout)
+        ending = yield from self._queue._outcome(self.id, timeout)
         if ending.type == FAILED:
             raise JobFailedError(self.key, ending.data)
         return ending.data

@@ -3,7 +3,7 @@
 A checkpoint whose parent is gone is refused. A subgraph's first has no parent, only a *caller*: the
 root checkpoint whose step runs it. That may be stored a moment later, or with ``durability="exit"``
 never, so the log cannot tell a deleted caller from one that is yet to come. But a run has one
-saver, which remembers what it has met. Writes are not refused, but taken back once found lost.
+saver, which remembers what it has seen. Writes are not refused, but taken back once found lost.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class Lineage:
         self._roots = _Recent()
         self._lost = _Recent()  # checkpoints that were deleted under a run, or refused for that
 
-    def meet(self, stream: str, root_id: str | None) -> None:
+    def note_seen(self, stream: str, root_id: str | None) -> None:
         """Note a root checkpoint that was read or stored, or that the thread has none."""
         if root_id is None:
             self._threads.discard(stream)
@@ -53,11 +53,11 @@ class Lineage:
             self._roots.add((stream, root_id))
             self._lost.discard((stream, root_id))
 
-    def has_met(self, stream: str, root_id: str) -> bool:
+    def has_seen(self, stream: str, root_id: str) -> bool:
         return (stream, root_id) in self._roots
 
     def note_if_deleted(self, index: ThreadIndex, root_id: str) -> None:
-        """For a checkpoint that was met. Writes to it may be the last that its run does."""
+        """For a checkpoint that was seen. Writes to it may be the last that its run does."""
         if ("", root_id) not in index.entries and not index.was_pruned():
             self._lost.add((index.stream, root_id))
 
@@ -106,6 +106,14 @@ class Lineage:
         return offsets
 
 
+def origin_of(saved: Saved) -> Key | None:
+    """The checkpoint that this one goes on from: its parent, or else its caller."""
+    if saved.parent:
+        return saved.namespace, saved.parent
+    caller = _caller(saved.metadata.get("parents")) if saved.namespace else None
+    return None if caller is None else ("", caller)
+
+
 def check_is_next(index: ThreadIndex, saved: Saved) -> None:
     latest = index.find("")
     if not saved.namespace and latest is not None and latest.id != saved.parent:
@@ -124,5 +132,6 @@ def _name(index: ThreadIndex) -> str:
 def _overtaken(index: ThreadIndex) -> VersionConflictError:
     return VersionConflictError(
         f"Another run has written to thread {_name(index)} since this one read it. "
-        "Run it again, on the new state."
+        "This run's steps may have had effects already: look at the new state before you repeat "
+        "them. saver.exclusive(thread_id) keeps runs from overlapping."
     )

@@ -14,7 +14,8 @@ from eventstore import Event, HistoryPrunedError, Store, stream_parts
 from eventstore_projections.langgraph import _tuples as tuples
 from eventstore_projections.langgraph._codec import Codec
 from eventstore_projections.threads import _events as events
-from eventstore_projections.threads._index import Entry, Key, ThreadIndex, ThreadIndexes
+from eventstore_projections.threads._index import Entry, Key, ThreadIndex
+from eventstore_projections.threads._indexes import ThreadIndexes
 
 
 def search(

@@ -9,7 +9,10 @@ from __future__ import annotations
 
 import marshal
 from functools import lru_cache
+from itertools import takewhile
+from operator import eq
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from eventstore import Store
 from eventstore.toolkit import CacheSection, cache_section
@@ -53,7 +56,16 @@ class _Exactly:
 class CachedMessage:
     """A message as it was when ``stored`` was made of it, or it of ``stored``."""
 
-    __slots__ = ("empty", "fields", "fields_set", "frozen", "kind", "size_bytes", "stored")
+    __slots__ = (
+        "__weakref__",
+        "empty",
+        "fields",
+        "fields_set",
+        "frozen",
+        "kind",
+        "size_bytes",
+        "stored",
+    )
 
     def __init__(self, message: Any) -> None:
         self.kind = type(message)
@@ -72,6 +84,9 @@ class CachedMessage:
             self.fields[name] = value
         self.empty, self.frozen = _shared(tuple(empty)), tuple(frozen)
         self.fields_set = _shared(frozenset(fields_set_of(message)))
+
+    def stands_for(self, stored: Value) -> None:
+        self.stored, self.size_bytes = stored, 2 * len(typed(stored)[1]) + _MESSAGE_BYTES
 
     def matches(self, message: Any) -> bool:
         try:
@@ -98,59 +113,62 @@ def to_cached(message: Any) -> CachedMessage | None:
         return None
 
 
-class Run(NamedTuple):
-    """A list's first messages as cached, in columns: the loops that compare them run in C."""
+class CachedList(NamedTuple):
+    """A list's first messages, in columns: the loops that compare them run in C."""
 
+    messages: list[CachedMessage]
     kinds: list[type]
     fields: list[dict[str, Any]]
     stored: list[Value]
     size_bytes: int
+    decoded: int
+    """So many of the first came from decoding, and so can stand for what decoding gives."""
 
-    def plus(self, entries: list[CachedMessage]) -> Run:
-        return Run(
-            self.kinds + [cached.kind for cached in entries],
-            self.fields + [cached.fields for cached in entries],
-            self.stored + [cached.stored for cached in entries],
-            self.size_bytes + sum(cached.size_bytes for cached in entries),
+    def plus(self, more: list[CachedMessage], *, are_decoded: bool) -> CachedList:
+        return CachedList(
+            self.messages + more,
+            self.kinds + [each.kind for each in more],
+            self.fields + [each.fields for each in more],
+            self.stored + [each.stored for each in more],
+            self.size_bytes + sum(each.size_bytes for each in more),
+            self.decoded + len(more) * are_decoded,
         )
+
+    def first(self, count: int) -> CachedList:
+        size_bytes = self.size_bytes - sum(each.size_bytes for each in self.messages[count:])
+        columns: list[Any] = [column[:count] for column in self[:4]]
+        return CachedList._make([*columns, size_bytes, min(count, self.decoded)])
 
     def matches(self, items: list[Any]) -> bool:
         """``CachedMessage.matches`` for each."""
         start = items[: len(self.kinds)]
         try:
-            is_alike = [*map(type, start)] == self.kinds and [*map(fields_of, start)] == self.fields
+            if [*map(type, start)] != self.kinds or [*map(fields_of, start)] != self.fields:
+                return False
         except (ValueError, TypeError):
             return False
-        return is_alike and not any(map(extra_fields_of, start))
+        return not any(map(extra_fields_of, start))
+
+    def count_decoded_from(self, stored: list[Value]) -> int:
+        """How many of the first were decoded from these very bytes."""
+        count = min(self.decoded, len(stored))
+        if self.stored[:count] == stored[:count]:
+            return count
+        return sum(takewhile(bool, map(eq, self.stored, stored)))
 
 
-NO_RUN = Run([], [], [], 0)
+NO_LIST = CachedList([], [], [], [], 0, 0)
 
 
 class MessageCache:
-    """Three sections of the store's cache. Each is charged in full: it may outlast the others."""
+    """All savers of a store share it. A key begins with a token for the serializer.
+
+    The lists are in the store's cache, and own the messages. A message can be found by its id, or
+    by the bytes that it was decoded from, for as long as some list holds it.
+    """
 
     def __init__(self, store: Store) -> None:
-        self.by_id: CacheSection[CachedMessage] = cache_section(store)
-        self.by_bytes: CacheSection[CachedMessage] = cache_section(store)
-        """Only of messages that were decoded, which can differ from those that were encoded."""
-        self.runs: CacheSection[Run] = cache_section(store)
-        """By the id of the first message."""
-
-    def clear(self) -> None:
-        for section in (self.by_id, self.by_bytes, self.runs):
-            section.clear()
-
-    def add(
-        self, cached: CachedMessage, stored: Value, *, by_id: bool = True, by_bytes: bool = False
-    ) -> None:
-        content = typed(stored)[1]
-        cached.stored, cached.size_bytes = stored, 2 * len(content) + _MESSAGE_BYTES
-        if by_id and type(id := cached.fields["id"]) is str:
-            self.by_id.put(id, cached, cached.size_bytes)
-        if by_bytes:
-            self.by_bytes.put(content, cached, cached.size_bytes)
-
-    def add_run(self, run: Run) -> None:
-        if len(run.kinds) > 1 and type(id := run.fields[0]["id"]) is str:
-            self.runs.put(id, run, run.size_bytes)
+        self.lists: CacheSection[CachedList] = cache_section(store)
+        self.by_id: WeakValueDictionary[tuple[object, str], CachedMessage] = WeakValueDictionary()
+        self.by_bytes: WeakValueDictionary[tuple[object, bytes], CachedMessage]
+        self.by_bytes = WeakValueDictionary()

@@ -14,7 +14,6 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import suppress
-from datetime import datetime
 from functools import partial, wraps
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
@@ -32,29 +31,35 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from eventstore import (
-    ConflictError,
     Duration,
-    Event,
     HistoryPrunedError,
     InvalidInputError,
-    NewEvent,
     Store,
 )
-from eventstore.toolkit import Aio, background_task, to_seconds
-from eventstore_projections._kit.deadlines import time_before
+from eventstore.toolkit import (
+    IN_A_THREAD,
+    Aio,
+    Steps,
+    before_reading,
+    stepwise,
+    store_local,
+    to_seconds,
+)
 from eventstore_projections.langgraph import _listing as listing
 from eventstore_projections.langgraph import _transcripts as transcripts
 from eventstore_projections.langgraph import _tuples as tuples
-from eventstore_projections.langgraph._coalescer import WriteCoalescer
 from eventstore_projections.langgraph._codec import Codec
+from eventstore_projections.langgraph._exclusive import Exclusive, lock_of
+from eventstore_projections.langgraph._expiry import IdleThreads
 from eventstore_projections.langgraph._internals import Transcript, TranscriptEntry, TranscriptRef
-from eventstore_projections.langgraph._lineage import Lineage, check_is_next
 from eventstore_projections.langgraph._opening import FromConnString
+from eventstore_projections.langgraph._writing import ThreadWriter
 from eventstore_projections.threads import ThreadNotFoundError, Threads
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads import _retention as retention
-from eventstore_projections.threads._events import Write
-from eventstore_projections.threads._index import Key, ThreadIndex, ThreadIndexes
+from eventstore_projections.threads._events import Saved, Write
+from eventstore_projections.threads._index import ThreadIndex
+from eventstore_projections.threads._indexes import ThreadIndexes
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import DeltaChannelHistory
@@ -62,8 +67,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 P = ParamSpec("P")
 
-_MAX_SWEEP_INTERVAL_SECONDS = 3600
-_SWEEPS_PER_TTL = 100
 _READ_ATTEMPTS = 10
 
 
@@ -71,7 +74,7 @@ class _Chosen(str):
     """The id of a checkpoint that was asked for by name: to go on from it is to fork on purpose."""
 
 
-def _in_a_thread(
+def _for_asyncio(
     method: Callable[Concatenate[Any, P], T],
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
     """The async twin of a method. It has its signature, in which LangGraph looks for task_path."""
@@ -83,7 +86,7 @@ def _in_a_thread(
     return twin
 
 
-def _iterated_in_a_thread(
+def _iterated_for_asyncio(
     method: Callable[Concatenate[Any, P], Iterator[T]],
 ) -> Callable[Concatenate[Any, P], AsyncIterator[T]]:
     async def twin(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
@@ -114,18 +117,14 @@ class EventLogSaver(FromConnString, BaseCheckpointSaver[Any]):
         super().__init__(serde=serde)
         self.store = self._checked(store)
         self.threads = Threads(store)
-        self._keep_last = None if keep_last is None else retention.check_keep_last(keep_last)
-        self._ttl_seconds = None if ttl is None else to_seconds(ttl, "ttl")
-        if self._ttl_seconds == 0:
-            raise InvalidInputError("ttl must be more than 0; leave it out to keep every thread.")
+        if keep_last is not None:
+            retention.check_keep_last(keep_last)
+        self._idle = None if ttl is None else _idle_threads(store, to_seconds(ttl, "ttl"))
         self._redact = frozenset(_names(redact))
         self._detect_conflicts = detect_conflicts
-        self._indexes = ThreadIndexes(store)
-        self._coalescer = WriteCoalescer(store)
-        self._lineage = Lineage()
+        self._indexes = ThreadIndexes.of(store)
+        self._writer = ThreadWriter(store, keep_last, detect_conflicts)
         self._last_codec = Codec(self.store, self.serde)
-        interval = min((self._ttl_seconds or 0) / _SWEEPS_PER_TTL, _MAX_SWEEP_INTERVAL_SECONDS)
-        self._sweeping = background_task(store, self._sweep, interval)
 
     @property
     def _codec(self) -> Codec:
@@ -145,25 +144,45 @@ class EventLogSaver(FromConnString, BaseCheckpointSaver[Any]):
 
     # Reading
 
-    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        address = tuples.address(config)
-        self._expire(address[0])
-        return _retried(partial(self._get_tuple, *address))
+    @stepwise
+    def get_tuple(self, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
+        thread_id, namespace, id = tuples.address(config)
+        stream = events.stream_of(thread_id)
+        if self._idle is not None or self._indexes.peek(stream) is None:
+            yield IN_A_THREAD
+        yield from before_reading(self.store)
+        if self._has_expired(stream):
+            return None
+        if (loaded := self._indexes.read(stream, partial(self._load, namespace, id))) is None:
+            return None
+        found = tuples.to_tuple(self._codec, thread_id, *loaded)
+        if id and self._detect_conflicts:
+            found.config["configurable"]["checkpoint_id"] = _Chosen(loaded[0].id)
+        return found
 
-    def _get_tuple(self, thread_id: Any, namespace: str, id: str | None) -> CheckpointTuple | None:
-        index = self._index(thread_id)
+    def _load(
+        self, namespace: str, id: str | None, index: ThreadIndex
+    ) -> tuple[Saved, builtins.list[Write]] | None:
         entry = index.find(namespace, id)
         if not namespace and (entry or not index.find("")):
-            self._lineage.meet(index.stream, entry.id if entry else None)
+            self._writer.lineage.note_seen(index.stream, entry.id if entry else None)
         if entry is None:
             if id:
                 index.check_was_not_pruned((namespace, str(id)))
             return None
         index.check_is_whole(entry)
-        found = tuples.to_tuple(self._codec, thread_id, *index.load(entry))
-        if id and self._detect_conflicts:
-            found.config["configurable"]["checkpoint_id"] = _Chosen(entry.id)
-        return found
+        return index.load(entry)
+
+    def _has_expired(self, stream: str) -> bool:
+        """Whether a thread that could not be dropped, in a read-only store, must read as empty."""
+        if (idle := self._idle) is None:
+            return False
+        idle.sweep_if_due()
+        index = self._indexes.get(stream)
+        if index.is_empty or not index.is_idle_since(idle.since()):
+            return False
+        idle.drop(stream)
+        return self.store.readonly
 
     def list(
         self,
@@ -173,8 +192,10 @@ class EventLogSaver(FromConnString, BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        self._sweep_if_due()
-        since = self._expiry()
+        since = None
+        if self._idle is not None:
+            self._idle.sweep_if_due()
+            since = self._idle.since()
         found = listing.search(
             self.store, self._indexes, self._codec, config, filter, before, since
         )
@@ -211,61 +232,51 @@ class EventLogSaver(FromConnString, BaseCheckpointSaver[Any]):
 
     # Writing
 
+    def exclusive(
+        self, thread_id: str, timeout: Duration | None = 0, *, lease: Duration = 30
+    ) -> Exclusive:
+        """Hold a thread for a ``with`` or an ``async with`` block, against all other such blocks.
+
+        If another holds it for longer than ``timeout``, this raises ``BusyError``. A holder on
+        another machine counts as dead once it has been silent for ``lease``. The writes of a holder
+        that has lost the thread raise ``LeaseLostError``.
+        """
+        return Exclusive(self.store, thread_id, timeout, lease)
+
+    @stepwise
     def put(
         self,
         config: RunnableConfig,
         checkpoint: Checkpoint,
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
-    ) -> RunnableConfig:
+    ) -> Steps[RunnableConfig]:
         thread_id, _, parent = tuples.address(config)
-        stream = events.stream_of(thread_id)
         metadata = get_checkpoint_metadata(config, metadata)
         if self._redact:
             metadata = tuples.redacted(metadata, self._redact)
         saved, transcript_writes = tuples.to_saved(self._codec, config, checkpoint, metadata)
-        ready = None if transcript_writes else saved.to_event(stream)
         is_fork = isinstance(parent, _Chosen) or metadata.get("source") == "fork"
-
-        def append(
-            writes: Callable[[], builtins.list[NewEvent]],
-        ) -> tuple[ThreadIndex, builtins.list[Event]]:
-            index = self._indexes.get(stream)
-            if (known := index.find(saved.namespace, saved.id)) is None:
-                self._lineage.check(index, saved, is_fork)
-                if self._detect_conflicts and not is_fork:
-                    check_is_next(index, saved)
-                transcripts.add(index, saved, transcript_writes, new_versions)
-            elif transcript_writes:
-                transcripts.check_replay(index, known, transcript_writes)
-                return index, []
-            appended = self.store.append_many(
-                [*writes(), ready or saved.to_event(stream)], data=False
-            )
-            if self._keep_last is not None:
-                self._keep(stream, self._keep_last)
-            return index, appended
-
-        try:
-            with self._coalescer.checkpoint(stream) as writes:
-                index, appended = self.store.atomically(partial(append, writes))
-        except ConflictError:
-            self._take_back_if_lost(stream, (saved.namespace, saved.id), config)
-            raise
-        if appended and not self.store.in_transaction:
-            self._indexes.committed(index, appended)
-        if not saved.namespace:
-            self._lineage.meet(stream, saved.id)
-        self._sweep_if_due()
+        yield from self._writer.put_checkpoint(
+            events.stream_of(thread_id),
+            saved,
+            is_fork,
+            transcript_writes,
+            new_versions,
+            _callers(config),
+        )
+        if self._idle is not None:
+            self._idle.sweep_if_due()
         return tuples.config_of(thread_id, saved.namespace, saved.id)
 
+    @stepwise
     def put_writes(
         self,
         config: RunnableConfig,
         writes: Sequence[tuple[str, Any]],
         task_id: str,
         task_path: str = "",
-    ) -> None:
+    ) -> Steps[None]:
         thread_id, namespace, id = tuples.address(config)
         if id is None:
             raise InvalidInputError("Writes belong to a checkpoint: give its checkpoint_id.")
@@ -274,42 +285,30 @@ class EventLogSaver(FromConnString, BaseCheckpointSaver[Any]):
             Write(task_path, task_id, WRITES_IDX_MAP.get(channel, n), channel, dump(value))
             for n, (channel, value) in enumerate(writes)
         ]:
-            stream = events.stream_of(thread_id)
-            is_coalesced = self._coalescer.append(
-                events.writes_event(stream, namespace, id, stored)
-            )
-            if not is_coalesced and not namespace and self._lineage.has_met(stream, id):
-                self._lineage.note_if_deleted(self._indexes.get(stream), id)
-            self._take_back_if_lost(stream, (namespace, id), config)
-
-    def _take_back_if_lost(self, stream: str, key: Key, config: RunnableConfig) -> None:
-        def erase() -> None:
-            index = self._indexes.get(stream)
-            if offsets := self._lineage.remains(index, key):
-                if len(offsets) == len(index.offsets):  # so that its name goes too
-                    self.store.erase(stream, reason="late write")
-                else:
-                    self.store.erase(offsets=offsets, reason="late write")
-
-        if self._lineage.is_lost(stream, key[1], config["configurable"].get("checkpoint_map")):
-            self.store.atomically(erase)
+            event = events.writes_event(events.stream_of(thread_id), namespace, id, stored)
+            yield from self._writer.put_writes(event, (namespace, id), _callers(config))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        self._expire(source_thread_id)
-        self._expire(target_thread_id)
+        source, target = map(events.stream_of, (source_thread_id, target_thread_id))
+        if lock := lock_of(self.store, target):
+            lock.check()
+        self._has_expired(target)
         with suppress(ThreadNotFoundError):
-            self.threads.copy(source_thread_id, target_thread_id)
+            if not self._has_expired(source):
+                self.threads.copy(source_thread_id, target_thread_id)
 
     # Removing
 
     def delete_thread(self, thread_id: str) -> None:
-        self.threads.delete(thread_id)
+        self._writer.atomically(
+            events.stream_of(thread_id), partial(self.threads.delete, thread_id)
+        )
         self._codec.forget()
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Erase these runs' checkpoints, except those that another's DeltaChannel is made of."""
         for stream, keys in listing.of_runs(self.store, self._codec, _names(run_ids)).items():
-            self.store.atomically(partial(self._erase, stream, keys))
+            self._writer.atomically(stream, partial(self._erase, stream, keys))
         self._codec.forget()
 
     def _erase(self, stream: str, keys: Collection[tuple[str, str]]) -> None:
@@ -325,45 +324,32 @@ class EventLogSaver(FromConnString, BaseCheckpointSaver[Any]):
             if strategy == "delete":
                 self.delete_thread(thread_id)
             else:
-                self.store.atomically(partial(self._keep, events.stream_of(thread_id), 1))
+                stream = events.stream_of(thread_id)
+                self._writer.atomically(stream, partial(self._keep_latest, stream))
 
-    def _keep(self, stream: str, count: int) -> None:
-        retention.prune(self.store, retention.surplus(self._indexes.get(stream), count))
+    def _keep_latest(self, stream: str) -> None:
+        retention.apply([self._indexes.get(stream)], 1, None)
 
-    def _expiry(self) -> datetime | None:
-        """With a ``ttl``, the time before which a thread's last write leaves it expired."""
-        return None if self._ttl_seconds is None else time_before(self.store, self._ttl_seconds)
+    aget_tuple = _for_asyncio(get_tuple)
+    aget_delta_channel_history = _for_asyncio(get_delta_channel_history)
+    aget_transcript = _for_asyncio(get_transcript)
+    aput = _for_asyncio(put)
+    aput_writes = _for_asyncio(put_writes)
+    acopy_thread = _for_asyncio(copy_thread)
+    adelete_thread = _for_asyncio(delete_thread)
+    adelete_for_runs = _for_asyncio(delete_for_runs)
+    aprune = _for_asyncio(prune)
+    alist = _iterated_for_asyncio(list)
 
-    def _expire(self, thread_id: Any) -> None:
-        """Drop a thread that has expired before it is used, whether or not a sweep has come by."""
-        if (since := self._expiry()) is None or self.store.readonly:
-            return
 
-        def is_expired() -> bool:
-            index = self._index(thread_id)
-            return not index.is_empty and index.is_idle_since(since)
+def _idle_threads(store: Store, ttl_seconds: float) -> IdleThreads:
+    if not ttl_seconds:
+        raise InvalidInputError("ttl must be more than 0; leave it out to keep every thread.")
+    return store_local(store, (IdleThreads, ttl_seconds), partial(IdleThreads, store, ttl_seconds))
 
-        if is_expired():
-            self.store.atomically(lambda: is_expired() and retention.drop(self._index(thread_id)))
-        self._sweep_if_due()
 
-    def _sweep_if_due(self) -> None:
-        if self._ttl_seconds is not None and not self.store.readonly:
-            self._sweeping.run_if_due()
-
-    def _sweep(self) -> None:
-        self.threads.prune(idle=self._ttl_seconds)
-
-    aget_tuple = _in_a_thread(get_tuple)
-    aget_delta_channel_history = _in_a_thread(get_delta_channel_history)
-    aget_transcript = _in_a_thread(get_transcript)
-    aput = _in_a_thread(put)
-    aput_writes = _in_a_thread(put_writes)
-    acopy_thread = _in_a_thread(copy_thread)
-    adelete_thread = _in_a_thread(delete_thread)
-    adelete_for_runs = _in_a_thread(delete_for_runs)
-    aprune = _in_a_thread(prune)
-    alist = _iterated_in_a_thread(list)
+def _callers(config: RunnableConfig) -> Any:
+    return config["configurable"].get("checkpoint_map")
 
 
 def _names(names: Iterable[Any]) -> set[str]:

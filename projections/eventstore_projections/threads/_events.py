@@ -23,6 +23,7 @@ import msgspec
 
 from eventstore import Event, NewEvent, stream_name
 from eventstore.toolkit import check_name
+from eventstore_projections._kit.arguments import as_stored
 from eventstore_projections._kit.attribution import attributed
 
 PREFIX = stream_name("thread", "")
@@ -85,6 +86,8 @@ def split_metadata(metadata: Mapping[str, Any]) -> tuple[dict[str, Any], dict[st
     for key, item in sorted(metadata.items(), key=lambda pair: pair[0] != DELTA_COUNTERS):
         if key == DELTA_COUNTERS and isinstance(item, dict):
             item = {channel: list(counters) for channel, counters in item.items()}
+        elif isinstance(item, str | int | float) and type(item) not in _SCALARS:
+            item = as_stored(item)  # such as a numpy.float64, which SqliteSaver's JSON takes too
         # "writes" holds what nodes returned, which an encrypting serializer must get to see.
         if key != "writes" and is_plain(item) and (size := len(ascii((key, item)))) <= room:
             small[key], room = item, room - size

@@ -1,33 +1,28 @@
 """Where a thread's checkpoints and writes are: a fold of its events' ``meta``, kept in memory.
 
-Order is the offset, never a clock or an id. An index only grows, so it is read without a lock;
-when events are removed, a new one takes its place.
+Order is the offset, never a clock or an id. An index only grows, so it is read without a lock.
 """
 
 from __future__ import annotations
 
 import math
 import re
-import threading
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
-from itertools import islice
 from typing import Any
 
 import msgspec
 
 from eventstore import Event, HistoryPrunedError, Point, Store
-from eventstore.toolkit import REMOVALS_STREAM, CacheSection, after_fork, cache_section
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._events import Saved, Value, Write
 
-_INDEX_BYTES, _EVENT_BYTES = 1500, 450  # about what an empty index takes, and each event adds
 _TIMED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-6[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")  # UUID 6
 
 Key = tuple[str, str]  # a namespace and a checkpoint id
 
 
-class Entry(msgspec.Struct):
+class Entry(msgspec.Struct, gc=False):
     """A checkpoint. If it was put again, the first put gives its place and the last its content."""
 
     namespace: str
@@ -55,7 +50,6 @@ class ThreadIndex:
         self.gaps: list[int] = []
         """Offsets of events whose predecessor in the stream is gone."""
         self.last: Event | None = None
-        self.last_removal: str | None = None
         self._begin()
 
     def _begin(self) -> None:
@@ -79,14 +73,15 @@ class ThreadIndex:
         return index
 
     def apply(self, event: Event) -> None:
-        if event.version != (self.last.version if self.last else 0) + 1:
+        if event.version != self.version + 1:
             self.gaps.append(event.offset)
         self.offsets.append(event.offset)
         if event.type == events.CHECKPOINT:
             self._add_checkpoint(event.offset, event.meta)
         elif event.type == events.WRITES:
             key = event.meta.get("ns", ""), event.meta["id"]
-            self.writes.setdefault(key, []).append(event.offset)
+            known = self.entries.get(key)  # whose text is then kept once
+            self.writes.setdefault(known.key if known else key, []).append(event.offset)
         elif event.type == events.IMPORTED:
             self.imported.append((event.meta.get("ns", ""), event.meta["id"]))
         elif event.type == events.EXPIRED:
@@ -104,7 +99,8 @@ class ThreadIndex:
             return
         absent = tuple(meta.get("absent", ()))
         severed = absent if parent else ()
-        if severed and (above := self.entries.get((namespace, parent or ""))):
+        if above := self.entries.get((namespace, parent or "")):
+            parent, absent = above.id, above.absent if absent == above.absent else absent
             severed = tuple(channel for channel in absent if channel in above.severed)
         parents = metadata.get("parents")
         root = parents.get("") if isinstance(parents, dict) else None
@@ -118,6 +114,10 @@ class ThreadIndex:
             longest = self.transcripts.get((namespace, pointer[0]))
             if longest is None or longest[2][1] <= pointer[1]:
                 self.transcripts[namespace, pointer[0]] = entry, channel, pointer
+
+    @property
+    def version(self) -> int:
+        return 0 if self.last is None else self.last.version
 
     @property
     def is_empty(self) -> bool:
@@ -223,64 +223,3 @@ def _gone(entry: Entry) -> HistoryPrunedError:
     return HistoryPrunedError(
         f"What checkpoint {entry.id!r:.100} is made of has been removed. Read a later checkpoint."
     )
-
-
-class ThreadIndexes:
-    """The indexes of the threads used most lately. Each is checked against the log when used."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._cached: CacheSection[ThreadIndex] = cache_section(store)
-        self._reset()
-        after_fork(self._reset)
-
-    def _reset(self) -> None:
-        self._lock = threading.Lock()  # never held while the store is called
-        self._cached.clear()  # after a fork, one may be half way through an update
-        self._newest: tuple[ThreadIndex, int] | None = None
-
-    def committed(self, index: ThreadIndex, appended: list[Event]) -> None:
-        """Take in a commit that was made on top of ``index``, under the write lock.
-
-        While the log's head stays there, nothing else has happened, and nothing need be read.
-        """
-        with self._lock:
-            for event in appended:
-                if not index.offsets or event.offset > index.offsets[-1]:
-                    index.apply(event)
-            self._newest = index, appended[-1].offset
-
-    def get(self, stream: str) -> ThreadIndex:
-        if (
-            (newest := self._newest)
-            and newest[0].stream == stream
-            and newest[1] == self._store.head
-        ):
-            return newest[0]
-        removal = self._store.last(REMOVALS_STREAM, data=False)
-        last_removal = removal.hash if removal else None
-        index = self._cached.get(stream)
-        if index is None or not self._catch_up(index, last_removal):
-            index = ThreadIndex.read(self._store, stream)
-        index.last_removal = last_removal
-        self._cached.put(stream, index, _INDEX_BYTES + _EVENT_BYTES * len(index.offsets))
-        return index
-
-    def _catch_up(self, index: ThreadIndex, last_removal: str | None) -> bool:
-        """Apply what is new; false if some of what it knows is no longer in the log."""
-        if (last := index.last) is None:
-            return False
-        tail = list(self._store.read(index.stream, after=last.offset - 1, data=False))
-        if not tail or tail[0].hash != last.hash:
-            return False
-        if last_removal != index.last_removal:
-            remaining = list(self._store.offsets(index.stream, until=last.offset))
-            if remaining[-1:] != [last.offset] or remaining != index.offsets[: len(remaining)]:
-                return False
-        with self._lock:
-            for event in islice(tail, 1, None):
-                if event.type == events.EXPIRED:
-                    return False
-                if event.offset > index.offsets[-1]:
-                    index.apply(event)
-        return True

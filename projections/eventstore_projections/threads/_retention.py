@@ -7,7 +7,8 @@ writes. The state at each of the store's own checkpoints stays too.
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime
 from functools import partial
 
 from msgspec.structs import astuple
@@ -17,8 +18,10 @@ from eventstore.toolkit import check_count
 from eventstore_projections._kit.deadlines import time_before
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._index import Entry, Key, ThreadIndex
+from eventstore_projections.threads._indexes import Tracked
 
 REASON = "$threads"
+_BATCH_EVENTS = 300
 
 
 def check_keep_last(keep_last: int) -> int:
@@ -51,20 +54,22 @@ def _last(index: ThreadIndex, count: int) -> set[int]:
     return index.offsets_of(with_ancestors(index, kept))
 
 
-def _shielded(index: ThreadIndex) -> set[int]:
+def _shielded(index: ThreadIndex, points: Collection[int]) -> set[int]:
     """The offsets that the thread's state at each of the store's checkpoints needs."""
     store, offsets = index.store, index.offsets
-    lengths = {bisect_right(offsets, checkpoint.offset) for checkpoint in store.checkpoints()}
+    lengths = {bisect_right(offsets, point) for point in points} - {0}
+    if not lengths:
+        return set()
     shielded: set[int] = set()
     then = ThreadIndex(store, index.stream)
-    for event in store.events_at(offsets[: max(lengths, default=0)], data=False):
+    for event in store.events_at(offsets[: max(lengths)], data=False):
         then.apply(event)
         if len(then.offsets) in lengths and not then.is_empty:
             shielded |= _last(then, 1) | {event.offset}
     return shielded
 
 
-def surplus(index: ThreadIndex, keep_last: int) -> list[int]:
+def _surplus(index: ThreadIndex, keep_last: int, points: Collection[int]) -> list[int]:
     """The offsets that keeping the last checkpoints does not need."""
     doomed = index.offsets_of([*index.entries.values()])
     for key, offsets in [*index.writes.items()]:
@@ -74,30 +79,43 @@ def surplus(index: ThreadIndex, keep_last: int) -> list[int]:
     expired = index.offsets[: index.began]
     if not doomed and not expired:
         return []
-    shielded = _shielded(index)
+    shielded = _shielded(index, points)
     if shielded.isdisjoint(expired):  # else the event that ends them must stay too
         doomed.update(expired)
     return sorted(doomed - shielded)
 
 
-def _all_unshielded(index: ThreadIndex) -> list[int]:
-    if kept := _shielded(index):
+def _all_unshielded(index: ThreadIndex, points: Collection[int]) -> list[int]:
+    if kept := _shielded(index, points):
         kept |= _last(index, 1) | {index.offsets[-1]}
     return [offset for offset in index.offsets if offset not in kept]
 
 
-def prune(store: Store, offsets: Collection[int], dry_run: bool = False) -> Removal:
-    if not offsets:
-        return Removal()
-    return store.prune(lambda _: offsets, reason=REASON, dry_run=dry_run, restorable=False)
+def apply(
+    indexes: Sequence[ThreadIndex],
+    keep_last: int | None,
+    idle_since: datetime | None,
+    dry_run: bool = False,
+) -> Removal:
+    """Prune some threads. Call it within ``atomically``, so that no fork comes to need what goes.
 
-
-def drop(index: ThreadIndex, dry_run: bool = False) -> Removal:
-    """Prune a whole thread. If some of it must stay for now, an event says that it has ended."""
-    store = index.store
-    removal = prune(store, _all_unshielded(index), dry_run)
-    if not dry_run and not index.is_empty and removal.events < len(index.offsets):
-        store.append_many([NewEvent(index.stream, events.EXPIRED)])
+    If some of an idle thread must stay for now, an event says that it has ended.
+    """
+    store = indexes[0].store
+    points = [checkpoint.offset for checkpoint in store.checkpoints()]
+    offsets: list[int] = []
+    dropped = []
+    for index in indexes:
+        if idle_since is not None and index.is_idle_since(idle_since):
+            offsets += _all_unshielded(index, points)
+            dropped += [] if index.is_empty else [index.stream]
+        elif keep_last is not None:
+            offsets += _surplus(index, keep_last, points)
+    removal = Removal()
+    if offsets:
+        removal = store.prune(lambda _: offsets, reason=REASON, dry_run=dry_run, restorable=False)
+    if not dry_run and (left := [name for name in dropped if store.last(name, data=False)]):
+        store.append_many(NewEvent(name, events.EXPIRED) for name in left)
     return removal
 
 
@@ -117,17 +135,29 @@ def prune_threads(
     else:
         streams = store.streams(events.stream_of(prefix))
 
-    def prune_one(stream: str) -> Removal:
-        index = ThreadIndex.read(store, stream)
-        if until is not None and max(index.offsets, default=0) > until:
-            return Removal()
-        if since is not None and index.is_idle_since(since):
-            return drop(index, dry_run)
-        return prune(store, [] if keep_last is None else surplus(index, keep_last), dry_run)
+    def prune_batch(batch: list[Tracked]) -> Removal:
+        current = [
+            tracked.index if tracked.news() == [] else ThreadIndex.read(store, tracked.index.stream)
+            for tracked in batch
+        ]
+        old = [it for it in current if until is None or max(it.offsets, default=0) <= until]
+        return apply(old, keep_last, since, dry_run) if old else Removal()
 
-    # Choosing and removing share a commit, so that no fork can come to need what is going.
     removals = [
-        prune_one(stream) if dry_run else store.atomically(partial(prune_one, stream))
-        for stream in streams
+        prune_batch(batch) if dry_run else store.atomically(partial(prune_batch, batch))
+        for batch in _read_in_batches(store, streams)
     ]
     return Removal(*map(sum, zip(*map(astuple, removals), strict=True)))
+
+
+def _read_in_batches(store: Store, streams: list[str]) -> Iterator[list[Tracked]]:
+    """Outside the write lock, which gives other writers their turn between two batches."""
+    batch: list[Tracked] = []
+    size = 0
+    for stream in streams:
+        batch.append(tracked := Tracked(store, stream))
+        if (size := size + 1 + len(tracked.index.offsets)) >= _BATCH_EVENTS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

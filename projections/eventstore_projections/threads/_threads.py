@@ -28,6 +28,7 @@ from eventstore_projections._kit.arguments import check_limit, check_store
 from eventstore_projections._kit.criteria import check_criteria, matches
 from eventstore_projections._kit.deadlines import time_before
 from eventstore_projections._kit.diff import FieldChange, diff_values
+from eventstore_projections._kit.shields import prunings_that_reach
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads import _history as history
 from eventstore_projections.threads import _retention as retention
@@ -170,7 +171,7 @@ class Threads:
                     entry = later
                     break
                 until = event.offset
-        elif any(checkpoint.offset == until for checkpoint in self.store.checkpoints()):
+        elif not any(prunings_that_reach(self.store, until)):
             return entry
         index.check_nothing_is_pruned(entry.offsets[0] if entry else 0, until)
         return entry

@@ -1,4 +1,4 @@
-"""The asyncio face of any of our objects: the same methods, run in worker threads.
+"""The asyncio face of any of our objects: the same methods, run in worker threads or by steps.
 
 One proxy serves every class. For editors and type checkers, ``tools/aio_types.py`` writes out what
 it does to each of our classes, in ``_aio_types.pyi``.
@@ -6,26 +6,18 @@ it does to each of our classes, in ``_aio_types.pyi``.
 
 from __future__ import annotations
 
-import threading
 import warnings
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
-from contextvars import Context, Token, copy_context
+from contextvars import Token, copy_context
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from eventstore._aio.steps import items_async, run_async, source_of
+from eventstore._aio.workers import in_thread, to_its_end
 from eventstore._errors import InvalidInputError
-from eventstore._os.threads import Pool
 
-if TYPE_CHECKING:
-    from asyncio import Future
-
-# There must be enough that calls which wait cannot keep out the append that they wait for, and the
-# more appends are in threads at once, the more share a commit.
-_pool = Pool("aio", max_threads=1024)
 _ABSENT = object()
-
-_Outcome = tuple[Any, BaseException | None]
 
 
 class Aio:
@@ -61,6 +53,7 @@ class _Call(Coroutine[Any, Any, Any]):
     def __init__(self, name: str, call: partial[Any]) -> None:
         self._name = name
         self._call = call
+        self._source = source_of(call.func)
         self._coroutine: Coroutine[Any, Any, Any] | None = None
         self._is_used = False
 
@@ -70,8 +63,19 @@ class _Call(Coroutine[Any, Any, Any]):
 
     def _started(self) -> Coroutine[Any, Any, Any]:
         if self._coroutine is None:
-            self._coroutine, self._is_used = _in_thread(self._call_to_the_end), True
+            self._coroutine, self._is_used = self._result(), True
         return self._coroutine
+
+    async def _result(self) -> Any:
+        if self._source is None:
+            return await _in_thread(self._call_to_the_end)
+        if self._source.gives_items:
+            return [item async for item in items_async(self._steps)]
+        return await run_async(self._steps())
+
+    def _steps(self) -> Any:
+        assert self._source is not None
+        return self._source.function(*self._call.args, **self._call.keywords)
 
     def _call_to_the_end(self) -> Any:
         result = self._call()
@@ -93,7 +97,7 @@ class _Call(Coroutine[Any, Any, Any]):
         from inspect import isgeneratorfunction
 
         self._is_used = True
-        if not isgeneratorfunction(getattr(self._call.func, "__wrapped__", None)):
+        if self._source or not isgeneratorfunction(getattr(self._call.func, "__wrapped__", None)):
             raise InvalidInputError(f"aio.{self._name} is no context manager: await it.")
         self._block = _block(self._call())
         return await self._block.__aenter__()
@@ -103,7 +107,8 @@ class _Call(Coroutine[Any, Any, Any]):
 
     def __aiter__(self) -> AsyncIterator[Any]:
         self._is_used = True
-        return self._items()
+        is_stepwise = self._source is not None and self._source.gives_items
+        return items_async(self._steps) if is_stepwise else self._items()
 
     async def _items(self) -> AsyncIterator[Any]:
         # One item at a time: to read ahead would move a consumer past events not yet handled.
@@ -123,15 +128,15 @@ async def _block(manager: Any) -> AsyncIterator[Any]:
     outer, inner, stack = copy_context(), copy_context(), ExitStack()
     tokens: list[Token[Any]] = []
     try:
-        value = await _to_its_end(partial(stack.enter_context, manager), inner, is_entering=True)
+        value = await to_its_end(partial(stack.enter_context, manager), inner, is_entering=True)
         tokens = [name.set(it) for name, it in inner.items() if outer.get(name, _ABSENT) is not it]
         yield value
     except BaseException as error:
         leave = partial(stack.__exit__, type(error), error, error.__traceback__)
-        if not await _to_its_end(leave, inner):
+        if not await to_its_end(leave, inner):
             raise
     else:
-        await _to_its_end(stack.close, inner)
+        await to_its_end(stack.close, inner)
     finally:
         for token in tokens:
             with suppress(ValueError):  # it is being left from another task
@@ -139,75 +144,4 @@ async def _block(manager: Any) -> AsyncIterator[Any]:
 
 
 async def _in_thread(call: Callable[[], Any]) -> Any:
-    """As ``asyncio.to_thread``, but the call can see that it was cancelled."""
-    return _unpack(await _submit(call, copy_context()))
-
-
-async def _to_its_end(call: Callable[[], Any], context: Context, is_entering: bool = False) -> Any:
-    """A cancellation waits for the call, or a block could be entered and never left."""
-    import asyncio
-
-    gives_up = False
-    done = _submit(call, context, lambda: gives_up)
-    try:
-        return _unpack(await asyncio.shield(done))
-    finally:
-        gives_up = is_entering
-        while not done.done():
-            with suppress(asyncio.CancelledError):
-                await asyncio.wait([done])
-
-
-def _submit(
-    call: Callable[[], Any], context: Context, is_cancelled: Callable[[], bool] | None = None
-) -> Future[_Outcome]:
-    import asyncio
-
-    loop = asyncio.get_running_loop()
-    future: Future[_Outcome] = loop.create_future()
-
-    def set_result(outcome: _Outcome) -> None:
-        if not future.cancelled():
-            future.set_result(outcome)
-
-    def work() -> None:
-        _worker.is_cancelled = is_cancelled or future.cancelled
-        outcome = _outcome(partial(context.run, call))
-        del _worker.is_cancelled
-        with suppress(RuntimeError):  # the loop has been closed
-            loop.call_soon_threadsafe(set_result, outcome)
-
-    _pool.submit(work)
-    return future
-
-
-def _outcome(call: Callable[[], Any]) -> _Outcome:
-    try:
-        check_not_cancelled()
-        return call(), None
-    except BaseException as error:
-        return None, error
-
-
-def _unpack(outcome: _Outcome) -> Any:
-    result, error = outcome
-    if error is not None:
-        raise error
-    return result
-
-
-class _Cancelled(BaseException):
-    """Unwinds a worker thread whose result nobody awaits any more."""
-
-
-class _Worker(threading.local):
-    is_cancelled: Callable[[], bool] = bool
-
-
-_worker = _Worker()
-
-
-def check_not_cancelled() -> None:
-    """Code that waits calls this now and then, so that it ends with the task that awaits it."""
-    if _worker.is_cancelled():
-        raise _Cancelled
+    return await in_thread(call, copy_context())

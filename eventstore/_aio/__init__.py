@@ -1,0 +1,1 @@
+"""One implementation of each method for both threads and asyncio."""
