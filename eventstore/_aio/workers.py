@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import Context
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
 
 _CANCEL_CHECK_SECONDS = 0.2
+_RESULTS_PER_TURN = 8
 
 pool = Pool("aio", max_threads=16)
 
@@ -50,16 +53,11 @@ def _submit(
     loop = asyncio.get_running_loop()
     future: Future[_Outcome] = loop.create_future()
 
-    def set_result(outcome: _Outcome) -> None:
-        if not future.cancelled():
-            future.set_result(outcome)
-
     def work() -> None:
         _worker.is_cancelled = is_cancelled or future.cancelled
         outcome = _outcome(partial(context.run, call))
         del _worker.is_cancelled
-        with suppress(RuntimeError):  # the loop has been closed
-            loop.call_soon_threadsafe(set_result, outcome)
+        _deliver(loop, [(future, outcome)])
 
     pool.submit(work)
     return future
@@ -140,7 +138,7 @@ class TaskWakeup:
         self.future: Future[None] = self.loop.create_future()
 
     async def sleep(self, seconds: float | None = None) -> None:
-        timer = None if seconds is None else self.loop.call_later(seconds, _resolve, [self.future])
+        timer = None if seconds is None else self.loop.call_later(seconds, _resolve, self.future)
         try:
             await self.future
         finally:
@@ -152,19 +150,51 @@ Wakeup = ThreadWakeup | TaskWakeup
 
 
 def wake_all(wakeups: Iterable[Wakeup]) -> None:
-    """From any thread. Each loop is told once, since telling it gives up the GIL."""
-    futures: dict[AbstractEventLoop, list[Future[None]]] = {}
+    """From any thread."""
+    results: dict[AbstractEventLoop, list[tuple[Future[Any], Any]]] = {}
     for wakeup in wakeups:
         if isinstance(wakeup, ThreadWakeup):
             wakeup.wake()
         else:
-            futures.setdefault(wakeup.loop, []).append(wakeup.future)
-    for loop, own in futures.items():
-        with suppress(RuntimeError):  # the loop has been closed
-            loop.call_soon_threadsafe(_resolve, own)
+            results.setdefault(wakeup.loop, []).append((wakeup.future, None))
+    for loop, own in results.items():
+        _deliver(loop, own)
 
 
-def _resolve(futures: list[Future[None]]) -> None:
-    for future in futures:
-        if not future.done():
-            future.set_result(None)
+class _Inbox:
+    """Results on their way from other threads to the tasks of one loop.
+
+    Telling a loop gives up the GIL, so it is told only if it is not already at work on these. And
+    it hands out a few at each turn: two hundred tasks that all resumed in one would stall the loop.
+    """
+
+    def __init__(self) -> None:
+        self.results: deque[tuple[Future[Any], Any]] = deque()
+        self.is_scheduled = False
+
+    def hand_out(self, loop: AbstractEventLoop) -> None:
+        for _ in range(min(len(self.results), _RESULTS_PER_TURN)):
+            _resolve(*self.results.popleft())
+        self.is_scheduled = False  # before the last look, so that a sender sees one or the other
+        if self.results:
+            self.is_scheduled = True
+            loop.call_soon(self.hand_out, loop)
+
+
+_inboxes: weakref.WeakKeyDictionary[AbstractEventLoop, _Inbox] = weakref.WeakKeyDictionary()
+
+
+def _deliver(loop: AbstractEventLoop, results: Iterable[tuple[Future[Any], Any]]) -> None:
+    inbox = _inboxes.get(loop) or _inboxes.setdefault(loop, _Inbox())
+    inbox.results.extend(results)
+    try:
+        if not inbox.is_scheduled or loop.is_closed():
+            inbox.is_scheduled = True
+            loop.call_soon_threadsafe(inbox.hand_out, loop)
+    except RuntimeError:  # the loop has been closed
+        inbox.results.clear()
+
+
+def _resolve(future: Future[Any], result: Any = None) -> None:
+    if not future.done():
+        future.set_result(result)

@@ -79,19 +79,19 @@ async def conversations(opener: Callable[[Path], Any], count: int) -> Figures:
 
 
 async def waiters(kind: str, count: int) -> Figures:
-    """Each waits for something of its own, and one commit serves them all."""
+    """Each has a stream of its own, or a ticket for one of 100 jobs. One commit serves all."""
     with scratch() as folder, eventstore.open(folder) as store:
         queue, names = WorkQueue(store, "q"), [f"waiter-{n}" for n in range(count)]
         if kind == "tickets":
-            tickets = store.atomically(lambda: [*map(queue.submit, names)])
-            jobs = [queue.claim(lease=3600) for _ in names]
+            tickets = store.atomically(lambda: [queue.submit(name[-2:]) for name in names])
+            jobs = [queue.claim(lease=3600) for _ in {ticket.id for ticket in tickets}]
             waits = [ticket.aio.result() for ticket in tickets]
             serve = partial(store.atomically, lambda: [job and job.complete() for job in jobs])
         else:
             waits = [anext(aiter(store.aio.subscribe(name))) for name in names]
             serve = partial(store.append_many, [eventstore.NewEvent(name, "T") for name in names])
         everyone = asyncio.gather(*waits)
-        while (idle := await busy_share(0.5)) > 0.5:
+        while await busy_share(0.5) > 0.1:
             pass
         idle = await busy_share(3 if count > 100 else 0.1)
         serve()
