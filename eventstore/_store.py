@@ -383,7 +383,7 @@ class Store(Upkeep):
         return definition
 
     def _may_store_derived(self) -> bool:
-        return not self.readonly and not self.in_transaction
+        return not self.readonly and self._log.backend.may_write
 
     def project(self, projection: Projection[T], at: Point | None = None) -> T:
         """A fold's state, now or at a point: the nearest snapshot plus a replay."""

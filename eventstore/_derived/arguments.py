@@ -8,7 +8,9 @@ first run.
 
 from __future__ import annotations
 
+import copyreg
 import io
+import re
 import weakref
 from contextlib import suppress
 from types import CodeType, FunctionType
@@ -89,9 +91,10 @@ def _spell(value: Any) -> bytes:
 
         def reducer_override(self, it: Any) -> Any:
             try:
-                return it.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
-            except Exception:  # a lock or a connection, on which no result may depend
-                return str, (type(it).__qualname__,)
+                reduce = copyreg.dispatch_table.get(type(it))
+                return reduce(it) if reduce else it.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+            except Exception:  # a lock, a module or a connection
+                return str, (re.sub(r"0x\w+", "", repr(it)),)
 
     functions: set[int] = set()
     try:

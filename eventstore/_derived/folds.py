@@ -191,7 +191,9 @@ def save(
         return True
 
     try:
-        while not log.write(partial(put, encode_snapshot(definition, folded.state))) and must:
+        while not log.write_derived(partial(put, encode_snapshot(definition, folded.state))):
+            if not must:
+                break
             folded = fold(log, definition, folded.offset)  # each turn follows a removal
     except (ProjectionError, StorageError) as error:
         if must:

@@ -121,7 +121,7 @@ def catch_up(log: Log, definition: Definition) -> None:
         items = stored_rows(definition, tail(log, definition, done, until))
         definition.arguments.note_changes()
         offsets = sorted({int.from_bytes(key[-8:]) for key, _ in items})
-        log.write(partial(put, done, until, offsets, items))
+        log.write_derived(partial(put, done, until, offsets, items))
 
 
 def keys_listed(back_key: bytes, value: bytes) -> list[bytes]:

@@ -95,6 +95,10 @@ class Log:
         self.check_writable()
         return self._commit(self.backend.write, work)
 
+    def write_derived(self, work: Callable[[Writer], T]) -> T:
+        self.check_writable()
+        return self._commit(lambda it: self.backend.write(it, is_derived=True), work)
+
     def atomically(self, work: Callable[[], T]) -> T:
         self.check_writable()
         return self._commit(self.backend.atomically, work)

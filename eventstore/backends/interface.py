@@ -88,6 +88,12 @@ class Backend(ABC):
     def in_transaction(self) -> bool:
         return self._thread.current.txn is not None
 
+    @property
+    def may_write(self) -> bool:
+        """Whether this thread is in no transaction, or in one that its writes can join."""
+        current = self._thread.current
+        return current.txn is None or current.is_joinable
+
     def is_reentered(self) -> bool:
         """Whether this thread is already inside a call, as when it runs a signal handler."""
         return False
@@ -99,8 +105,11 @@ class Backend(ABC):
             return work(current.txn)
         return self._read(self._enter, work)
 
-    def write(self, work: Callable[[Writer], T]) -> T:
-        """Run ``work`` under the write lock, and make all that it did durable, or none."""
+    def write(self, work: Callable[[Writer], T], is_derived: bool = False) -> T:
+        """Run ``work`` under the write lock, and make all that it did durable, or none.
+
+        Derived state may stay even if the call that stored it fails: see ``atomically``.
+        """
         current = self._thread.current
         if current.txn is None:
             return self._write_outermost(work)
@@ -109,7 +118,7 @@ class Backend(ABC):
         current.is_joinable = False
         try:
             result = work(current.txn)
-            current.writes += 1
+            current.writes += not is_derived
             return result
         except (ConflictError, InvalidInputError, ProjectionError):
             raise  # these are found before anything is changed

@@ -5,6 +5,7 @@ import operator
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +18,17 @@ from pydantic import BaseModel
 
 import eventstore
 from eventstore_projections.langgraph import EventLogSaver
-from support.graphs import Notes, TranscriptState, chain, chat, config, delta_state, say, texts
+from support.graphs import (
+    Notes,
+    TranscriptState,
+    chain,
+    chat,
+    config,
+    conversation,
+    delta_state,
+    say,
+    texts,
+)
 
 
 class Research(BaseModel):
@@ -177,3 +188,27 @@ def test_a_change_in_place_is_saved_and_leaves_the_past_alone(saver, name):
     for reader in (saver, saver, EventLogSaver(saver.store)):
         assert repr(reader.get(config())["channel_values"]["messages"]) == repr(changed)
         assert repr(reader.get(first)["channel_values"]["messages"]) == repr(made())
+
+
+def test_numpy_numbers_in_the_config_are_stored_as_plain_ones(saver):
+    numpy = pytest.importorskip("numpy")
+    say(chat(saver), "hello", config(temperature=numpy.float64(0.5)))
+    assert len(list(saver.list(config(), filter={"temperature": 0.5}))) == 3
+
+
+def test_many_conversations_share_commits_and_a_few_threads(saver):
+    graph, threads = chat(saver), []
+
+    async def converse(thread_id):
+        for text in "ab":
+            await graph.ainvoke({"messages": [("user", text)]}, config(thread_id))
+            threads.append(threading.active_count())
+
+    async def main():
+        await asyncio.gather(*(converse(str(n)) for n in range(100)))
+
+    before = threading.active_count()
+    asyncio.run(main())
+    assert all(texts(graph, str(n)) == conversation(*"ab") for n in range(100))
+    assert saver.store.metrics().commits < saver.store.head / 2
+    assert max(threads) - before <= 32
