@@ -15,6 +15,7 @@ from eventstore._aio_types import StoreAio
 from eventstore._arguments import Duration, check_count, check_offset, to_seconds
 from eventstore._audit import rebuild as rebuilding
 from eventstore._cache import Cache, CacheSection
+from eventstore._copying.orphans import OrphanSweeper
 from eventstore._derived import checkpoints, folds, indexes
 from eventstore._derived.checkpoints import Checkpoint
 from eventstore._derived.definition import Definition
@@ -89,6 +90,7 @@ class Store(Upkeep):
         self._tails = CacheSection[indexes.Tail](self._cache)
         self._watcher = Watcher(self._log)
         self._tasks = TaskGroup()
+        self._orphans = OrphanSweeper(self._log, self._tasks)
         self._locals: dict[object, Any] = {}
         self._unclosed = [backend]
         diagnose("info", "store_opened", location=backend.location, readonly=readonly)

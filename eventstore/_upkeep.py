@@ -15,6 +15,7 @@ from eventstore._cache import Cache
 from eventstore._copying.backup import Backup, backup
 from eventstore._copying.compact import Compaction, compact, estimate
 from eventstore._copying.export import Export, export
+from eventstore._copying.orphans import OrphanSweeper
 from eventstore._derived import checkpoints
 from eventstore._derived.definition import Definition
 from eventstore._derived.registry import Registry
@@ -39,6 +40,7 @@ class Upkeep:
 
     _cache: Cache
     _log: Log
+    _orphans: OrphanSweeper
     _registry: Registry
     _writer: LogWriter
 
@@ -56,7 +58,9 @@ class Upkeep:
         """
         names = [check_writable_stream(stream) for stream in streams]
         check_name(reason, "The reason")
-        return erase(self._writer, self._registry, names, list(offsets), reason, dry_run)
+        return erase(
+            self._writer, self._registry, names, list(offsets), reason, dry_run, self._orphans.note
+        )
 
     def prune(
         self,
@@ -76,9 +80,8 @@ class Upkeep:
         if not dry_run:
             self._log.check_writable()
         offsets = chain.from_iterable(policy(self) for policy in policies)
-        return prune(
-            self._writer, offsets, check_name(reason, "The reason"), bool(restorable), dry_run
-        )
+        check_name(reason, "The reason")
+        return prune(self._writer, offsets, reason, bool(restorable), dry_run, self._orphans.note)
 
     def fingerprint(self) -> str:
         """The head and its hash, as one line to keep elsewhere and give to ``verify``."""

@@ -18,6 +18,8 @@ from eventstore._log import tables
 from eventstore._log.log import Log
 from eventstore.backends import LOG, ROWS, Backend, Replaceable
 
+_CARRIED = (rows.ARCHIVE, rows.LOCK)  # no copy gets these rows, but this one is the same store
+
 
 class Compaction(msgspec.Struct, frozen=True):
     """The store's size before and after; in a dry run, the latter is an estimate."""
@@ -32,9 +34,13 @@ class Compaction(msgspec.Struct, frozen=True):
 
 def compact(log: Log, progress: Progress) -> Compaction:
     def fill(successor: Backend) -> Callable[[], None]:
-        finish = Copy(log, as_log(successor)).approach(progress)
-        if walk.is_marked(log, rows.ARCHIVE):
-            successor.write(lambda txn: tables.put_rows(txn, [(rows.ARCHIVE, b"")]))
+        finish_copy = Copy(log, as_log(successor)).approach(progress)
+
+        def finish() -> None:
+            finish_copy()
+            if own := [row for it in _CARRIED for row in tables.scan_prefix(log, it)]:
+                successor.write(lambda txn: tables.put_rows(txn, own))
+
         return finish
 
     backend = log.backend

@@ -14,12 +14,13 @@ source, so the copy is of that moment. It is short, because the rounds before le
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from eventstore._audit import walk
 from eventstore._audit.walk import Progress
 from eventstore._copying import sweep
+from eventstore._copying.orphans import sweep_streams
 from eventstore._derived.definition import ID_BYTES
 from eventstore._derived.indexes import keys_listed
 from eventstore._errors import CorruptionError
@@ -47,6 +48,7 @@ class Copy:
         self.head = target.head()
         self.punched = 0
         """How many events of the target were removed."""
+        self._thinned: set[bytes] = set()
         self._epoch = walk.epoch(target)
         self._indexed = _progress_of_indexes(target)
 
@@ -59,7 +61,12 @@ class Copy:
             is_near = self._source.head() - self.head <= _SHORT_TAIL
             if is_near and walk.epoch(self._source) == self._epoch:
                 break
-        return lambda: self._source.read(lambda _: self._catch_up(walk.no_progress))
+        return self._finish
+
+    def _finish(self) -> None:
+        self._source.read(lambda _: self._catch_up(walk.no_progress))
+        # The source may have deleted a removed event's pieces when only some had been copied.
+        sweep_streams(self._target, self._thinned)
 
     def run(self, progress: Progress = walk.no_progress) -> None:
         finish = self.approach(progress)
@@ -137,20 +144,7 @@ class Copy:
             open_hole(offset, hole)
         self._put(LOG, list(zip(map(offset_key, offsets), holes, strict=True)))
         self.punched += len(offsets)
-        # When a whole stream goes, so do its pieces: perhaps when only some were copied.
-        names = {body.stream for body in bodies if body.size > INLINE_MAX_BYTES}
-        if gone := self._source.read(partial(self._emptied, list(names))):
-            self._target.write(partial(_clear_pieces, gone))
-
-    def _emptied(self, names: list[str], txn: Reader) -> list[bytes]:
-        """The ids of those streams of which no event remains in what has been copied."""
-        lasts = streams.last_entries(txn, [rows.name_id(name) for name in names], self.head)
-        return [
-            rows.name_id(name)
-            for name, last in zip(names, lasts, strict=True)
-            if last is None
-            or (last.is_gap and not any(streams.offsets(self._source, name, until=self.head)))
-        ]
+        self._thinned.update(rows.name_id(b.stream) for b in bodies if b.size > INLINE_MAX_BYTES)
 
     def _mirror(self, low: bytes, high: bytes) -> None:
         """Make a range of the target's rows equal to the source's, writing only what differs."""
@@ -192,8 +186,3 @@ def _present_rows(keys: list[bytes], txn: Reader) -> list[Item]:
 
 def _delete_rows(keys: list[bytes], txn: Writer) -> None:
     txn.delete(ROWS, keys)
-
-
-def _clear_pieces(stream_ids: Iterable[bytes], txn: Writer) -> None:
-    for stream_id in stream_ids:
-        txn.clear(PIECES, stream_id, rows.past(stream_id))

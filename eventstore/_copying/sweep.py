@@ -12,6 +12,7 @@ from functools import partial
 
 from eventstore._audit import walk
 from eventstore._audit.walk import Progress
+from eventstore._copying.orphans import unmarked
 from eventstore._format import rows
 from eventstore._format.rows import STREAM_ID_BYTES
 from eventstore._log import tables
@@ -75,11 +76,12 @@ def pieces(log: Log, until: int, progress: Progress, *, reached: bool) -> Iterat
 
 
 def sweep(log: Log, progress: Progress) -> None:
-    """Delete what no event reaches. A stream's go together: no node may outlive its children."""
+    """Delete what no event reaches. A stream's go together, as ``orphans`` explains."""
 
     def delete(marks: Marks, doomed: list[bytes], txn: Writer) -> None:
         marks.extend(log.head(), narrow=False)  # a writer may have used one again
-        txn.delete(PIECES, [key for key in doomed if key not in marks.keys])
+        stream_ids = {key[:STREAM_ID_BYTES] for key in doomed}
+        txn.delete(PIECES, [key for id in stream_ids for key in unmarked(txn, id, marks.keys)])
 
     def flush(marks: Marks, doomed: list[bytes]) -> None:
         marks.extend(log.head(), narrow=False)

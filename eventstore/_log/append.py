@@ -295,6 +295,7 @@ class Appender:
             find_new(txn, stream_id, tree, pieces)
         if pieces:  # in this order, so that a read from a signal handler finds all that is named
             txn.put(PIECES, list(pieces.items()))
+            self._log.meter.piece_bytes += sum(map(len, pieces.values()))
         add_run_checksums(taken.records, self._run, lambda offsets: records_at(txn, offsets))
         txn.append(taken.records)
         for indexer, fresh in self._index_rows.items():

@@ -32,7 +32,7 @@ class Meter:
     """Takes no lock: a race can lose a count, and nothing else."""
 
     def __init__(self) -> None:
-        self.commits = self.conflicts = 0
+        self.commits = self.conflicts = self.piece_bytes = 0
         self.total_seconds = 0.0
         self._recent: deque[float] = deque(maxlen=_RECENT_COMMITS)
 

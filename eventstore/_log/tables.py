@@ -126,10 +126,12 @@ def first_page(table: int, low: bytes, high: bytes, size: int, reverse: bool, tx
     return Page(items, low, high)
 
 
-def batches(items: Iterable[T], size: int = FIRST_PAGE) -> Iterator[list[T]]:
+def batches(
+    items: Iterable[T], size: int = FIRST_PAGE, largest: int = LARGEST_PAGE
+) -> Iterator[list[T]]:
     """Offsets or names, in lists that grow as pages do."""
     iterator, done = iter(items), 0
     while batch := list(islice(iterator, size)):
         yield batch
         done += size
-        size = min(3 * done, LARGEST_PAGE)  # so that they end where runs of 64 records do
+        size = min(3 * done, largest)  # so that they end where runs of 64 records do

@@ -17,11 +17,13 @@ from eventstore._log.tables import batches
 from eventstore._log.writer import LogWriter
 from eventstore._removal.explanations import ERASED, explanation
 from eventstore._removal.holes import (
+    OnOrphans,
     Removal,
     add_up,
     check_offsets,
     punch_holes,
     targets_at,
+    with_pieces,
 )
 from eventstore.backends import PIECES, ROWS, Reader, Writer
 
@@ -33,6 +35,7 @@ def erase(
     offsets: Sequence[int],
     reason: str,
     dry_run: bool,
+    on_orphans: OnOrphans,
 ) -> Removal:
     log = writer.log
 
@@ -60,6 +63,7 @@ def erase(
             targets = targets_at(txn, page)
             add_up(removal, targets)
             punch_holes(log, txn, targets)
+            on_orphans(with_pieces([it for it in targets if it.body.stream in touched]))
         emptied = {name for name in touched if log.last_entry(name) is None}
         _forget_streams(log, registry, txn, {*names, *emptied})
         return removal

@@ -6,7 +6,7 @@ records into holes, and takes out what was derived from them. So the head is nev
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -23,6 +23,7 @@ from eventstore._format.records import (
     offset_key,
     open_record,
 )
+from eventstore._format.split import INLINE_MAX_BYTES
 from eventstore._log import streams
 from eventstore._log.log import Log
 from eventstore._log.tables import records_at
@@ -34,7 +35,7 @@ class Removal(msgspec.Struct):
 
     events: int = 0
     size_bytes: int = 0
-    """The size of their records. Pieces that only they used go at the next compaction."""
+    """The size of their records. Pieces that only they used go a little later."""
     spared: int = 0
     """Events that a policy named, but that the pruner's own rules keep."""
 
@@ -58,6 +59,14 @@ def check_offsets(log: Log, offsets: Sequence[int]) -> None:
 def add_up(removal: Removal, targets: list[Target]) -> None:
     removal.events += len(targets)
     removal.size_bytes += sum(len(target.record) for target in targets)
+
+
+OnOrphans = Callable[[set[bytes]], object]
+"""Told the ids of the streams that may be left with pieces that no event uses."""
+
+
+def with_pieces(targets: list[Target]) -> set[bytes]:
+    return {rows.name_id(it.body.stream) for it in targets if it.body.size > INLINE_MAX_BYTES}
 
 
 def punch_holes(log: Log, txn: Writer, targets: list[Target]) -> None:

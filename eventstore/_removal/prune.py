@@ -28,12 +28,14 @@ from eventstore._log.subscribe import consumers
 from eventstore._log.writer import LogWriter
 from eventstore._removal.explanations import PRUNED, explanation
 from eventstore._removal.holes import (
+    OnOrphans,
     Removal,
     Target,
     add_up,
     check_offsets,
     punch_holes,
     targets_at,
+    with_pieces,
 )
 from eventstore.backends import PIECES, ROWS, Reader, Writer
 
@@ -41,7 +43,12 @@ _PRUNE_BATCH = 4096
 
 
 def prune(
-    writer: LogWriter, offsets: Iterable[int], reason: str, restorable: bool, dry_run: bool
+    writer: LogWriter,
+    offsets: Iterable[int],
+    reason: str,
+    restorable: bool,
+    dry_run: bool,
+    on_orphans: OnOrphans,
 ) -> Removal:
     """Prune in batches, each a commit, so that other writers get their turn."""
     log, total = writer.log, Removal()
@@ -54,6 +61,8 @@ def prune(
         targets, spared = log.read(pruner.pretend) if dry_run else log.write(commit)
         add_up(total, targets)
         total.spared += spared
+        if not dry_run:
+            on_orphans(with_pieces(targets))
     if total.events and not dry_run:
         diagnose("info", "pruned", events=total.events, spared=total.spared)
     return total

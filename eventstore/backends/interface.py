@@ -31,6 +31,9 @@ class Reader(Protocol):
     def scan(self, table: int, low: bytes, high: bytes, limit: int, reverse: bool) -> list[Item]:
         """The first ``limit`` items of a range, from either end."""
 
+    def keys(self, table: int, low: bytes, high: bytes) -> list[bytes]:
+        """All keys of a range, in order."""
+
     def last_of(self, table: int, ranges: Sequence[tuple[bytes, bytes]]) -> list[Item | None]:
         """The last item of each range."""
 

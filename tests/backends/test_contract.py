@@ -52,6 +52,7 @@ requests = st.one_of(
     st.tuples(st.just("clear"), tables, keys, keys),
     st.tuples(st.just("get_many"), tables, st.lists(keys)),
     st.tuples(st.just("scan"), tables, keys, keys, st.integers(0, 5), st.booleans()),
+    st.tuples(st.just("keys"), tables, keys, keys),
     st.tuples(st.just("last_of"), tables, st.lists(st.tuples(keys, keys), max_size=4)),
 )
 
@@ -76,6 +77,9 @@ class Model:
     def scan(self, table, low, high, limit, reverse):
         found = [item for item in self.tables[table].items() if low <= item[0] < high]
         return sorted(found, reverse=reverse)[:limit]
+
+    def keys(self, table, low, high):
+        return [key for key, _ in self.scan(table, low, high, None, False)]
 
     def last_of(self, table, ranges):
         return [next(iter(self.scan(table, *bounds, 1, True)), None) for bounds in ranges]

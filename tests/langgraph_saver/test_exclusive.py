@@ -123,3 +123,11 @@ def test_a_cancelled_wait_holds_nothing(saver):
 
     asyncio.run(main())
     assert saver.store.head == 0
+
+
+def test_a_compaction_does_not_free_it(saver):
+    with saver.exclusive("t"):
+        saver.store.compact()
+        say(chat(saver), "still mine")
+        with pytest.raises(BusyError), saver.exclusive("t"):
+            pass

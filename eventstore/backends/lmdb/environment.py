@@ -239,6 +239,14 @@ class Transaction:
         except lmdb.Error as error:
             raise self._failure(error) from error
 
+    def keys(self, table: int, low: bytes, high: bytes) -> list[bytes]:
+        try:
+            cursor = self._txn.cursor(self.environment.tables[table])
+            found = cursor.iternext(values=False) if cursor.set_range(low) else ()
+            return list(takewhile(high.__gt__, found))
+        except lmdb.Error as error:
+            raise self._failure(error) from error
+
     def last_of(self, table: int, ranges: Sequence[tuple[bytes, bytes]]) -> list[Item | None]:
         found: list[Item | None] = []
         try:

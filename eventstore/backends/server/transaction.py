@@ -115,6 +115,9 @@ class Transaction:
             found = self._ask(lambda session: session.scan(low, high, limit, reverse))
         return [_unprefixed(item) for item in found]
 
+    def keys(self, table: int, low: bytes, high: bytes) -> list[bytes]:
+        return [key for key, _ in self.scan(table, low, high, 1 << 30, False)]
+
     def last_of(self, table: int, ranges: Sequence[Range]) -> list[Item | None]:
         prefix, cache = self._prefix(table), self._cache_of(table)
         wanted = [(prefix + low, prefix + high) for low, high in ranges]
