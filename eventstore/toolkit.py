@@ -68,6 +68,7 @@ __all__ = [
     "next_event",
     "parse_time",
     "read_together",
+    "removed_since",
     "replace_file",
     "steps_of",
     "stepwise",
@@ -77,7 +78,6 @@ __all__ = [
     "this_process",
     "to_jsonable",
     "to_seconds",
-    "was_any_removed",
 ]
 
 T = TypeVar("T")
@@ -155,6 +155,6 @@ def read_together(store: Store, work: Callable[[], T]) -> T:
     return store._log.read(lambda _: work())
 
 
-def was_any_removed(store: Store, offsets: Sequence[int], since: int) -> bool:
-    """Whether an erasure or a prune after the offset ``since`` took one of these sorted offsets."""
-    return marks.was_any_removed(store._log, offsets, since)
+def removed_since(store: Store, offsets: Sequence[int], since: int) -> list[int]:
+    """Those of some sorted offsets that an erasure or a prune after the offset ``since`` took."""
+    return marks.removed_since(store._log, offsets, since)

@@ -17,7 +17,7 @@ from eventstore._format.objects import PLAIN_TYPES, to_plain
 from eventstore._format.values import MAX_VALUE_BYTES, decode, encode
 from eventstore._log import streams, tables
 from eventstore._log.log import Log
-from eventstore._log.marks import was_any_removed
+from eventstore._log.marks import removed_since
 from eventstore.backends import ROWS, Item, Reader, Writer
 
 _UNPINNED_SNAPSHOTS_KEPT = 8
@@ -77,7 +77,7 @@ def _is_current(log: Log, txn: Reader, folded: Folded) -> bool:
         return True
     if folded.snapshot and tables.get_row(txn, folded.snapshot[0]) != folded.snapshot[1]:
         return False
-    return not was_any_removed(log, folded.applied, folded.read_at)
+    return not removed_since(log, folded.applied, folded.read_at)
 
 
 def has_changed(log: Log, definition: Definition, at: int) -> bool:

@@ -24,7 +24,7 @@ from eventstore._format.index_keys import KeyRange, encode_key
 from eventstore._format.values import decode, encode, pack
 from eventstore._log import tables
 from eventstore._log.log import Log
-from eventstore._log.marks import Mark, was_any_removed
+from eventstore._log.marks import Mark, removed_since
 from eventstore._projection import IndexRow
 from eventstore.backends import ROWS, Item, Reader, Writer
 
@@ -107,7 +107,7 @@ def catch_up(log: Log, definition: Definition) -> None:
     """Store the rows of a long tail. The index's code runs before the write lock is taken."""
 
     def put(done: int, until: int, offsets: list[int], items: list[Item], txn: Writer) -> None:
-        if progress(txn, definition.id) == done and not was_any_removed(log, offsets, head):
+        if progress(txn, definition.id) == done and not removed_since(log, offsets, head):
             reached = rows.PROGRESS + definition.id, until.to_bytes(8)
             tables.put_rows(txn, [definition.row(), *items, reached])
 
@@ -163,7 +163,7 @@ def _recent_rows(
         known is None
         or known.after != done
         or not is_same_log
-        or (known.until != head and was_any_removed(log, known.offsets, known.until.offset))
+        or (known.until != head and removed_since(log, known.offsets, known.until.offset))
     ):
         known = Tail(done, Mark(done, b""), [], [])
     if until <= known.until.offset:

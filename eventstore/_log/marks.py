@@ -71,10 +71,11 @@ def from_runs(runs: Sequence[int]) -> Iterator[range]:
         yield range(start, end)
 
 
-def was_any_removed(log: Log, offsets: Sequence[int], since: int) -> bool:
-    """Whether a removal after the offset ``since`` took one of these sorted offsets."""
+def removed_since(log: Log, offsets: Sequence[int], since: int) -> list[int]:
+    """Those of some sorted offsets that a removal after the offset ``since`` took."""
     if log.last_removal() <= since:
-        return False
+        return []
     removals = log.events(_REMOVALS, since, log.head())
     runs = (run for removal in removals for run in from_runs(removal.data["runs"]))
-    return any(bisect_left(offsets, run.start) < bisect_left(offsets, run.stop) for run in runs)
+    places = (slice(bisect_left(offsets, r.start), bisect_left(offsets, r.stop)) for r in runs)
+    return [offset for place in places for offset in offsets[place]]

@@ -46,15 +46,11 @@ class Task:
         self._repeats = True
         _scheduler.add(self, monotonic() + self.seconds)
 
-    def run_if_due(self, if_also: Callable[[], object] = lambda: True) -> None:
-        """Call it at once, unless the last turn was less than ``seconds`` ago.
-
-        If the quick test ``if_also`` finds nothing to do, the turn passes and no thread is started.
-        """
+    def run_if_due(self) -> None:
+        """Call it at once, unless the last turn was less than ``seconds`` ago."""
         if (now := monotonic()) >= self._due and self not in _scheduler.known:
             self._due = now + self.seconds
-            if if_also():
-                _scheduler.add(self, now)
+            _scheduler.add(self, now)
 
     def run_now(self) -> None:
         """Call it at once, unless a call is under way."""

@@ -1,10 +1,11 @@
+import random
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
 
 import pytest
 
-from eventstore import InvalidInputError, LimitError
+from eventstore import InvalidInputError, LimitError, NewEvent
 from eventstore_projections import Keys, StateError, StateManager, diff_values
 
 
@@ -118,6 +119,53 @@ def test_one_key_more_than_the_limit_is_refused(store, async_writes):
         state.delete_state(f"k{saved[1]}")
         state.save_state("another", 1)
         assert state.get_statistics()["total_keys"] == 5
+
+
+def test_the_key_limit_follows_other_writers_erasures_and_expiry(store, monkeypatch):
+    keys, counts = Keys(store), []
+    state = StateManager({"memory_limits": {"max_state_keys": 3}}, store=store)
+    latest = store.latest
+    monkeypatch.setattr(store, "latest", lambda *a, **k: counts.append(1) or latest(*a, **k))
+
+    def has_room():
+        try:
+            state.save_state(name := f"probe {store.head}", 0)
+        except StateError:
+            return False
+        return keys.delete(name)
+
+    for key in "abc":
+        keys.save(key, 0)
+    store.append("other", "T")
+    assert not has_room()
+    keys.erase("a")
+    assert has_room()
+    keys.save("short", 0, ttl=0)
+    keys.delete("b")
+    deletion = store.head
+    keys.save("d", 0)
+    assert has_room()
+    store.erase(offsets=[deletion])  # which brings the key back
+    assert not has_room()
+    assert len(counts) == 1
+
+    def abandoned():
+        keys.delete("c")
+        assert has_room()
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        store.atomically(abandoned)
+    store.append_many([NewEvent("other", "T")] * 5)
+    assert not has_room()
+
+
+def test_a_short_term_key_that_is_saved_again_and_again_does_not_grow_the_file(store, finish_tasks):
+    rng, keys = random.Random(0), Keys(store)
+    for _ in range(150):
+        keys.save("frame", rng.randbytes(500_000), ttl=0.001)
+        finish_tasks()
+    assert store.size_bytes < 40 * 2**20
 
 
 def test_values_differ_down_to_the_field():

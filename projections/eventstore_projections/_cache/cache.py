@@ -73,7 +73,7 @@ class Cache:
         self._prefixes = {kind: stream_name("cache", f"context:{kind}:") for kind in self._ttls}
         self._lease_seconds = lease_seconds(lease)
         self._counting = threading.Lock()
-        self._sweeper = Sweeper(store, CACHE_EXPIRY)
+        self._sweeper = Sweeper.of(store, CACHE_EXPIRY).begin()
 
     @property
     def aio(self) -> CacheAio:
@@ -97,8 +97,8 @@ class Cache:
     def set(self, kind: str, query: Any, value: Any) -> None:
         """Keep a value for its kind's TTL."""
         stream = self._prefix(kind) + _hash(query)
-        self.store.append(stream, SET, value, meta=attributed(self._expiry(kind) | RELEASED))
-        self._sweeper.task.run_if_due()
+        meta = attributed(self._expiry(kind) | RELEASED)
+        self._sweeper.wrote(self.store.append(stream, SET, value, meta=meta).size_bytes)
 
     def get_or_compute(
         self, kind: str, query: Any, compute: Callable[[], Any], *, timeout: Duration | None = None
@@ -129,7 +129,7 @@ class Cache:
             return len(values)
 
         dropped = self.store.atomically(drop)
-        self._sweeper.task.run_if_due()
+        self._sweeper.wrote()
         return dropped
 
     def _prefix(self, kind: str) -> str:
@@ -215,10 +215,12 @@ class _Lookup:
             value.close()
             raise InvalidInputError("compute is async: use `await cache.aio.get_or_compute(...)`.")
         try:
-            self.value = self._lease.release(SET, value, meta=self._cache._expiry(self._kind)).data
+            kept = self._lease.release(SET, value, meta=self._cache._expiry(self._kind))
         except LeaseLostError:
             self.value = as_stored(value)
-        self._cache._sweeper.task.run_if_due()
+        else:
+            self.value = kept.data
+            self._cache._sweeper.wrote(kept.size_bytes)
 
 
 class _CacheAio(CacheAio):

@@ -104,11 +104,11 @@ class JoinedKeyTable(KeyTable):
         return found
 
     def write(self, events: Iterable[NewEvent]) -> list[Event]:
-        batch, store = list(events), self.store
+        batch, write = list(events), super().write
         if not self._deletes_of_stand_ins(batch):
-            return store.append_many(batch)
-        appended = store.atomically(
-            lambda: store.append_many([*self._deletes_of_stand_ins(batch), *batch])
+            return write(batch)
+        appended = self.store.atomically(
+            lambda: write([*self._deletes_of_stand_ins(batch), *batch])
         )
         return appended[len(appended) - len(batch) :]
 

@@ -11,10 +11,17 @@ from itertools import chain, pairwise
 
 from eventstore import Duration, NewEvent, Store
 from eventstore_projections._keys.events import DELETED, PREFIX, SAVED
-from eventstore_projections._kit.deadlines import time_before
+from eventstore_projections._kit.deadlines import EXPIRED, time_before
 from eventstore_projections._kit.expiry import Expiry
 
-KEY_EXPIRY = Expiry("key")
+
+class _KeyExpiry(Expiry):
+    def prune(self, store: Store) -> int:
+        end_expired_keys(store)
+        return store.prune(expired_keys, reason=EXPIRED, restorable=False).events
+
+
+KEY_EXPIRY = _KeyExpiry("key")
 
 
 def superseded_versions(

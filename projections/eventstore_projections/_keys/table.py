@@ -14,7 +14,9 @@ from eventstore_projections._keys.events import (
     key_stream,
     namespace_prefixes,
 )
+from eventstore_projections._keys.retention import KEY_EXPIRY
 from eventstore_projections._kit.deadlines import EXPIRES_AT
+from eventstore_projections._kit.expiry import Sweeper
 from eventstore_projections._kit.kind import Selection
 
 OnPruned = Callable[[str], object] | None
@@ -68,4 +70,7 @@ class KeyTable:
 
     def write(self, events: Iterable[NewEvent]) -> list[Event]:
         """Append saves and deletes, and any other events, in one commit."""
-        return self.store.append_many(events)
+        appended = self.store.append_many(events)
+        if short_term := [event.size_bytes for event in appended if EXPIRES_AT in event.meta]:
+            Sweeper.of(self.store, KEY_EXPIRY).wrote(sum(short_term))
+        return appended

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 
 from eventstore import Event, Index, StorageError, Store, stream_name
-from eventstore.toolkit import background_task, diagnose
+from eventstore.toolkit import background_task, diagnose, store_local
 from eventstore_projections._kit.deadlines import EXPIRED, deadline_of, has_expired
 
 SWEEP_SECONDS = 60.0
+_SWEEP_BYTES = 4 * 1024 * 1024
 
 
 class Expiry(Index):
@@ -36,21 +38,44 @@ class Expiry(Index):
             elif last.offset == event.offset:
                 yield from store.offsets(event.stream, until=last.offset)
 
+    def prune(self, store: Store) -> int:
+        return store.prune(self.expired, reason=EXPIRED, restorable=False).events
+
 
 class Sweeper:
-    """Prunes what has expired, in the background: after a first write, then once in a while."""
+    """Prunes what has expired, in the background: once in a while, or after much was written."""
 
-    def __init__(self, store: Store, expiry: Expiry, every_seconds: float = SWEEP_SECONDS) -> None:
-        store.register(expiry)
+    @classmethod
+    def of(cls, store: Store, expiry: Expiry, every_seconds: float = SWEEP_SECONDS) -> Sweeper:
+        key = cls, expiry.name, every_seconds
+        return store_local(store, key, partial(cls, store, expiry, every_seconds))
+
+    def __init__(self, store: Store, expiry: Expiry, every_seconds: float) -> None:
         self._store = store
         self._expiry = expiry
-        self.task = background_task(store, self._sweep_unattended, every_seconds)
+        self._unswept_bytes = 0
+        self._looks_first = False
+        self._task = background_task(store, self._sweep, every_seconds)
 
-    def sweep(self) -> int:
-        return self._store.prune(self._expiry.expired, reason=EXPIRED, restorable=False).events
+    def begin(self) -> Sweeper:
+        """Keep the index current, and sweep after the next write: a program may be short-lived."""
+        self._store.register(self._expiry)
+        self._looks_first = True
+        return self
 
-    def _sweep_unattended(self) -> None:
+    def wrote(self, size_bytes: int = 0) -> None:
+        """Something that will expire."""
+        self._unswept_bytes += size_bytes
+        looks, self._looks_first = self._looks_first, False
+        if self._unswept_bytes >= _SWEEP_BYTES or (
+            looks and any(self._expiry.expired(self._store))
+        ):
+            self._unswept_bytes = 0
+            self._task.run_now()
+        self._task.repeat()
+
+    def _sweep(self) -> None:
         try:
-            self.sweep()
+            self._expiry.prune(self._store)
         except StorageError:
             diagnose("warning", "sweep_failed")

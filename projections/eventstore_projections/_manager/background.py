@@ -7,8 +7,7 @@ from functools import partial
 from eventstore import Store
 from eventstore.toolkit import background_task
 from eventstore_projections._episodes import kind as episodes
-from eventstore_projections._keys.retention import end_expired_keys, expired_keys
-from eventstore_projections._kit.deadlines import EXPIRED
+from eventstore_projections._keys.retention import KEY_EXPIRY
 from eventstore_projections._manager.config import Config
 from eventstore_projections._manager.writes import Writes
 from eventstore_projections._upkeep.checkpoints import checkpoint_if_due
@@ -34,7 +33,6 @@ class BackgroundTasks:
 
     def saved_short_term(self) -> None:
         self._has_saved_short_term = True
-        self._pruning.repeat()
 
     def recorded_episode(self) -> None:
         config = self._config
@@ -50,8 +48,7 @@ class BackgroundTasks:
             policy = partial(episodes.old_episodes, keep=keep, older_than=age)
             self._store.prune(policy, reason=episodes.REASON, restorable=False)
         if self._has_saved_short_term:
-            end_expired_keys(self._store)
-            self._store.prune(expired_keys, reason=EXPIRED, restorable=False)
+            KEY_EXPIRY.prune(self._store)
 
     def stop(self) -> None:
         for task in (self._pruning, self._checkpointing):

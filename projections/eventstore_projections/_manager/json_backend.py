@@ -23,12 +23,13 @@ from eventstore_projections._manager.json_import import (
     has_json_layout,
     import_json_folder,
 )
+from eventstore_projections._manager.writes import Guard
 
 _STREAM = "$json-backend"
 _DIGESTS_FILE = ".written.json"
 
 
-class JsonFiles:
+class JsonFiles(Guard):
     """The files are only a view. One that someone else changed is set aside, never overwritten."""
 
     def __init__(self, store: Store, episodes: Episodes) -> None:

@@ -33,8 +33,15 @@ def _refused(refusals: list[tuple[NewEvent, EventStoreError]]) -> StateError:
 
 
 class Guard(Protocol):
+    def prepare(self) -> None:
+        """Do whatever takes long, before the write lock is taken."""
+        return
+
     def admit(self, save: NewEvent, unwritten: Mapping[str, NewEvent]) -> None:
-        """Raise to refuse. ``unwritten`` holds each stream's last buffered event."""
+        """Raise to refuse. ``unwritten`` holds each stream's last buffered event.
+
+        One thread calls it at a time.
+        """
 
 
 class Writes:
@@ -50,6 +57,8 @@ class Writes:
                 guard.admit(new, {})
             write(self._store, [new])
 
+        for guard in guards:
+            guard.prepare()
         if guards:
             self._store.atomically(admit_and_write)
         else:

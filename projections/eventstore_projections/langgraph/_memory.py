@@ -65,7 +65,7 @@ class EventLogMemoryStore(FromConnString, BaseStore):
         self.ttl_config = ttl
         _seconds((ttl or {}).get("default_ttl"), "default_ttl")
         interval = _seconds((ttl or {}).get("sweep_interval_minutes"), "sweep_interval_minutes")
-        self._sweeper = Sweeper(store, MEMORY_EXPIRY, interval or SWEEP_SECONDS)
+        self._sweeper = Sweeper.of(store, MEMORY_EXPIRY, interval or SWEEP_SECONDS).begin()
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Reads see the items as they were before the batch; its writes are one commit."""
@@ -94,7 +94,7 @@ class EventLogMemoryStore(FromConnString, BaseStore):
         stale = [] if self.store.readonly else [e for e in read if _needs_refresh(e, now)]
         if puts or stale:
             self.store.atomically(lambda: self._write(puts, stale, now))
-            self._sweeper.task.run_if_due()
+            self._sweeper.wrote()
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
@@ -103,7 +103,7 @@ class EventLogMemoryStore(FromConnString, BaseStore):
 
     def sweep_ttl(self) -> int:
         """Prune what has expired now, and say how many events went. Writers do so unasked."""
-        return self._sweeper.sweep()
+        return MEMORY_EXPIRY.prune(self.store)
 
     def _write(self, puts: dict[str, PutOp], stale: list[Event], read_at: datetime) -> None:
         now, head = self.store.now(), self.store.head

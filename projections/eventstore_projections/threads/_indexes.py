@@ -19,8 +19,8 @@ from eventstore.toolkit import (
     after_fork,
     cache_section,
     read_together,
+    removed_since,
     store_local,
-    was_any_removed,
 )
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._index import ThreadIndex
@@ -63,7 +63,7 @@ class Tracked:
             return False
         count = (removal.version if removal else 0) - (seen.version if seen else 0)
         if not self.is_tentative and 0 < count <= len(index.offsets) // _OFFSETS_PER_REMOVAL:
-            return was_any_removed(index.store, index.offsets, seen.offset if seen else 0)
+            return bool(removed_since(index.store, index.offsets, seen.offset if seen else 0))
         remaining = list(index.store.offsets(index.stream, until=last.offset))
         return remaining[-1:] != [last.offset] or remaining != index.offsets[: len(remaining)]
 
