@@ -1,4 +1,4 @@
-"""A relay in front of a test's own server, which cuts connections at chosen moments."""
+"""A relay in front of a test's own server, which cuts or silences connections when told."""
 
 import contextlib
 import selectors
@@ -12,12 +12,13 @@ class Proxy:
     """``on_commit`` is asked about each commit, and says which of its messages to lose, if any."""
 
     def __init__(self, server):
-        self.on_commit = lambda: None  # or "request", or "reply"
+        self.on_commit = lambda: None  # or "request", "reply", or "silence" in place of the reply
         self.is_down = False
         self.cuts = 0
         self._server = server
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._clients = set()
+        self._silenced = set()
         self.port = self._listener.getsockname()[1]
 
     def __enter__(self):
@@ -42,6 +43,10 @@ class Proxy:
     def cut_all(self):
         for client in list(self._clients):
             _hang_up(client)
+
+    def silence_all(self):
+        """The connections that there are stay open, and carry nothing more. New ones work."""
+        self._silenced |= self._clients
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -70,9 +75,15 @@ class Proxy:
                     data = ready.fileobj.recv(1 << 20)
                     if not data or self.is_down:
                         return
+                    if client in self._silenced:
+                        continue
                     is_commit = ready.fileobj is client and any(word in data for word in _COMMITS)
                     if is_commit and (lost := self.on_commit()):
                         self.cuts += 1
+                        if lost == "silence":
+                            self._silenced.add(client)
+                            server.sendall(data)
+                            continue
                         if lost == "reply":
                             server.sendall(data)
                             server.recv(1)
