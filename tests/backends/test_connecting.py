@@ -83,6 +83,7 @@ def test_a_mongodb_without_a_replica_set():
         "://u:{password}@{host}/db?pool_size=0",
         "://u:{password}@{host}/db?lgo=tenant",
         "://u@{host}/db?password=x&{password}",
+        "://{host}?password=x@{password}",
         "x://u:{password}@{host}/db",
     ],
 )
@@ -128,6 +129,9 @@ def test_an_unknown_option_is_named(scheme, dead_port):
         ("postgres://u:p@a:1,[::1]:2/d?sslpassword=p&x=y", "postgres://u@a:1,[::1]:2/d?x=y", None),
         ("postgresql:///d?host=/run/pg&log=a%20b", "postgresql:///d?host=/run/pg", "a b"),
         ("postgresql://%2Frun%2Fpg/d", "postgresql://%2Frun%2Fpg/d", None),
+        ("postgresql://h:/d?user=u@x&scram_client_key=p", "postgresql://h:/d?user=u@x", None),
+        ("mongodb://h/d?w=1;tlsCertificateKeyFilePassword=p", "mongodb://h/d?w=1", None),
+        ("mongodb://h/d?w=1;tls=true;log=a;b+c", "mongodb://h/d?w=1&tls=true", "a;b+c"),
         ("MongoDB+srv://u:p@h?log=t", "mongodb+srv://u@h/", "t"),
     ],
 )
@@ -208,7 +212,7 @@ def test_the_least_privileges(server, database):
         store.append("s", "T")
         store.erase("s")
     with open_as(reader) as store:
-        with pytest.raises(StorageError, match=r"refused.*privileges\S* and the free space\.$"):
+        with pytest.raises(StorageError, match=r"refused.*Check the user's privileges\.$"):
             store.append("s", "T")
         assert store.verify().head == 2
 
@@ -263,3 +267,18 @@ def test_the_configuration_connects_by_parts(server, database):
     with StateManager(eventstore.open(server.url(database=name))) as state:
         assert state.load_state("k") == 1
         state.store.close()
+
+
+def test_postgresql_reads_its_variables_as_libpq_does(postgresql, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    eventstore.open(postgresql.location(password="")).close()
+    monkeypatch.setenv("PGCONNECT_TIMEOUT", "soon")
+    assert "soon" in refusal(postgresql.location(), StorageError)
+
+
+@pytest.mark.parametrize(
+    "option", ["application_name=ana@office", "client_encoding=SQL_ASCII", "client_encoding=LATIN1"]
+)
+def test_options_that_work_in_psycopg(postgresql, option):
+    with eventstore.open(f"{postgresql.location()}-租户&{option}") as store:
+        assert store.append("s", "T").offset == store.head == 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
@@ -12,14 +13,21 @@ from blake3 import blake3
 from eventstore._errors import InvalidInputError
 
 LOG_ID_BYTES = 8
+DEFAULT_STALL_SECONDS = 20
 
 _URL = re.compile(
     r"(?P<scheme>[^:]+)://(?:(?P<user>[^:/?@]*)(?::(?P<password>[^/?@]*))?@)?"
-    r"(?P<hosts>(?:(?:\[[^]/?@]*\]|[^]:/?@,[]*)(?::[0-9]{1,5})?(?:,|(?=[/?])|$))*)"
-    r"(?P<path>/[^?@]*)?(?:\?(?P<query>[^@]*))?"
+    r"(?P<hosts>(?:(?:\[[^]/?@]*\]|[^]:/?@,[]*)(?::[0-9]{0,5})?(?:,|(?=[/?])|$))*)"
+    r"(?P<path>/[^?@]*)?(?:\?(?P<query>(?(path).*|[^@]*)))?"  # before a path, an @ ends a password
 )
-_SECRET = re.compile("password|secret|authMechanismProperties", re.IGNORECASE)
-_OUR_OPTIONS = {"log": "default", "retry_timeout": "30", "stall_timeout": "20", "pool_size": "16"}
+_SECRET = re.compile("password|secret|scram_.*_key|authMechanismProperties", re.IGNORECASE)
+_OUR_OPTIONS = {
+    "log": "default",
+    "retry_timeout": "30",
+    "stall_timeout": str(DEFAULT_STALL_SECONDS),
+    "pool_size": "16",
+}
+_LEAST_ANSWER_SECONDS = 5
 _MAX_NAME_CHARACTERS = 200
 
 
@@ -30,9 +38,15 @@ class Endpoint:
     url: str
     """For the driver, without the secrets and without our own options."""
     secrets: tuple[tuple[str, str], ...] = field(repr=False)
+    """Still percent-encoded: the drivers differ on what a ``+`` means."""
     retry_seconds: float
     stall_seconds: float
     pool_size: int
+
+    @property
+    def answer_seconds(self) -> float:
+        """A server that owes an answer, and is silent for so long, has stalled too."""
+        return max(_LEAST_ANSWER_SECONDS, self.stall_seconds)
 
     @property
     def lock_wait_seconds(self) -> float:
@@ -52,27 +66,32 @@ class Address:
 
 
 def parse_address(url: str) -> Address:
-    parts = _URL.fullmatch(url)
-    if parts is None or not url.isprintable() or "%00" in url:
+    if not url.isprintable() or "%00" in url:
+        raise InvalidInputError("The store's URL holds a line break or another control character.")
+    if (parts := _URL.fullmatch(url)) is None:
         raise _malformed()
-    secrets = {} if parts["password"] is None else {"password": _unquote(parts["password"])}
+    scheme, secrets = parts["scheme"].lower(), {}
+    if parts["password"]:  # an empty one leaves it to PGPASSWORD or .pgpass
+        secrets["password"] = parts["password"]
     ours, theirs, shown = dict(_OUR_OPTIONS), [], []
-    for option in filter(None, (parts["query"] or "").split("&")):
+    for option in filter(None, _options(scheme, parts["query"] or "")):
         name, has_value, value = option.partition("=")
         if not has_value:
             raise _malformed()
         if _SECRET.search(name := _unquote(name)):
-            secrets[name] = _unquote(value)
+            secrets[name] = value
             continue
         shown.append(option)
         if name in ours:
             ours[name] = _unquote(value)
         else:
             theirs.append(option)
+    for secret in secrets.values():
+        _unquote(secret)
     if not 0 < len(ours["log"]) <= _MAX_NAME_CHARACTERS:
         raise InvalidInputError(f"The URL's log= needs 1 to {_MAX_NAME_CHARACTERS} characters.")
     login = f"{parts['user']}@" if parts["user"] else ""
-    base = f"{parts['scheme'].lower()}://{login}{parts['hosts']}{parts['path'] or '/'}"
+    base = f"{scheme}://{login}{parts['hosts']}{parts['path'] or '/'}"
     endpoint = Endpoint(
         _with_options(base, theirs),
         tuple(secrets.items()),
@@ -81,6 +100,17 @@ def parse_address(url: str) -> Address:
         math.ceil(_positive(ours, "pool_size")),
     )
     return Address(endpoint, ours["log"], _with_options(base, shown))
+
+
+def _options(scheme: str, query: str) -> Iterator[str]:
+    """MongoDB also allows a ``;`` between options. A log's name or a secret may hold one."""
+    for rest in query.split("&"):
+        while scheme.startswith("mongodb") and ";" in rest:
+            if (name := rest.partition("=")[0]) == "log" or _SECRET.search(name):
+                break
+            option, _, rest = rest.partition(";")
+            yield option
+        yield rest
 
 
 def _with_options(base: str, options: list[str]) -> str:

@@ -4,6 +4,9 @@ A writer locks the log's head first, so commits become visible in the order of t
 transaction that is interrupted runs again, for a bounded time. If that happens during its commit,
 nobody knows the outcome; so each commit leaves a *receipt*. Once the writer has the lock again, its
 old transaction has ended one way or the other, and the receipt says which.
+
+A failover can take the log back to an earlier commit. So nothing that a writer remembers is trusted
+for its offset: the receipt and the token in the head are random, and go with the commit they name.
 """
 
 from __future__ import annotations
@@ -35,8 +38,16 @@ from eventstore.backends.interface import (
     Writer,
 )
 from eventstore.backends.server.address import Address
+from eventstore.backends.server.advice import explain
 from eventstore.backends.server.database import Database
-from eventstore.backends.server.driver import Driver, Head, Interrupted, Unreachable, one_line
+from eventstore.backends.server.driver import (
+    Busy,
+    Driver,
+    Head,
+    Interrupted,
+    Unreachable,
+    lock_timed_out,
+)
 from eventstore.backends.server.range_cache import Bucket
 from eventstore.backends.server.transaction import CarriedCache, Transaction
 from eventstore.backends.site import Site
@@ -108,19 +119,17 @@ class ServerBackend(Backend):
         self._writer_id = os.urandom(8)
         self._swept_day = 0
         self._carried: CarriedCache | None = None
-        self._gave_up_at = 0.0
+        self._gave_up_at, self._gave_up_for = 0.0, ""
 
     def _prepare(self, readonly: bool) -> None:
-        driver, name = self._database.driver, self._address.log
+        name = self._address.log
         try:
+            driver = self._database.driver
             if (head := driver.find(self._log_id)) is None and not readonly:
                 driver.create(self._log_id, Head(name, FORMAT_VERSION))
                 head = driver.find(self._log_id)
         except Unreachable as error:  # most likely a mistake in the URL, which waiting won't cure
-            raise StorageError(
-                f"Cannot connect to {self.location}: {one_line(error)}. "
-                "Check the URL and the password, and that the server is running."
-            ) from None
+            raise StorageError(f"Cannot connect to {self.location}: {explain(error)}") from None
         if head is None:
             raise StoreNotFoundError(f"There is no store at {self.location}. Check the URL's log=.")
         if head.format != FORMAT_VERSION:
@@ -132,26 +141,37 @@ class ServerBackend(Backend):
             raise FormatError(f"Another log has the id of {self.location}. Choose another name.")
 
     def _retrying(self, attempt: Callable[[], T]) -> T:
-        """Repeat an attempt while it is interrupted, until ``retry_timeout`` after the first."""
-        pause, deadline = _FIRST_PAUSE_SECONDS, None
+        """Repeat an attempt while it is interrupted, until ``retry_timeout`` after the first.
+
+        A busy lock is no fault of the server's, and is waited for longer.
+        """
+        endpoint, pause = self._address.endpoint, _FIRST_PAUSE_SECONDS
+        deadline = lock_deadline = None
         while self._users:
+            started = time.monotonic()
             try:
                 return attempt()
             except Interrupted as error:
                 if error.is_unwinding:
                     raise
-                deadline = deadline or time.monotonic() + self._address.endpoint.retry_seconds
-                if time.monotonic() >= deadline:
-                    self._gave_up_at = time.monotonic()
-                    raise self._lost(one_line(error)) from None
+                now = time.monotonic()
+                if isinstance(error, Busy):
+                    lock_deadline = lock_deadline or started + endpoint.lock_wait_seconds
+                    if now >= lock_deadline:
+                        raise lock_timed_out(endpoint) from None
+                    continue
+                deadline = deadline or now + endpoint.retry_seconds
+                if now >= deadline:
+                    self._gave_up_at, self._gave_up_for = now, explain(error)
+                    raise self._lost() from None
             time.sleep(random.uniform(pause / 2, pause))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
         raise closed_error()
 
-    def _lost(self, cause: str) -> StorageError:
+    def _lost(self) -> StorageError:
         return StorageError(
             f"Gave up on {self.location} after {self._address.endpoint.retry_seconds:g} seconds: "
-            f"{cause}. Check the server, and retry."
+            f"{self._gave_up_for}"
         )
 
     def _transact(self, work: Callable[[Transaction], T], *, write: bool) -> T:
@@ -170,7 +190,7 @@ class ServerBackend(Backend):
             if self._is_writing:
                 raise reentry_error()
             if self._gave_up_at > asked_at:  # or each thread in the queue would wait in turn
-                raise self._lost("an earlier request could not get through")
+                raise self._lost()
             try:
                 self._is_writing = True
                 result = self._write_once(lambda txn: enter(work, txn))

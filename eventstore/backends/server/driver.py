@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from eventstore._errors import StorageError, StoreNotFoundError
+from eventstore._errors import InvalidInputError, StorageError, StoreNotFoundError
 from eventstore.backends.interface import Item
 from eventstore.backends.server.address import Endpoint
+from eventstore.backends.server.advice import explain, one_line
 
 Range = tuple[bytes, bytes]
 
@@ -29,6 +30,10 @@ class Interrupted(BaseException):
 
 class Unreachable(Interrupted):
     """No connection could be made."""
+
+
+class Busy(Interrupted):
+    """The server is well, but another transaction has a lock that this one needs."""
 
 
 class Head(NamedTuple):
@@ -74,7 +79,7 @@ class Session(Protocol):
 
 
 class Driver(Protocol):
-    """The connections to one database. Making one connects to nothing yet."""
+    """The connections to one database."""
 
     def __init__(self, endpoint: Endpoint) -> None: ...
 
@@ -84,7 +89,7 @@ class Driver(Protocol):
         """Make the tables and the head, unless another process has."""
 
     def session(self, *, write: bool) -> Session:
-        """One that only reads sees a snapshot."""
+        """One that only reads sees a snapshot, which holds every commit that has returned."""
 
     def listen(self) -> Iterator[bytes | None]:
         """The id of each log that commits, and ``None`` after each slice of silence."""
@@ -95,23 +100,23 @@ class Driver(Protocol):
     def close(self) -> None: ...
 
 
+def wrong_url(cause: object) -> InvalidInputError:
+    return InvalidInputError(f"The store's URL is wrong: {one_line(cause)}.")
+
+
 def refused(endpoint: Endpoint, cause: object) -> StorageError:
-    return StorageError(
-        f"The server at {endpoint.url} refused: {one_line(cause)}. "
-        "Check the user, the password, the privileges and the free space."
-    )
+    return StorageError(f"The server at {endpoint.url} refused: {explain(cause)}")
 
 
 def lock_timed_out(endpoint: Endpoint) -> StorageError:
     return StorageError(
-        f"Another writer kept the log at {endpoint.url} locked for "
-        f"{endpoint.lock_wait_seconds:g} seconds. Retry, or look for a long transaction."
+        f"Another transaction kept the log at {endpoint.url} locked for "
+        f"{endpoint.lock_wait_seconds:g} seconds. Retry, or look for one that is long, or that "
+        "waits for a standby."
     )
 
 
 def head_is_gone(endpoint: Endpoint) -> StoreNotFoundError:
-    return StoreNotFoundError(f"The log at {endpoint.url} was deleted while it was open.")
-
-
-def one_line(cause: object) -> str:
-    return " ".join(str(cause).split())[:400].rstrip(".")
+    return StoreNotFoundError(
+        f"The log at {endpoint.url} was deleted, or lost in a failover, while it was open."
+    )

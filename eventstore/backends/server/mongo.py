@@ -3,36 +3,33 @@
 A key is kept as Latin-1 text, since binary data sorts by length first. A value too large for a
 document is kept in chunks, in a collection of their own.
 
-Updating the head locks it, but a second writer is refused, not queued: it tries again. And a
-transaction outlives its connection, so those who wait end the transactions that have gone silent.
+Updating the head locks it, but a second writer is refused, not queued: it tries again.
+
+A read sees what the server knows a majority to have. A new primary can know less than the old one
+did, until a write of its own term has reached a majority. So after each election, we wait for
+that. The client hears of elections unasked, so this costs no request in between.
+
+The server's clock counts milliseconds. A writer takes the end of its millisecond for its time, and
+lets that pass before it commits. So a time tells any two commits apart, and ``now`` from the next.
 """
 
 from __future__ import annotations
 
 import contextlib
 import random
-import re
 import time
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from pymongo import MongoClient, ReadPreference, ReplaceOne, ReturnDocument, WriteConcern, errors
-from pymongo.common import URI_OPTIONS_VALIDATOR_MAP
+from bson.errors import BSONError
+from pymongo import ReadPreference, ReplaceOne, ReturnDocument, errors
 from pymongo.read_concern import ReadConcern
-from pymongo.uri_parser import split_options
 
-from eventstore._errors import (
-    CorruptionError,
-    FormatError,
-    InvalidInputError,
-    StorageError,
-    closed_error,
-)
+from eventstore._errors import CorruptionError, FormatError, StorageError, closed_error
 from eventstore.backends.interface import Item
 from eventstore.backends.server.address import Endpoint
 from eventstore.backends.server.driver import (
-    CONNECT_SECONDS,
     LISTEN_SLICE_SECONDS,
     Head,
     Interrupted,
@@ -41,99 +38,76 @@ from eventstore.backends.server.driver import (
     Unreachable,
     head_is_gone,
     lock_timed_out,
-    one_line,
-    refused,
 )
+from eventstore.backends.server.mongo_client import (
+    DATABASE_OPTIONS,
+    DURABLE,
+    NOT_STARTED,
+    Document,
+    connect,
+    translate,
+)
+from eventstore.backends.server.mongo_stalls import StallWatch, label
 
-Document = dict[str, Any]
-
-_APPLICATION = "eventstore"
 _CHUNK_BYTES = 4 * 1024 * 1024
 _ALL_AT_ONCE = 1 << 20  # a batch size; the default would cost a second request after 101 documents
 _LONGEST_LOCK_PAUSE_SECONDS = 0.02
-_DURABLE = WriteConcern("majority", wtimeout=30_000, j=True)
-_DEFAULTS = {
-    "connectTimeoutMS": 1000 * CONNECT_SECONDS,
-    "serverSelectionTimeoutMS": 1000 * CONNECT_SECONDS,
-    "socketTimeoutMS": 60_000,
-}
-_WRITE_CONFLICT, _TOO_LARGE_FOR_CACHE = 112, 388
-# Codes of an operation that was killed or timed out, or whose snapshot or transaction is gone.
-_TRANSIENT = {24, 43, 50, 64, 91, 175, 189, 237, 239, 246, 251, 262, 290, 11600, 11601, 11602}
-_TRANSIENT_LABELS = ("TransientTransactionError", "UnknownTransactionCommitResult")
-
-
-def _check_names(query: str) -> None:
-    """The client would not name an unknown option, and it may be a misspelt ``log``."""
-    for option in filter(None, re.split("[&;]", query)):
-        if (name := option.partition("=")[0]).lower() not in URI_OPTIONS_VALIDATOR_MAP:
-            raise InvalidInputError(f"The store's URL is wrong: it has no option {name!r:.60}.")
+_TICK_SECONDS, _END_OF_TICK = 0.001, timedelta(microseconds=999)
+_WRITE_CONFLICT = 112
+_UNKNOWN = object()
 
 
 class Mongo:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        query = endpoint.url.partition("?")[2]
-        try:
-            _check_names(query)
-            given = split_options(query, warn=False) if query else {}
-            options: dict[str, Any] = {k: v for k, v in _DEFAULTS.items() if k not in given}
-            options.update(endpoint.secrets)
-            self.client: MongoClient[Document] = MongoClient(
-                endpoint.url,
-                connect=False,
-                appname=_APPLICATION,
-                maxPoolSize=endpoint.pool_size + 1,  # one listens
-                **options,
-            )
-            database = self.client.get_default_database(
-                "eventstore", read_preference=ReadPreference.PRIMARY, write_concern=_DURABLE
-            )
-        except (errors.PyMongoError, ValueError, OSError) as error:
-            raise InvalidInputError(f"The store's URL is wrong: {one_line(error)}.") from None
+        self.client = connect(endpoint)
+        self.admin = self.client.get_database("admin", **DATABASE_OPTIONS)
+        database = self.client.get_default_database("eventstore", **DATABASE_OPTIONS)
         self.logs = database.eventstore_logs
         self.items = database.eventstore_items
         self.chunks = database.eventstore_chunks
+        self._checked_election: object = _UNKNOWN
         self._is_closed = False
 
     @contextlib.contextmanager
     def translating(self) -> Iterator[None]:
         try:
             yield
-        except errors.PyMongoError as error:
-            raise self._translate(error) from None  # it may quote the command, and so the data
+        except (errors.PyMongoError, BSONError) as error:
+            # Not from the error, which may quote the command, and so the data.
+            raise closed_error() if self._is_closed else translate(self.endpoint, error) from None
 
-    def _translate(self, error: errors.PyMongoError) -> BaseException:
-        if self._is_closed:
-            return closed_error()
-        details = getattr(error, "details", None) or {}
-        details = next(iter(details.get("writeErrors", ())), details)
-        cause = re.split(r" \(configured |, Timeout: ", str(error))[0]
-        if isinstance(error, errors.ServerSelectionTimeoutError):
-            if "RSGhost" in str(error):
-                return Unreachable("its replica set has not been started with rs.initiate()")
-            return Unreachable(cause)
-        if details.get("code") == _TOO_LARGE_FOR_CACHE:
-            return StorageError(
-                f"The write is too large for the cache of the MongoDB at {self.endpoint.url}. "
-                "Write less at once, or raise the server's wiredTigerCacheSizeGB."
+    def election(self) -> object:
+        """The one that made the primary, as far as the client has heard; ``None`` without one."""
+        servers = self.client.topology_description.known_servers
+        return next((server.election_id for server in servers if server.is_writable), None)
+
+    def _check_server(self) -> None:
+        """A secondary is read only if the URL ties us to it, and it was one from the start."""
+        hello = self.admin.command("hello")
+        if hello.get("msg") == "isdbgrid":
+            raise StorageError(
+                f"The MongoDB at {self.endpoint.url} is a sharded cluster, which is not supported. "
+                "Give the URL of a replica set."
             )
-        cause = str(details.get("errmsg", cause)).partition(" to execute command")[0]
-        if (
-            isinstance(error, errors.ConnectionFailure)
-            or details.get("code") in _TRANSIENT
-            or any(map(error.has_error_label, _TRANSIENT_LABELS))
-        ):
-            return Interrupted(cause)
-        return refused(self.endpoint, cause)
+        if "setName" not in hello and not hello.get("isreplicaset"):
+            raise StorageError(
+                f"The MongoDB at {self.endpoint.url} is not a replica set, which transactions "
+                "need. One node is enough: start it with --replSet, and run rs.initiate()."
+            )
+        if "setName" not in hello:
+            raise Unreachable(NOT_STARTED)
+        if hello.get("isWritablePrimary"):
+            last = hello.get("lastWrite", {})
+            if last.get("majorityOpTime", {}).get("t") != last.get("opTime", {}).get("t"):
+                raise Interrupted("the new primary has no majority for its writes yet")
+        elif self._checked_election not in (_UNKNOWN, None):
+            raise Interrupted("the server is not the primary any more")
+        self._checked_election = hello.get("electionId")
 
     def find(self, log_id: bytes) -> Head | None:
         with self.translating():
-            if "setName" not in self.client.admin.command("hello"):
-                raise StorageError(
-                    f"The MongoDB at {self.endpoint.url} is not a replica set, which transactions "
-                    "need. One node is enough: start it with --replSet, and run rs.initiate()."
-                )
+            self._check_server()
             found = self.logs.find_one(log_id.hex())
         if found is not None and not found.keys() >= set(Head._fields):
             raise FormatError(f"The collections at {self.endpoint.url} are not a store's.")
@@ -149,21 +123,9 @@ class Mongo:
 
     def session(self, *, write: bool) -> _Session:
         with self.translating():
-            return _Session(self, write)
-
-    def end_stalled(self, silent_since: dict[object, float]) -> None:
-        """End this user's transactions that were seen to do nothing for ``stall_timeout``."""
-        idle = {"appName": _APPLICATION, "active": False, "transaction": {"$exists": True}}
-        before, now = dict(silent_since), time.monotonic()
-        silent_since.clear()
-        # Where that is forbidden, the server's transactionLifetimeLimitSeconds ends them.
-        with contextlib.suppress(errors.OperationFailure):
-            for found in self.client.admin.aggregate([{"$currentOp": {}}, {"$match": idle}]):
-                session_id, work = found["lsid"]["id"], found["transaction"]
-                state = session_id, work["parameters"]["txnNumber"], work["timeActiveMicros"]
-                silent_since[state] = before.get(state, now)
-                if now - silent_since[state] >= self.endpoint.stall_seconds:
-                    self.client.admin.command("killSessions", [{"id": session_id}])
+            if self.election() != self._checked_election:
+                self._check_server()
+            return _Session(self, write, self._checked_election)
 
     def listen(self) -> Iterator[bytes | None]:
         wanted: list[Document] = [
@@ -185,28 +147,32 @@ class Mongo:
 
 
 class _Session:
-    def __init__(self, driver: Mongo, write: bool) -> None:
+    def __init__(self, driver: Mongo, write: bool, election: object) -> None:
         self._driver = driver
         self._session = driver.client.start_session(causal_consistency=False, snapshot=not write)
+        self._election = _UNKNOWN if write else election
         self._head: Document = {}
+        self._locked_at = 0.0
 
     def lock(self, log_id: bytes, token: bytes, records: Range) -> Lock:
         endpoint, started = self._driver.endpoint, time.monotonic()
-        silent_since: dict[object, float] = {}
+        stalls = StallWatch(self._driver.admin, log_id, endpoint.stall_seconds)
         looked_at, pause = started, 0.002
         with self._driver.translating():
+            label(self._session, log_id, endpoint.stall_seconds)
             while not self._try_lock(log_id, token):
                 if (now := time.monotonic()) - started > endpoint.lock_wait_seconds:
                     raise lock_timed_out(endpoint)
                 if now - looked_at > min(1, endpoint.stall_seconds / 4):
-                    self._driver.end_stalled(silent_since)
+                    stalls.end_stalled()
                     looked_at = now
                 time.sleep(random.uniform(0, pause))
                 pause = min(2 * pause, _LONGEST_LOCK_PAUSE_SECONDS)
-        return Lock(_in_utc(self._head["time"]), self._head.get("previous_token"))
+        self._locked_at = time.monotonic()
+        return Lock(_in_utc(self._head["time"]) + _END_OF_TICK, self._head.get("previous_token"))
 
     def _try_lock(self, log_id: bytes, token: bytes) -> bool:
-        self._session.start_transaction(ReadConcern("snapshot"), _DURABLE, ReadPreference.PRIMARY)
+        self._session.start_transaction(ReadConcern("snapshot"), DURABLE, ReadPreference.PRIMARY)
         try:
             head = self._driver.logs.find_one_and_update(
                 {"_id": log_id.hex()},
@@ -226,10 +192,19 @@ class _Session:
 
     def now(self) -> datetime:
         with self._driver.translating():
-            return _in_utc(self._driver.client.admin.command("hello")["localTime"])
+            return _in_utc(self._driver.admin.command("hello")["localTime"])
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        """The first read fixes the snapshot, and may have waited for another primary to do so."""
+        with self._driver.translating():
+            yield
+        election, self._election = self._election, _UNKNOWN
+        if election is not _UNKNOWN and election != self._driver.election():
+            raise Interrupted("the replica set's primary has changed")
 
     def _find(self, ids: Document, **options: Any) -> list[Item]:
-        with self._driver.translating():
+        with self._reading():
             found = self._driver.items.find(
                 {"_id": ids}, batch_size=_ALL_AT_ONCE, session=self._session, **options
             )
@@ -267,7 +242,7 @@ class _Session:
             {"$unwind": "$range"},
             {"$lookup": look_up},
         ]
-        with self._driver.translating():
+        with self._reading():
             found = self._driver.logs.aggregate(stages, self._session, batchSize=_ALL_AT_ONCE)
             return [self._item(each["last"][0]) if each["last"] else None for each in found]
 
@@ -277,7 +252,7 @@ class _Session:
             {"$match": {"_id": _within(low, high)}},
             {"$group": {"_id": None, "size": {"$sum": size}}},
         ]
-        with self._driver.translating():
+        with self._reading():
             return sum(each["size"] for each in self._driver.items.aggregate(stages, self._session))
 
     def change(self, items: Sequence[Item], deleted: Sequence[bytes]) -> None:
@@ -315,6 +290,8 @@ class _Session:
             self._driver.chunks.delete_many({"key": ids}, session=self._session)
 
     def commit(self) -> None:
+        if (left := self._locked_at + _TICK_SECONDS - time.monotonic()) > 0:
+            time.sleep(left)
         with self._driver.translating():
             self._session.commit_transaction()
 
