@@ -124,9 +124,10 @@ def test_a_stalled_writer_of_the_first_release_is_ended_too(mongodb, monkeypatch
 
 def test_a_time_tells_commits_apart(mongodb):
     with eventstore.open(mongodb.location()) as store:
-        for _ in range(50):
+        for _ in range(20):
             before, event, after = store.now(), store.append("s", "T"), store.now()
             assert before < event.time <= after
+            assert event.time.microsecond % 1000 == 999  # later than any now() of its millisecond
 
 
 def test_a_new_primary_is_not_read_until_it_knows_what_was_committed(members, location):

@@ -95,6 +95,11 @@ def test_a_standby_that_is_asked_for_is_read_and_followed(pair, how):
     assert "LISTEN" not in (standby.folder / "log").read_text()
 
 
+def test_preferring_a_standby_makes_do_with_the_primary(postgresql):
+    with eventstore.open(postgresql.location() + "&target_session_attrs=prefer-standby") as store:
+        assert store.append("s", "T").offset == store.head == 1
+
+
 def test_a_pooler_that_is_switched_to_a_standby_gives_no_stale_read(pair):
     primary, standby = pair
     with (

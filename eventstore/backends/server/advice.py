@@ -36,7 +36,7 @@ _ADVICE = {
         "Raise statement_timeout, which also counts the wait for another writer's lock"
     ),
     r"\(MaxTimeMSExpired\)|operation would exceed time limit": "Raise timeoutMS",
-    "SQLSTATE 25P03": (
+    "SQLSTATE 25P03|idle-in-transaction timeout": (
         "The transaction was silent for too long. Do slow work outside atomically(), or raise "
         "stall_timeout (for a read, the server's idle_in_transaction_session_timeout)"
     ),

@@ -40,15 +40,15 @@ _TABLES = """
     CREATE TABLE IF NOT EXISTS eventstore_items (key bytea PRIMARY KEY, value bytea NOT NULL)"""
 _CREATION_LOCK = int.from_bytes(b"evtstore")
 
+_BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 # Stale statistics must not make a page of a range cost a sort of all of it.
-_BY_INDEX = "SET LOCAL enable_sort = off; SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
-_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_BY_INDEX}"
-_BEGIN_WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_BY_INDEX}"
+_BY_INDEX = {"enable_sort": "off", "enable_seqscan": "off", "jit": "off"}
 # It fails on a standby. Each transaction asks, as a pooler can change servers under a connection.
-_INSIST_ON_PRIMARY = "SELECT pg_current_wal_lsn() WHERE pg_is_in_recovery()"
+_INSIST_ON_PRIMARY = "CASE WHEN pg_is_in_recovery() THEN pg_current_wal_lsn() END"
 _LIMIT_STATEMENTS = (
-    "SELECT set_config('statement_timeout', '{0}', true) "
-    "WHERE current_setting('statement_timeout')::interval NOT BETWEEN '1ms' AND '{0}ms'"
+    "CASE WHEN current_setting('statement_timeout')::interval NOT BETWEEN '1ms' AND '{0}ms' "
+    "THEN set_config('statement_timeout', '{0}', true) END"
 )
 _INSIST_ON_SYNC = (
     "CASE current_setting('synchronous_commit') "
@@ -102,10 +102,10 @@ class Postgres:
         return refused(self.endpoint, cause)
 
     def session(self, *, write: bool) -> _Session:
-        begin = [_BEGIN_WRITE if write else _BEGIN_READ]
+        set_up = f"SELECT {_set_local(**_BY_INDEX, lock_timeout=self.lock_slice_ms)}"
         if write or not self.pool.accepts_standby:
-            begin.append(_INSIST_ON_PRIMARY)
-        return _Session(self, [*begin, f"SET LOCAL lock_timeout = {self.lock_slice_ms}"])
+            set_up += f", {_INSIST_ON_PRIMARY}"
+        return _Session(self, [_BEGIN_WRITE if write else _BEGIN_READ, set_up])
 
     def find(self, log_id: bytes) -> Head | None:
         try:
@@ -188,13 +188,13 @@ class _Session:
     def lock(self, log_id: bytes, token: bytes, records: Range) -> Lock:
         self._log_id, endpoint, slice_ms = log_id, self._driver.endpoint, self._driver.lock_slice_ms
         stall_ms, is_ours = round(1000 * endpoint.stall_seconds), f"id = {_hex(log_id)}"
+        limits = _set_local(idle_in_transaction_session_timeout=stall_ms, tcp_user_timeout=stall_ms)
         started = time.monotonic()
         try:
             # lock_timeout begins anew with each writer that is ahead, so the statement is limited.
             # The last one takes a snapshot of its own, which holds the previous writer's commit.
             found = self.ask(
-                f"SET LOCAL idle_in_transaction_session_timeout = {stall_ms}; "
-                f"SET LOCAL tcp_user_timeout = {stall_ms}; {_LIMIT_STATEMENTS.format(slice_ms)}; "
+                f"SELECT {limits}, {_LIMIT_STATEMENTS.format(slice_ms)}; "
                 f"UPDATE eventstore_logs SET previous_token = token, token = {_hex(token)} "
                 f"WHERE {is_ours} RETURNING {_INSIST_ON_SYNC}; "
                 "SET LOCAL statement_timeout TO DEFAULT; "
@@ -277,6 +277,11 @@ class _Session:
                     connection.rollback()
         finally:
             self._driver.pool.give_back(connection)
+
+
+def _set_local(**settings: object) -> str:
+    """Expressions, since one statement costs less than a ``SET LOCAL`` for each."""
+    return ", ".join(f"set_config('{name}', '{value}', true)" for name, value in settings.items())
 
 
 def _hex(data: bytes) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import select
 import socket
 import threading
 import time
@@ -18,6 +19,7 @@ import psycopg
 from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_attempts, conninfo_to_dict
 from psycopg.pq import Conninfo, TransactionStatus
+from psycopg.waiting import Wait
 
 from eventstore._errors import StorageError, closed_error
 from eventstore.backends.server.address import Endpoint
@@ -55,15 +57,21 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
             wanted, moved_at = next(exchange), time.monotonic()
             while True:
                 ready = yield wanted
-                if not ready and time.monotonic() - moved_at > self.answer_seconds:
+                can_move = self._can_move(wanted)  # early psycopg 3.2 is always ``ready``
+                if not can_move and time.monotonic() - moved_at > self.answer_seconds:
                     raise psycopg.OperationalError(
                         f"the server gave no answer for {self.answer_seconds:g} seconds"
                     )
                 wanted = exchange.send(ready)
-                if ready:
+                if can_move:
                     moved_at = time.monotonic()
         except StopIteration as end:
             return cast(T, end.value)
+
+    def _can_move(self, wanted: Wait) -> bool:
+        poll = select.poll()
+        poll.register(self.fileno(), select.POLLIN | (select.POLLOUT if wanted & Wait.W else 0))
+        return bool(poll.poll(0))
 
 
 class _Held(threading.local):
@@ -108,26 +116,28 @@ class Pool:
             attempts = conninfo_attempts(self._options)
         except (psycopg.Error, UnicodeError) as error:
             raise Unreachable(f"cannot resolve host: {error}") from None
-        failures, standby = [], None
+        failures, second_best = [], None
         for attempt in attempts:
             try:
                 connection = self._open(attempt)
             except (psycopg.Error, OSError, UnicodeError) as error:
                 failures.append(_WRAPPING.sub("", str(error)))
                 continue
-            if self._wants_standby or not connection.is_standby:
+            if connection.is_standby == self._wants_standby:
                 self.accepts_standby = self._wants_standby
                 return connection
             with contextlib.closing(connection):
-                failures.append(f"{connection.info.host}:{connection.info.port} is a standby")
+                role = "a standby" if connection.is_standby else "the primary"
+                failures.append(f"{connection.info.host}:{connection.info.port} is {role}")
                 found = connection.info.get_parameters()
-            if "," in found.get("host", "") and "target_session_attrs" not in attempt:
+            is_list = "," in found.get("host", "") and "target_session_attrs" not in attempt
+            if is_list and not self._wants_standby:
                 self.accepts_standby = False  # a service file names the hosts: only libpq sees them
                 attempts.append(attempt | {"target_session_attrs": "primary"})
-            standby = standby or attempt
-        if standby and self.accepts_standby:
+            second_best = second_best or attempt
+        if second_best and self.accepts_standby:
             with contextlib.suppress(psycopg.Error, OSError):
-                return self._open(standby)
+                return self._open(second_best)
         raise Unreachable("; ".join(failures))
 
     def _open(self, attempt: dict[str, Any]) -> Connection:
