@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from importlib import import_module
 from typing import Literal
 
 _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40}
@@ -15,7 +16,8 @@ def diagnose(
 
     Unconfigured structlog would print, and is slow to import, so it is used only for a listener.
     """
-    if "structlog" in sys.modules and sys.modules["structlog"].is_configured():
+    # Importing waits for a thread that is half way through that; sys.modules does not.
+    if "structlog" in sys.modules and import_module("structlog").is_configured():
         getattr(sys.modules["structlog"].get_logger("eventstore"), level)(event, **fields)
     elif "logging" in sys.modules:
         logger = sys.modules["logging"].getLogger("eventstore")

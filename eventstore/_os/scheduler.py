@@ -48,9 +48,8 @@ class Task:
 
     def run_if_due(self) -> None:
         """Call it at once, unless the last turn was less than ``seconds`` ago."""
-        if (now := monotonic()) >= self._due and self not in _scheduler.known:
-            self._due = now + self.seconds
-            _scheduler.add(self, now)
+        if monotonic() >= self._due:
+            self.run_now()
 
     def run_now(self) -> None:
         """Call it at once, unless a call is under way."""
@@ -133,6 +132,7 @@ class _Scheduler:
                 return
             self.known.add(task)
             if due <= monotonic():
+                task._due = due + task.seconds
                 self._start(task)
             else:
                 self._enqueue(task, due)

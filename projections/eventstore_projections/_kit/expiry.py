@@ -73,6 +73,7 @@ class Sweeper:
             self._unswept_bytes = 0
             self._task.run_now()
         self._task.repeat()
+        self._task.run_if_due()
 
     def _sweep(self) -> None:
         try:
