@@ -14,13 +14,14 @@ from eventstore._audit.walk import Progress, no_progress
 from eventstore._cache import Cache
 from eventstore._copying.backup import Backup, backup
 from eventstore._copying.compact import Compaction, compact, estimate
-from eventstore._copying.export import Export, export
+from eventstore._copying.export import Export
+from eventstore._copying.extract import export_or_extract
 from eventstore._derived import checkpoints
 from eventstore._derived.definition import Definition
 from eventstore._derived.registry import Registry
 from eventstore._errors import EventStoreError, InvalidInputError
 from eventstore._event import Point
-from eventstore._format.names import check_name, check_writable_stream
+from eventstore._format.names import check_name, check_writable_stream, name_tuple
 from eventstore._log.log import Log
 from eventstore._log.metrics import Metrics
 from eventstore._log.writer import LogWriter
@@ -132,14 +133,25 @@ class Upkeep:
         return backup(self._log, destination, archive, progress or no_progress)
 
     def export(
-        self, file: IO[bytes], *, until: Point | None = None, progress: Progress | None = None
+        self,
+        file: IO[bytes],
+        *,
+        streams: str | Iterable[str] | None = None,
+        offsets: Iterable[int] | None = None,
+        until: Point | None = None,
+        progress: Progress | None = None,
     ) -> Export:
-        """Write the log as JSON Lines, for ``import_log``. See ``lost`` for what was unreadable."""
+        """Write the log as JSON Lines, for ``import_log``. See ``lost`` for what was unreadable.
+
+        Given ``streams`` or ``offsets``, even empty ones, it writes an extract: those streams and
+        single events, and of all else only digests and times.
+        """
         self._check_alone("export")
         if isinstance(file, io.TextIOBase) or not hasattr(file, "write"):
             raise InvalidInputError("export takes a file that is open for writing in binary mode.")
         offset = None if until is None else checkpoints.offset_at(self._log, until)
-        return export(self._log, file, offset, progress or no_progress)
+        names = None if streams is None else name_tuple(streams)
+        return export_or_extract(self._log, file, names, offsets, offset, progress or no_progress)
 
     def erased_since(self, copy: Upkeep) -> set[int]:
         """The offsets that this log has erased since it was as the earlier ``copy`` is."""

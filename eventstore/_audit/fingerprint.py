@@ -16,7 +16,7 @@ from eventstore._format.records import FIRST_HASH, chain, is_hole, open_hole, op
 from eventstore._log import streams
 from eventstore._log.log import Log
 from eventstore._log.tables import batches, records_at
-from eventstore._removal.explanations import ERASED, erased
+from eventstore._removal.explanations import ERASED, erased, extracted_at
 from eventstore.backends import Reader
 
 _FORM = re.compile(r"[\s\ufeff]*([0-9]{1,18}):([0-9a-fA-F]{64})\s*")
@@ -82,6 +82,11 @@ def as_copied(copy: Log) -> Fingerprint:
 
 def erased_since(log: Log, copy: Log) -> set[int]:
     then = as_copied(copy)
+    if extracted_at(copy) not in (None, extracted_at(log)):
+        raise InvalidInputError(
+            f"The store at {copy.backend.location} is an extract, and lacks most of the past. "
+            "Give a backup or an archive."
+        )
     if not then.is_in(log):
         raise InvalidInputError(
             f"The store at {copy.backend.location} is not an earlier copy of this log. "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
@@ -12,14 +13,14 @@ import msgspec
 
 from eventstore._audit import replays, walk
 from eventstore._audit.bookkeeping import Fault, Inspection, missing_rows
-from eventstore._audit.fingerprint import Fingerprint
+from eventstore._audit.fingerprint import Fingerprint, hash_at
 from eventstore._audit.walk import Progress
 from eventstore._derived import definition as derived
 from eventstore._derived.checkpoints import KEPT
 from eventstore._derived.definition import Definition
 from eventstore._errors import CorruptionError, ProjectionError
 from eventstore._format import rows
-from eventstore._format.names import REMOVALS_STREAM
+from eventstore._format.names import REMOVALS_STREAM, RESERVED_PREFIX
 from eventstore._format.records import (
     FIRST_HASH,
     Body,
@@ -32,7 +33,7 @@ from eventstore._format.records import (
 )
 from eventstore._log.log import Log
 from eventstore._log.tables import records_at
-from eventstore._removal.explanations import UNLISTED, Explanations
+from eventstore._removal.explanations import EXTRACT_STREAM, UNLISTED, Explanations, extracted_at
 from eventstore.backends import LOG, Reader
 
 _MAX_SEEN_PIECES = 500_000
@@ -53,6 +54,10 @@ class Verification(msgspec.Struct):
     """The stored projections that were compared with a replay."""
     unchecked: list[str] = []
     """Those whose code was not at hand. Only their checksums were checked."""
+    extract_of: str | None = None
+    """If the store was made of an extract, the fingerprint that the whole log had."""
+    events_after_fingerprint: int = 0
+    """Those that the given fingerprint says nothing of, without the log's own."""
 
     @property
     def ok(self) -> bool:
@@ -82,6 +87,9 @@ def verify(
         )
     except CorruptionError as error:
         fault = _damage(None, error.problem)
+    with suppress(CorruptionError):  # the fault names it
+        if (head := extracted_at(log)) is not None:
+            report.extract_of = str(Fingerprint(head, hash_at(log, head)))
     if fault is not None:
         report.offset, report.problem = fault.offset, fault.problem
         report.is_mendable = bool(fault.key)
@@ -134,6 +142,7 @@ class _Events:
         self._explanations = Explanations(log)
         self._seen_pieces: set[bytes] = set()
         self._offset = 0
+        self._extracted_at: int | None = None
         self._bad_hole: Fault | None = None
         self._bad_row: Fault | None = None
 
@@ -145,15 +154,22 @@ class _Events:
         try:
             self._check_fingerprint(FIRST_HASH)
             for span in walk.spans(0, report.head, progress):
-                place, events = self._log.read(partial(self._check_page, span, place))
-                report.events += events
-                report.holes += len(span) - events
+                place, bodies = self._log.read(partial(self._check_page, span, place))
+                report.events += len(bodies)
+                report.holes += len(span) - len(bodies)
+                if fingerprint is not None:
+                    report.events_after_fingerprint += sum(
+                        body.offset > fingerprint.offset
+                        and not body.stream.startswith(RESERVED_PREFIX)
+                        for body in bodies
+                    )
         except CorruptionError as error:
             damage = _damage(self._offset, error.problem)
         if damage is None and fingerprint is not None and fingerprint.offset > report.head:
             damage = _damage(
                 report.head + 1,
-                f"the log ends at offset {report.head}, before the fingerprint's offset "
+                self._extract_is_older(fingerprint)
+                or f"the log ends at offset {report.head}, before the fingerprint's offset "
                 f"{fingerprint.offset}: it was cut short or rolled back",
             )
         if failure := self._explanations.failure:
@@ -161,6 +177,14 @@ class _Events:
         found = [fault for fault in (damage, self._bad_hole) if fault is not None]
         first = min(found, key=lambda fault: fault.offset or 0, default=None)
         return first or self._bad_row or self._check_keys()
+
+    def _extract_is_older(self, given: Fingerprint) -> str | None:
+        if self._extracted_at is None or given.offset <= self._extracted_at:
+            return None
+        return (
+            f"this extract ends at offset {self._extracted_at}, before the fingerprint's offset "
+            f"{given.offset}"
+        )
 
     def _cause(self) -> bytes:
         """Every event is whole, so if a removal cannot be read, a stray row is the likely cause."""
@@ -172,7 +196,7 @@ class _Events:
             return _damage(0, "the log holds a record before its first")
         return None
 
-    def _check_page(self, span: range, place: _Place, txn: Reader) -> tuple[_Place, int]:
+    def _check_page(self, span: range, place: _Place, txn: Reader) -> tuple[_Place, list[Body]]:
         records = records_at(txn, span)
         bodies: list[Body] = []
         try:
@@ -184,7 +208,7 @@ class _Events:
             self._bad_row = self._bad_row or fault
             if any(b.offset == fault.offset and b.stream == REMOVALS_STREAM for b in bodies):
                 self._explanations.failure = CorruptionError(fault.problem)
-        return place, len(bodies)
+        return place, bodies
 
     def _check_chain(
         self, span: range, records: list[bytes], place: _Place, bodies: list[Body]
@@ -202,6 +226,8 @@ class _Events:
                 body, own_hash = open_record(offset, record)
                 if previous_hash_of(record) != last_hash:
                     raise CorruptionError(f"the chain breaks just before offset {offset}")
+                if body.stream == EXTRACT_STREAM:
+                    self._extracted_at = offset - 1
                 last_hash, time = own_hash, body.time
                 bodies.append(body)
             if time < last_time:
@@ -215,7 +241,8 @@ class _Events:
         given = self._fingerprint
         if given is not None and given.offset == self._offset and given.hash != own_hash:
             raise CorruptionError(
-                f"the hash at offset {given.offset} is not the fingerprint's: the log was "
+                self._extract_is_older(given)
+                or f"the hash at offset {given.offset} is not the fingerprint's: the log was "
                 "rewritten there or before, or is another log"
             )
 

@@ -19,7 +19,7 @@ from eventstore._errors import CorruptionError, InvalidInputError
 from eventstore._format import rows
 from eventstore._log import tables
 from eventstore._log.log import Log
-from eventstore._removal.explanations import ERASED, removals
+from eventstore._removal.explanations import ERASED, extracted_at, removals
 from eventstore.backends import ROWS, Location, is_empty
 
 
@@ -59,6 +59,11 @@ def backup(log: Log, location: Location, is_archive: bool, progress: Progress) -
             raise InvalidInputError(
                 f"The store at {target.backend.location} is not an earlier copy of this log: its "
                 "head is not in this log's chain. Give a new or an empty destination."
+            )
+        if (extracted_at(log) or 0) >= target.head():
+            raise InvalidInputError(
+                f"This store is an extract, and a backup into {target.backend.location} would "
+                "remove all that the extract left out. Give a new or an empty destination."
             )
         work(target)
 

@@ -13,7 +13,6 @@ from itertools import chain, pairwise
 from typing import IO, TypeVar
 
 import msgspec
-from blake3 import blake3
 
 from eventstore._audit import walk
 from eventstore._audit.walk import Progress
@@ -28,7 +27,7 @@ from eventstore._log import streams
 from eventstore._log.log import Log
 from eventstore._log.subscribe import consumers
 from eventstore._log.tables import WHOLE_LOG, records_at
-from eventstore._removal.explanations import AS_PRUNED, UNLISTED, Explanations
+from eventstore._removal.explanations import AS_PRUNED, EXTRACT_STREAM, UNLISTED, Explanations
 from eventstore.backends import LOG, open_backend
 
 T = TypeVar("T")
@@ -47,6 +46,10 @@ class Export(msgspec.Struct):
     lost_count: int = 0
     lost: list[tuple[int | None, str]] = []
     """The first thousand things that could not be read: the offset, if it has one, and why."""
+    is_extract: bool = False
+    """Whether it is of some events only, or of a store that was made of such an export."""
+    omitted: int = 0
+    """The offsets of which an extract has only the digest and the time."""
 
     def _lose(self, offset: int | None, problem: str) -> None:
         self.lost_count += 1
@@ -57,37 +60,33 @@ class Export(msgspec.Struct):
 def export(log: Log, file: IO[bytes], until: int | None, progress: Progress) -> Export:
     import tempfile
 
+    with (
+        writing(),
+        tempfile.TemporaryDirectory(prefix="eventstore-") as folder,
+        contextlib.closing(open_backend(folder, readonly=False)) as backend,
+    ):
+        source, damage = as_log(backend), None
+        try:
+            log.backend.check_integrity(thorough=True)
+            Copy(log, source).run(walk.stage(progress, 0, 2))
+        except CorruptionError as error:
+            damage = error.problem
+            source = as_log(log.backend)  # which knows no event types, and so keeps data plain
+        exporter = _Exporter(source, until)
+        lines.write(file, map(lines.encode, exporter.run(walk.stage(progress, 1, 2))))
+        if damage is not None and not exporter.report.lost:
+            exporter.report._lose(None, damage)  # it may hide what nothing else would miss
+        return exporter.report
+
+
+@contextlib.contextmanager
+def writing() -> Iterator[None]:
     try:
-        with (
-            tempfile.TemporaryDirectory(prefix="eventstore-") as folder,
-            contextlib.closing(open_backend(folder, readonly=False)) as backend,
-        ):
-            source, damage = as_log(backend), None
-            try:
-                log.backend.check_integrity(thorough=True)
-                Copy(log, source).run(walk.stage(progress, 0, 2))
-            except CorruptionError as error:
-                damage = error.problem
-                source = as_log(log.backend)  # which knows no event types, and so keeps data plain
-            exporter = _Exporter(source, until)
-            _write(file, exporter.run(walk.stage(progress, 1, 2)))
-            if damage is not None and not exporter.report.lost:
-                exporter.report._lose(None, damage)  # it may hide what nothing else would miss
-            return exporter.report
+        yield
     except BrokenPipeError:
         raise
     except OSError as error:
         raise StorageError(f"Cannot write the export: {error}. Check the free space.") from error
-
-
-def _write(file: IO[bytes], found: Iterator[msgspec.Struct]) -> None:
-    checksum, encode = blake3(), msgspec.json.Encoder().encode
-    for line in found:
-        encoded = encode(line) + b"\n"
-        checksum.update(encoded)
-        file.write(encoded)
-    file.write(encode(lines.End(checksum.hexdigest())) + b"\n")
-    file.flush()
 
 
 def _head_of(log: Log) -> int:
@@ -110,7 +109,7 @@ class _Exporter:
         self._head = _head_of(log)
         self.report = Export(self._head if until is None else until)
 
-    def run(self, progress: Progress) -> Iterator[msgspec.Struct]:
+    def run(self, progress: Progress) -> Iterator[lines.Header | lines.Line]:
         log, until = self._log, self.report.head
         yield lines.Header(lines.FORMAT, lines.VERSION, until)
         ever, so_far = Explanations(log), Explanations(log)
@@ -121,26 +120,16 @@ class _Exporter:
                     if is_hole(record):
                         yield self._hole(offset, record, how, by_then != UNLISTED)
                     else:
-                        yield self._event(offset, record)
+                        yield (line := event_line(log, offset, record))
+                        self.report.is_extract |= line.stream == EXTRACT_STREAM
                         self.report.events += 1
                 except CorruptionError as error:
                     self.report._lose(offset, error.problem)
                     yield lines.Lost(offset, error.problem)
         for name in self._readable("the list of streams", partial(streams.names, log)):
-            yield from self._readable("a stream's index", partial(self._gaps, name))
+            yield from self._readable("a stream's index", partial(gap_lines, log, name, until))
         for name, offset in self._readable("consumers", lambda: iter(consumers(log).items())):
             yield lines.Consumer(tag(name), min(offset, until))
-
-    def _gaps(self, stream: str) -> Iterator[lines.Gap]:
-        until = self.report.head
-        entries = streams.entries(self._log, rows.name_id(stream))
-        for entry, following in pairwise(chain(entries, [None])):
-            if entry is None or entry.offset > until:
-                return
-            if entry.is_gap:
-                is_cut = following is not None and following.offset > until
-                absent_from = entry.absent_from or (until + 1 if is_cut else 0)
-                yield lines.Gap(tag(stream), entry.offset, entry.version, absent_from)
 
     def _records(self, span: range) -> list[bytes]:
         try:
@@ -163,21 +152,33 @@ class _Exporter:
         removal: lines.Removal = "pruned" if how == AS_PRUNED else "erased"
         return lines.Hole(offset, hole.time, hole.digest.hex(), removal, is_explained)
 
-    def _event(self, offset: int, record: bytes) -> lines.Event:
-        if not record:
-            raise CorruptionError(f"the event at offset {offset} is missing")
-        body, own_hash = open_record(offset, record)
-        event = self._log.to_event(body, own_hash, with_data=True)
-        return lines.Event(
-            offset,
-            body.time,
-            tag(body.stream),
-            body.version,
-            tag(body.type),
-            body.schema_version,
-            tag(body.id),
-            tag(body.meta),
-            tag(event.data),
-            body.salt.hex(),
-            event.hash,
-        )
+
+def event_line(log: Log, offset: int, record: bytes) -> lines.Event:
+    if not record:
+        raise CorruptionError(f"the event at offset {offset} is missing")
+    body, own_hash = open_record(offset, record)
+    event = log.to_event(body, own_hash, with_data=True)
+    return lines.Event(
+        offset,
+        body.time,
+        tag(body.stream),
+        body.version,
+        tag(body.type),
+        body.schema_version,
+        tag(body.id),
+        tag(body.meta),
+        tag(event.data),
+        body.salt.hex(),
+        event.hash,
+    )
+
+
+def gap_lines(log: Log, stream: str, until: int) -> Iterator[lines.Gap]:
+    entries = streams.entries(log, rows.name_id(stream))
+    for entry, following in pairwise(chain(entries, [None])):
+        if entry is None or entry.offset > until:
+            return
+        if entry.is_gap:
+            is_cut = following is not None and following.offset > until
+            absent_from = entry.absent_from or (until + 1 if is_cut else 0)
+            yield lines.Gap(tag(stream), entry.offset, entry.version, absent_from)

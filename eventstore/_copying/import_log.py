@@ -12,6 +12,7 @@ import os
 from array import array
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import filterfalse
 from typing import IO, Any
 
 import msgspec
@@ -25,9 +26,9 @@ from eventstore._copying import destination, lines
 from eventstore._copying.export import Export
 from eventstore._copying.tagged import tag, untag
 from eventstore._errors import CorruptionError, FormatError, InvalidInputError
-from eventstore._event import _encode_meta
+from eventstore._event import NewEvent, _encode_meta
 from eventstore._format import rows
-from eventstore._format.names import REMOVALS_STREAM, check_name, check_stream, to_bytes
+from eventstore._format.names import check_name, check_stream, to_bytes
 from eventstore._format.records import (
     FIRST_HASH,
     SALT_BYTES,
@@ -44,13 +45,13 @@ from eventstore._format.values import DECODING_FAILURES, encode, pack
 from eventstore._log import streams, tables
 from eventstore._log.log import Log
 from eventstore._log.pieces import find_new
-from eventstore._log.tables import batches
-from eventstore._removal.explanations import ERASED, PRUNED, explanation
+from eventstore._removal.explanations import ERASED, EXTRACT_STREAM, EXTRACTED, PRUNED, explanation
 from eventstore.backends import PIECES, ROWS, Item, Location, Writer
 
 _COMMIT_BYTES = 16 * 1024 * 1024
 _CHUNK_BYTES = 1024 * 1024
-_MALFORMED = (*DECODING_FAILURES, AttributeError, CorruptionError)
+_OFFSETS_PER_EXPLANATION = 1 << 18
+_MALFORMED = (*DECODING_FAILURES, AttributeError, OverflowError, CorruptionError)
 
 
 def import_log(
@@ -63,9 +64,8 @@ def import_log(
     """Make a store of what ``store.export()`` wrote, at a location that is new or empty.
 
     The export of a damaged store is taken only with ``accept_loss``: its lost events become holes,
-    and the hashes after the first of them change.
+    and the hashes after the first of them change. What an extract left out becomes holes too.
     """
-    report = Export(0)
     with contextlib.ExitStack() as stack:
         if isinstance(file, str | os.PathLike):
             try:
@@ -73,9 +73,10 @@ def import_log(
             except (OSError, ValueError) as error:
                 raise InvalidInputError(f"Cannot read the export: {error}.") from error
         found = _read(file)
-        report.head = _head_of(next(found, (1, b""))[1])
+        header = _header(next(found, (1, b""))[1])
+        report = Export(header.head)
         destination.create(
-            location, lambda log: _Importer(log, report, accept_loss).run(found, progress)
+            location, lambda log: _Importer(log, header, report, accept_loss).run(found, progress)
         )
     return report
 
@@ -108,19 +109,19 @@ def _read(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
             yield number, line.encode()
 
 
-def _head_of(first_line: bytes) -> int:
+def _header(first_line: bytes) -> lines.Header:
     try:
         header = msgspec.json.decode(first_line, type=lines.Header)
     except (msgspec.MsgspecError, RecursionError):
         header = None
     if header is None or header.format != lines.FORMAT:
         raise FormatError("This is not an export. Give a file that `eventstore export` wrote.")
-    if header.version != lines.VERSION:
+    if header.version not in (lines.VERSION, lines.EXTRACT_VERSION):
         raise FormatError(
-            f"The export has format {header.version}, and this release reads format "
-            f"{lines.VERSION}. Upgrade agent-eventstore."
+            f"The export has format {header.version}, and this release reads formats "
+            f"{lines.VERSION} and {lines.EXTRACT_VERSION}. Upgrade agent-eventstore."
         )
-    return header.head
+    return header
 
 
 def _refusal(problem: str) -> InvalidInputError:
@@ -130,12 +131,15 @@ def _refusal(problem: str) -> InvalidInputError:
 
 
 class _Importer:
-    def __init__(self, log: Log, report: Export, accept_loss: bool) -> None:
+    def __init__(self, log: Log, header: lines.Header, report: Export, accept_loss: bool) -> None:
         self._log = log
+        self._header = header
+        self._is_extract = report.is_extract = header.version == lines.EXTRACT_VERSION
         self._report = report
         self._accept_loss = accept_loss
         self._offset, self._hash, self._time = 0, FIRST_HASH, datetime.fromtimestamp(0, UTC)
         self._unexplained = {PRUNED: array("q"), ERASED: array("q")}
+        self._gap_offsets: set[int] = set()
         self._records: list[Item] = []
         self._bodies: list[Body] = []
         self._rows: list[Item] = []
@@ -144,8 +148,7 @@ class _Importer:
 
     def run(self, found: Iterator[tuple[int, bytes]], progress: Progress | None) -> None:
         report, decode = self._report, msgspec.json.Decoder(lines.Line).decode
-        header = lines.Header(lines.FORMAT, lines.VERSION, report.head)
-        checksum = blake3(msgspec.json.encode(header) + b"\n")
+        checksum = blake3(lines.encode(self._header))
         for number, text in found:
             try:
                 if isinstance(line := decode(text), lines.End):
@@ -183,6 +186,14 @@ class _Importer:
                 if self._hash.hex() != line.hash and not report.lost:
                     raise ValueError(f"the event at offset {line.offset} does not match its hash")
                 report.events += 1
+                report.is_extract |= line.stream == EXTRACT_STREAM
+            case lines.Omitted():
+                if not self._is_extract:
+                    raise ValueError("only an extract can leave offsets out")
+                for offset, hole in enumerate(line.holes(), line.offset):
+                    self._add_hole(offset, hole)
+                    self._unexplained[ERASED].append(offset)
+                    report.omitted += 1
             case lines.Hole():
                 self._add_hole(line.offset, Hole(bytes.fromhex(line.digest), line.time))
                 if not line.is_explained:
@@ -198,7 +209,9 @@ class _Importer:
                 stream = check_stream(untag(line.stream))
                 # If the stream's last event went after the cut, the copy's own removal says so.
                 gap = streams.Entry(line.offset, line.version, True, line.absent_from)
-                gap.absent_from = min(gap.absent_from, report.head + bool(report.late_holes))
+                has_own_events = self._is_extract or bool(report.late_holes)
+                gap.absent_from = min(gap.absent_from, report.head + has_own_events)
+                self._gap_offsets.add(line.offset)
                 self._rows += [
                     streams.name_row(stream),
                     streams.entry_row(rows.name_id(stream), gap),
@@ -258,19 +271,29 @@ class _Importer:
         self._records, self._bodies, self._rows, self._trees = [], [], [], []
         self._pending_bytes = 0
 
+    def _add_own(self, new: NewEvent) -> None:
+        last = self._log.last_entry(new.stream)
+        place = self._offset + 1, self._time, new.stream, 1 if last is None else last.version + 1
+        salt = os.urandom(SALT_BYTES).hex()
+        self._add_event(lines.Event(*place, new.type, 1, None, {}, tag(new.data), salt, ""))
+        self._flush()
+
     def _conclude(self) -> None:
         """Explain the holes whose removal is not in the export, and check the whole."""
         self._flush()
-        last = self._log.last_entry(REMOVALS_STREAM)
-        version = 0 if last is None else last.version
         reason = "damage" if self._report.lost else "removed after the point of this copy"
-        for type, offsets in self._unexplained.items():
-            for page in batches(offsets, tables.BULK_PAGE):
-                version += 1
-                data, salt = tag(explanation(type, page, reason).data), os.urandom(SALT_BYTES).hex()
-                place = self._offset + 1, self._time, REMOVALS_STREAM, version
-                self._add_event(lines.Event(*place, type, 1, None, {}, data, salt, ""))
-                self._flush()
+        unexplained = self._unexplained
+        if self._is_extract:
+            self._add_own(NewEvent(EXTRACT_STREAM, EXTRACTED))
+            reason = "not in the extract"
+            # A restore believes a gap only if there was a pruning.
+            gaps, omitted = self._gap_offsets, unexplained[ERASED]
+            unexplained[PRUNED].extend(filter(gaps.__contains__, omitted))
+            unexplained[ERASED] = array("q", filterfalse(gaps.__contains__, omitted))
+        for type, offsets in unexplained.items():
+            for start in range(0, len(offsets), _OFFSETS_PER_EXPLANATION):
+                page = offsets[start : start + _OFFSETS_PER_EXPLANATION]
+                self._add_own(explanation(type, page, reason))
         report = verify(self._log, None, [], walk.no_progress, is_being_filled=True)
         if report.is_mendable and self._accept_loss:
             repair(self._log)

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
-from datetime import datetime
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from itertools import accumulate, pairwise
+from typing import IO, Annotated, Any, Literal
 
 import msgspec
+from blake3 import blake3
+
+from eventstore._format import records
 
 FORMAT, VERSION = "eventstore-export", 1
+EXTRACT_VERSION = 2
+"""So that a release which knows no extracts refuses one, and does not take it for a whole log."""
+
+_DIGEST_BYTES = 32
+_MICROSECOND = timedelta(microseconds=1)
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 2)]
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -47,6 +57,28 @@ class Hole(_Line):
     """Whether the event that lists it is in the export."""
 
 
+class Omitted(_Line):
+    """A run of offsets that an extract leaves out."""
+
+    offset: Count
+    time: Time
+    delays_us: list[Count]
+    """For each offset after the first, the time since the one before."""
+    digests: bytes
+
+    @classmethod
+    def of(cls, offset: int, holes: list[records.Hole]) -> Omitted:
+        delays_us = [(b.time - a.time) // _MICROSECOND for a, b in pairwise(holes)]
+        return cls(offset, holes[0].time, delays_us, b"".join(hole.digest for hole in holes))
+
+    def holes(self) -> Iterator[records.Hole]:
+        if len(self.digests) != _DIGEST_BYTES * (len(self.delays_us) + 1):
+            raise ValueError("it has not as many digests as times")
+        for n, since_us in enumerate(accumulate(self.delays_us, initial=0)):
+            digest = self.digests[n * _DIGEST_BYTES : (n + 1) * _DIGEST_BYTES]
+            yield records.Hole(digest, self.time + since_us * _MICROSECOND)
+
+
 class Lost(_Line):
     offset: Count
     problem: str
@@ -69,4 +101,18 @@ class End(_Line):
     """BLAKE3 of all lines before it, each ended by a line feed."""
 
 
-Line = Event | Hole | Lost | Gap | Consumer | End
+Line = Event | Hole | Omitted | Lost | Gap | Consumer | End
+
+
+def encode(line: Header | Line) -> bytes:
+    return msgspec.json.encode(line) + b"\n"
+
+
+def write(file: IO[bytes], encoded: Iterable[bytes]) -> None:
+    """Write these lines, and the one that ends them."""
+    checksum = blake3()
+    for line in encoded:
+        checksum.update(line)
+        file.write(line)
+    file.write(encode(End(checksum.hexdigest())))
+    file.flush()

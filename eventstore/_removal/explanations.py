@@ -10,6 +10,7 @@ from eventstore._format.names import REMOVALS_STREAM, StreamFilter
 from eventstore._log.log import Log
 
 ERASED, PRUNED = "$Erased", "$Pruned"
+EXTRACT_STREAM, EXTRACTED = "$log/extract", "$Extracted"
 UNLISTED, AS_PRUNED, AS_ERASED = range(3)
 _WINDOW = 1 << 23
 
@@ -57,6 +58,12 @@ def erased(log: Log, after: int, until: int) -> Iterator[range]:
     for event, runs in removals(log, after, until):
         if event.type == ERASED:
             yield from runs
+
+
+def extracted_at(log: Log) -> int | None:
+    """If the store was made of an extract, the head that the whole log had."""
+    entry = log.last_entry(EXTRACT_STREAM)
+    return None if entry is None else entry.offset - 1
 
 
 class Explanations:

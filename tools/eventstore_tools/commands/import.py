@@ -53,6 +53,14 @@ def command(path: Path, namespace: str | None, accept_loss: bool) -> None:
                 path, options.location(), accept_loss=accept_loss, progress=report
             )
         click.echo(f"Imported {count(log.events, 'event')}, up to offset {log.head}.")
+        if log.is_extract:
+            click.echo("This is an extract: of all other events, it has only digests and times.")
+        if log.late_holes:
+            click.echo(
+                f"Removed since that point, and so not there: {count(log.late_holes, 'event')}."
+            )
+        if log.lost_count:
+            click.echo(f"Lost to damage, and now holes: {count(log.lost_count, 'event')}.")
 
 
 def _import_threads(path: Path) -> None:

@@ -32,6 +32,13 @@ def command(fingerprint: str | None, specs: tuple[str, ...], as_json: bool) -> N
     if not as_json:
         matches = "" if fingerprint is None else " The fingerprint matches."
         click.echo(f"OK: {count(report.events, 'event')}, {count(report.holes, 'hole')}.{matches}")
+        if later := report.events_after_fingerprint:
+            click.echo(f"It says nothing of the {count(later, 'event')} after it.")
+        if report.extract_of is not None:
+            click.echo(
+                f"This is an extract, of a log whose fingerprint was {report.extract_of}. "
+                "What it left out is among the holes."
+            )
         _list("Equal to a replay", report.checked)
         _list("Unchecked (name them with --projection)", report.unchecked)
 
@@ -53,6 +60,8 @@ def _describe(report: Verification) -> str:
     advice = "`eventstore replay --rebuild` mends this."
     if not report.is_mendable:
         advice = "Go back to a backup, or save what can be read with `eventstore export`."
+        if report.extract_of is not None:
+            advice = "This is an extract: have a new one made from the whole log."
     return f"Verification failed{where}: {report.problem}. {advice}"
 
 
