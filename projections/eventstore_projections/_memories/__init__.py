@@ -1,1 +1,1 @@
-"""Long-term memories. ``langgraph`` has the store that writes them."""
+"""Long-term memories. None of this needs LangGraph; ``langgraph`` has the store that it calls."""

@@ -1,25 +1,17 @@
-"""LangGraph's long-term memory: a stream for each item, whose last event is its whole state.
-
-    $memory/<label>/…/<key>    $MemoryPut and $MemoryRefreshed (the data is the value),
-                               $MemoryDeleted
-
-Searches come in InMemoryStore's order, which an update or a refresh leaves as it is: namespaces by
-their first item ever, then items by creation. For that, events hand on two offsets in their
-metadata: ``first``, of the stream's first put, and ``created``, of the put that made this item.
-"""
+"""LangGraph's long-term memory: its operations, in terms of the items in ``_memories``."""
 
 from __future__ import annotations
 
-import operator
+import warnings
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from datetime import datetime, timedelta
-from itertools import islice, takewhile
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from langgraph.store.base import (
-    BaseStore,
     GetOp,
+    IndexConfig,
     Item,
     ListNamespacesOp,
     MatchCondition,
@@ -32,146 +24,211 @@ from langgraph.store.base import (
     validate_op_namespace,
 )
 
-from eventstore import (
-    Event,
-    HistoryPrunedError,
-    InvalidInputError,
-    NewEvent,
-    Store,
-    stream_name,
-    stream_parts,
-)
-from eventstore.toolkit import Aio, to_seconds
-from eventstore_projections._kit.attribution import attributed
-from eventstore_projections._kit.deadlines import EXPIRES_AT, deadline_of, has_expired
+from eventstore import Event, InvalidInputError, ReadOnlyError, Removal, Store, stream_parts
+from eventstore.toolkit import Aio, check_count, to_seconds
+from eventstore_projections._kit.arguments import as_stored
+from eventstore_projections._kit.deadlines import deadline_of
 from eventstore_projections._kit.expiry import SWEEP_SECONDS, Sweeper
-from eventstore_projections._memories.kind import MEMORY_EXPIRY
+from eventstore_projections._kit.kind import Selection, erase_selected
+from eventstore_projections._memories import items
+from eventstore_projections._memories.items import Commit, Embedding, Namespace, stream_of
+from eventstore_projections._memories.kind import select_memories
+from eventstore_projections._memories.order import MEMORY_ORDER
+from eventstore_projections._memories.reading import Hit, Reader, has_order_index, to_page
+from eventstore_projections._memories.retention import MEMORY_EXPIRY
+from eventstore_projections.langgraph._embedding import Embedder, Steps, arun, check_fields, run
 from eventstore_projections.langgraph._opening import FromConnString
-
-PUT, REFRESHED, DELETED = "$MemoryPut", "$MemoryRefreshed", "$MemoryDeleted"
+from eventstore_projections.langgraph._past import ReadsThePast
 
 _REFRESHES_PER_TTL = 100  # so that an item that is read all the time has a bounded history
-_ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
-_EQUALITIES = {"$eq": operator.eq, "$ne": operator.ne}
+_REINDEX_PAGE = 128
 
 
-class EventLogMemoryStore(FromConnString, BaseStore):
-    """A ``BaseStore`` in the log, for sync and async graphs. TTLs are in minutes."""
+class EventLogMemoryStore(FromConnString, ReadsThePast):
+    """A ``BaseStore`` in the log, for sync and async graphs. TTLs are in minutes.
+
+    With an ``index``, a search's ``query`` ranks items by meaning.
+    """
 
     supports_ttl = True
 
-    def __init__(self, store: Store, *, ttl: TTLConfig | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        *,
+        ttl: TTLConfig | None = None,
+        index: IndexConfig | Mapping[str, Any] | None = None,
+    ) -> None:
         self.store = self._checked(store)
         self.ttl_config = ttl
+        self.index_config = index
+        self._embedder = Embedder(store, index) if index else None
+        self.embeddings = self._embedder and self._embedder.embeddings
+        for name in {*(ttl or ())}.difference(TTLConfig.__annotations__):
+            warnings.warn(f"ttl has the unknown key {name!r}, which does nothing.", stacklevel=2)
         _seconds((ttl or {}).get("default_ttl"), "default_ttl")
         interval = _seconds((ttl or {}).get("sweep_interval_minutes"), "sweep_interval_minutes")
         self._sweeper = Sweeper(store, MEMORY_EXPIRY, interval or SWEEP_SECONDS)
+        if has_order_index(store):
+            store.register(MEMORY_ORDER)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Reads see the items as they were before the batch; its writes are one commit."""
-        now = self.store.now()
-        results: list[Result] = []
-        puts: dict[str, PutOp] = {}
-        read: list[Event] = []
-        for op in ops:
-            validate_op_namespace(op)
-            if isinstance(op, PutOp):
-                puts[_stream(op.namespace, op.key)] = op
-                results.append(None)
-            elif isinstance(op, GetOp):
-                last = self.store.last(_stream(op.namespace, op.key))
-                found = [last] if last and _is_live(last, now) else []
-                results.append(Item(**_item_fields(found[0])) if found else None)
-                read += found if op.refresh_ttl else []
-            elif isinstance(op, SearchOp):
-                found = self._search(op, now)
-                results.append([SearchItem(**_item_fields(event)) for event in found])
-                read += found if op.refresh_ttl else []
-            elif isinstance(op, ListNamespacesOp):
-                results.append(self._namespaces(op, now))
-            else:
-                raise InvalidInputError(f"{type(op).__name__} is not an operation of a store.")
-        stale = [] if self.store.readonly else [e for e in read if _needs_refresh(e, now)]
-        if puts or stale:
-            self.store.atomically(lambda: self._write(puts, stale, now))
-            self._sweeper.task.run_if_due()
-        return results
+        return run(self._batch([*ops]), self.embeddings)
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        results: list[Result] = await Aio(self).batch(list(ops))
-        return results
+        return await arun(self._batch([*ops]), self.embeddings)
+
+    def reindex(self, namespace_prefix: Namespace = ()) -> int:
+        """Embed the items that lack vectors of this index's model and fields. Says how many.
+
+        It commits as it goes, so a run that was stopped loses little.
+        """
+        return run(self._reindex(namespace_prefix), self.embeddings)
+
+    async def areindex(self, namespace_prefix: Namespace = ()) -> int:
+        return await arun(self._reindex(namespace_prefix), self.embeddings)
+
+    def erase(
+        self,
+        namespace: Namespace,
+        key: str | None = None,
+        *,
+        reason: str = "request",
+        dry_run: bool = False,
+    ) -> Removal:
+        """Erase one item, or a namespace and those below it: every version, with its vectors."""
+        stream = stream_of(namespace, str(key))
+
+        def select() -> Selection:
+            return select_memories(self.store, namespace) if key is None else Selection([stream])
+
+        return erase_selected(self.store, select, reason, dry_run)
+
+    async def aerase(self, namespace: Namespace, key: str | None = None, **options: Any) -> Removal:
+        removal: Removal = await Aio(self).erase(namespace, key, **options)
+        return removal
 
     def sweep_ttl(self) -> int:
         """Prune what has expired now, and say how many events went. Writers do so unasked."""
         return self._sweeper.sweep()
 
-    def _write(self, puts: dict[str, PutOp], stale: list[Event], read_at: datetime) -> None:
-        now, head = self.store.now(), self.store.head
-        events: list[NewEvent] = []
+    def _batch(self, ops: list[Op]) -> Steps[list[Result]]:
+        for op in ops:
+            validate_op_namespace(op)
+        puts = {stream_of(*op[:2]): self._checked_put(op) for op in ops if isinstance(op, PutOp)}
+        reader = Reader(self.store, self._point)
+        got = reader.get(stream_of(*op[:2]) for op in ops if isinstance(op, GetOp))
+        results: list[Result] = []
+        read: dict[str, Event] = {}
+        for op in ops:
+            if isinstance(op, GetOp):
+                last = got.get(stream_of(op.namespace, op.key))
+                results.append(None if last is None else Item(**_item_fields(last)))
+                read |= {last.stream: last} if last and op.refresh_ttl else {}
+            elif isinstance(op, SearchOp):
+                hits = yield from self._search(reader, op)
+                results.append([SearchItem(**_item_fields(e), score=score) for e, score in hits])
+                read |= {event.stream: event for event, _ in hits if op.refresh_ttl}
+            elif isinstance(op, ListNamespacesOp):
+                results.append(_namespaces(reader, op))
+            elif isinstance(op, PutOp):
+                results.append(None)
+            else:
+                raise InvalidInputError(f"{type(op).__name__} is not an operation of a store.")
+        stale = []
+        if not self.store.readonly and self._point is None:
+            stale = [e for e in read.values() if e.stream not in puts and _is_stale(e, reader.now)]
+        if puts or stale:
+            embeddings = items.embeddings(self.store, stale) | (yield from self._embed(puts))
+            self.store.atomically(partial(self._write, puts, stale, embeddings))
+            self._sweeper.task.run_if_due()
+        return results
+
+    def _checked_put(self, op: PutOp) -> PutOp:
+        """With its TTL in seconds. All is checked before the model is paid for."""
+        if op.value is None:
+            return op
+        if not isinstance(op.value, Mapping):
+            raise InvalidInputError(
+                f"An item's value must be a dict, not {type(op.value).__name__}."
+            )
+        index = op.index
+        if index is not None and index is not False:
+            is_checked = self._embedder is not None or isinstance(index, list | tuple)
+            index = check_fields(index, "A put's index") if is_checked else None
+        value = op.value if self._embedder is None else as_stored(dict(op.value))
+        return op._replace(value=value, index=index, ttl=_seconds(op.ttl, "ttl"))
+
+    def _search(self, reader: Reader, op: SearchOp) -> Steps[list[Hit]]:
+        wanted = op.namespace_prefix, op.filter, to_page(op.offset, op.limit)
+        if op.query and self._embedder is not None:
+            if not isinstance(op.query, str):
+                raise InvalidInputError(f"A query must be text, not {type(op.query).__name__}.")
+            space = yield from self._embedder.space()
+            return reader.rank(*wanted, space, (yield from self._embedder.query(op.query)))
+        if op.query:
+            warnings.warn(
+                "The query is ignored, as this memory store has no index: the items come in the "
+                'order of their creation. Give it index={"dims": …, "embed": …}.',
+                stacklevel=1,
+            )
+        return reader.search(*wanted)
+
+    def _embed(self, puts: dict[str, PutOp]) -> Steps[dict[str, Embedding]]:
+        wanted = {
+            stream: (op.value, op.index)
+            for stream, op in puts.items()
+            if op.value is not None and op.index is not False
+        }
+        if self._embedder is None or not wanted or self.store.readonly:
+            return {}
+        return (yield from self._embedder.embed(wanted, items.lasts(self.store, wanted)))
+
+    def _write(
+        self, puts: dict[str, PutOp], stale: list[Event], embeddings: dict[str, Embedding]
+    ) -> None:
+        commit = Commit(self.store, [*puts, *(event.stream for event in stale)])
+
+        def deadline(seconds: float | None) -> datetime | None:
+            return None if seconds is None else commit.now + timedelta(seconds=seconds)
+
         for stream, op in puts.items():
-            last = self.store.last(stream, data=False)
-            if new := _to_put(stream, op, last, now, head + len(events) + 1):
-                events.append(new)
-        for stream, event in {event.stream: event for event in stale}.items():
-            last = self.store.last(stream, data=False)
-            if stream not in puts and last is not None and last.offset == event.offset:
-                kept = {name: value for name, value in event.meta.items() if name != "session"}
-                kept[EXPIRES_AT] = read_at + timedelta(seconds=kept["ttl_seconds"])
-                events.append(NewEvent(stream, REFRESHED, event.data, meta=attributed(kept)))
-        self.store.append_many(events)
+            if op.value is None:
+                commit.delete(stream)
+            else:
+                meta = {"ttl_seconds": op.ttl, "expires_at": deadline(op.ttl), "index": op.index}
+                commit.put(stream, op.value, embeddings.get(stream), **meta)
+        for event in filter(commit.is_last, stale):
+            expires_at = deadline(event.meta["ttl_seconds"])
+            commit.refresh(event, embeddings.get(event.stream), expires_at=expires_at)
+        commit.append()
 
-    def _lasts(self, prefix: tuple[str, ...]) -> list[Event]:
-        """Each item's last event, without its value."""
-        start = _stream(prefix, "")
-        try:
-            return list(self.store.latest(start, data=False))
-        except HistoryPrunedError:  # a sweep overtook the read
-            lasts = (self.store.last(stream, data=False) for stream in self.store.streams(start))
-            return [last for last in lasts if last is not None]
+    def _reindex(self, prefix: Namespace) -> Steps[int]:
+        if (embedder := self._embedder) is None:
+            raise InvalidInputError("reindex() needs a memory store that was given an index.")
+        if self.store.readonly:
+            raise ReadOnlyError("The store was opened with readonly=True. Open it without.")
+        reader, count = Reader(self.store), 0
+        catalog = reader.vectors(prefix, (yield from embedder.space()))
+        unindexed = [entry.stream for entry in catalog.unindexed(reader.now)]
+        for start in range(0, len(unindexed), _REINDEX_PAGE):
+            streams = unindexed[start : start + _REINDEX_PAGE]
+            while streams:  # those that someone wrote while they were being embedded
+                found = reader.get(streams).items()
+                lasts = {name: last for name, last in found if last.meta.get("index") is not False}
+                wanted = {name: (e.data, e.meta.get("index")) for name, e in lasts.items()}
+                embeddings = yield from embedder.embed(wanted, lasts)
+                streams = self.store.atomically(partial(self._attach, lasts, embeddings))
+                count += len(lasts) - len(streams)
+        return count
 
-    def _search(self, op: SearchOp, now: datetime) -> list[Event]:
-        _check_filter(op.filter or {})
-        lasts = self._lasts(op.namespace_prefix)
-        began: dict[tuple[str, ...], int] = {}
-        for last in sorted(lasts, key=lambda last: last.meta["first"]):
-            began.setdefault(_namespace(last), last.meta["first"])
-        live = [last for last in lasts if _is_live(last, now)]
-        live.sort(key=lambda last: (began[_namespace(last)], last.meta["created"]))
-        if not op.filter:
-            return list(self.store.events_at(last.offset for last in _page(live, op)))
-        events = self.store.events_at(last.offset for last in live)
-        return _page((event for event in events if _has_fields(event.data, op.filter)), op)
-
-    def _namespaces(self, op: ListNamespacesOp, now: datetime) -> list[tuple[str, ...]]:
-        conditions = op.match_conditions or ()
-        path = next((c.path for c in conditions if c.match_type == "prefix"), ())
-        lasts = self._lasts(tuple(takewhile(lambda label: label != "*", path)))
-        every = {_namespace(last) for last in lasts if _is_live(last, now)}
-        found = {ns[: op.max_depth] for ns in every if all(_meets(ns, c) for c in conditions)}
-        return _page(sorted(found), op)
-
-
-def _to_put(
-    stream: str, op: PutOp, last: Event | None, now: datetime, offset: int
-) -> NewEvent | None:
-    """The event for a put or a delete, if it is to be appended at ``offset`` after ``last``."""
-    old = last.meta if last is not None and _is_live(last, now) else {}
-    first = offset if last is None else last.meta["first"]
-    if op.value is None:
-        meta = attributed(first=first, expires_at=old.get(EXPIRES_AT))
-        return NewEvent(stream, DELETED, meta=meta) if old else None
-    if not isinstance(op.value, Mapping):
-        raise InvalidInputError(f"An item's value must be a dict, not {type(op.value).__name__}.")
-    seconds = _seconds(op.ttl, "ttl")
-    meta = attributed(
-        first=first,
-        created=old.get("created", offset),
-        created_at=old.get("created_at", now),
-        updated_at=now,
-        ttl_seconds=seconds,
-        expires_at=None if seconds is None else now + timedelta(seconds=seconds),
-    )
-    return NewEvent(stream, PUT, dict(op.value), meta=meta)
+    def _attach(self, lasts: dict[str, Event], embeddings: dict[str, Embedding]) -> list[str]:
+        commit = Commit(self.store, lasts)
+        for last in filter(commit.is_last, lasts.values()):
+            commit.refresh(last, embeddings[last.stream])
+        commit.append()
+        return [last.stream for last in lasts.values() if not commit.is_last(last)]
 
 
 def _seconds(minutes: float | None, what: str) -> float | None:
@@ -184,84 +241,36 @@ def _seconds(minutes: float | None, what: str) -> float | None:
     return to_seconds(minutes * 60, what)
 
 
-def _stream(namespace: tuple[str, ...], key: str) -> str:
-    if isinstance(namespace, str):
-        raise InvalidInputError(f"A namespace is a tuple of labels, such as ({namespace!r:.200},).")
-    return stream_name("memory", *namespace, key)
-
-
-def _namespace(event: Event) -> tuple[str, ...]:
-    return tuple(stream_parts(event.stream)[:-1])
-
-
 def _item_fields(event: Event) -> dict[str, Any]:
     *namespace, key = stream_parts(event.stream)
     times = {name: event.meta[name] for name in ("created_at", "updated_at")}
     return {"namespace": tuple(namespace), "key": key, "value": event.data, **times}
 
 
-def _is_live(event: Event, now: datetime) -> bool:
-    return event.type != DELETED and not has_expired(event, now)
-
-
-def _needs_refresh(event: Event, now: datetime) -> bool:
-    if (deadline := deadline_of(event)) is None:
+def _is_stale(event: Event, now: datetime) -> bool:
+    """Whether a read should start its TTL afresh."""
+    if (deadline := deadline_of(event)) is None or "ttl_seconds" not in event.meta:
         return False
     ttl = timedelta(seconds=event.meta["ttl_seconds"])
     return now + ttl - deadline >= ttl / _REFRESHES_PER_TTL
 
 
-def _page(found: Iterable[Any], op: SearchOp | ListNamespacesOp) -> list[Any]:
-    if not all(isinstance(number, int) and number >= 0 for number in (op.offset, op.limit)):
-        raise InvalidInputError("limit and offset must be whole numbers from 0 up.")
-    return list(islice(islice(found, op.offset, None), op.limit))
+def _namespaces(reader: Reader, op: ListNamespacesOp) -> list[Namespace]:
+    conditions = op.match_conditions or ()
+    if unknown := [c.match_type for c in conditions if c.match_type not in ("prefix", "suffix")]:
+        raise InvalidInputError(f"A match is 'prefix' or 'suffix', not {unknown[0]!r}.")
+    if any(isinstance(condition.path, str) for condition in conditions):
+        raise InvalidInputError('A prefix or a suffix is a tuple of labels, such as ("users",).')
+    path = next((c.path for c in conditions if c.match_type == "prefix"), ())
+    return reader.namespaces(
+        tuple(takewhile(lambda label: label != "*", path)),
+        lambda namespace: all(_meets(namespace, condition) for condition in conditions),
+        None if op.max_depth is None else check_count(op.max_depth, "max_depth"),
+        to_page(op.offset, op.limit),
+    )
 
 
-def _meets(namespace: tuple[str, ...], condition: MatchCondition) -> bool:
-    if condition.match_type not in ("prefix", "suffix"):
-        raise InvalidInputError(f"A match is 'prefix' or 'suffix', not {condition.match_type!r}.")
+def _meets(namespace: Namespace, condition: MatchCondition) -> bool:
     step = 1 if condition.match_type == "prefix" else -1
     pairs = zip(condition.path[::step], namespace[::step], strict=False)
     return len(namespace) >= len(condition.path) and all(a in ("*", b) for a, b in pairs)
-
-
-def _is_operators(wanted: Any) -> bool:
-    return isinstance(wanted, dict) and any(str(key).startswith("$") for key in wanted)
-
-
-def _check_filter(fields: Mapping[Any, Any]) -> None:
-    """Refuse a wrong operator whatever the items are, not only once one gets that far."""
-    known = _EQUALITIES | _ORDERINGS
-    for wanted in fields.values():
-        if _is_operators(wanted):
-            if unknown := [name for name in wanted if name not in known]:
-                raise InvalidInputError(f"Unsupported operator {unknown[0]!r}; use {list(known)}.")
-        elif isinstance(wanted, dict | list | tuple):
-            _check_filter(wanted if isinstance(wanted, dict) else dict(enumerate(wanted)))
-
-
-def _has_fields(value: Any, fields: Mapping[str, Any]) -> bool:
-    return isinstance(value, dict) and all(_matches(value.get(k), v) for k, v in fields.items())
-
-
-def _matches(value: Any, wanted: Any) -> bool:
-    if _is_operators(wanted):
-        return all(_compares(value, name, operand) for name, operand in wanted.items())
-    if isinstance(wanted, dict):
-        return _has_fields(value, wanted)
-    if isinstance(wanted, list | tuple):
-        is_alike = isinstance(value, list | tuple) and len(value) == len(wanted)
-        return is_alike and all(map(_matches, value, wanted))
-    return bool(value == wanted)
-
-
-def _compares(value: Any, name: str, operand: Any) -> bool:
-    """Order is that of numbers where both sides read as one; else their own, if they have one."""
-    if name in _EQUALITIES:
-        return bool(_EQUALITIES[name](value, operand))
-    with suppress(OverflowError, TypeError, ValueError):
-        value, operand = float(value), float(operand)
-    try:
-        return bool(_ORDERINGS[name](value, operand))
-    except TypeError:
-        return False
