@@ -1,13 +1,15 @@
 import asyncio
 import random
+import uuid
 
 import pytest
 from agents import Agent, RunConfig, Runner, SQLiteSession, function_tool, set_tracing_disabled
-from agents.memory import Session
+from agents.memory import Session, SessionABC
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 import eventstore
 from eventstore import InvalidInputError
+from eventstore_projections import Retention
 from eventstore_projections.openai_agents import EventLogSession
 
 set_tracing_disabled(True)
@@ -57,8 +59,9 @@ def test_it_answers_as_the_sdks_session_does(store):
     async def main():
         for n in range(300):
             items = [{"role": "user", "content": f"{n}.{k}"} for k in range(rng.randrange(4))]
+            items += [None] * (n % 7 == 0)
             calls = [("add_items", items), ("pop_item",), ("clear_session",)]
-            calls.append(("get_items", rng.choice([None, 0, 1, 100])))
+            calls.append(("get_items", rng.choice([None, 0, 1, 100, -1, -5])))
             ((name, *arguments),) = rng.choices(calls, [6, 6, 1, 8])
             assert await getattr(ours, name)(*arguments) == await getattr(theirs, name)(*arguments)
 
@@ -77,3 +80,46 @@ def test_concurrent_pops_take_each_item_once_and_a_bad_batch_adds_nothing(store)
 
     popped = asyncio.run(main())
     assert sorted(item["content"] for item in popped if item) == list(range(10))
+
+
+def test_ids_and_closing_are_as_in_the_sdks_session(store, tmp_path):
+    async def use(make):
+        first, second = make(7), make("7")
+        await first.add_items({"content": n} for n in range(2))
+        first.close(), first.close()
+        for call in (
+            first.get_items(),
+            first.add_items([]),
+            first.pop_item(),
+            first.clear_session(),
+        ):
+            with pytest.raises(RuntimeError, match="closed"):
+                await call
+        found = await second.get_items(-1)
+        second.close()
+        return first.session_id, found, isinstance(first, SessionABC)
+
+    theirs = asyncio.run(use(lambda id: SQLiteSession(id, tmp_path / "sessions.db")))
+    assert asyncio.run(use(lambda id: EventLogSession(store, id))) == theirs
+    assert EventLogSession(store, id := uuid.uuid4()).stream == f"$conversation/{id}"
+    with pytest.raises(InvalidInputError):
+        EventLogSession(store, None)
+
+
+def test_a_conversation_is_erased_or_dropped_whole(store, clock):
+    erased, shielded, idle = (EventLogSession(store, id) for id in "abc")
+
+    async def main():
+        await shielded.add_items([{"content": 1}, {"content": 2}])
+        store.checkpoint()
+        for session in (erased, idle):
+            await session.add_items([{"content": 1}, {"content": 2}])
+        await erased.pop_item()
+        assert (await erased.erase()).events == 3
+        assert Retention(conversations_idle_for=60).prune(store)["conversations"].events == 0
+        clock.advance(61)
+        assert Retention(conversations_idle_for=60).prune(store)["conversations"].events == 3
+        assert [await session.get_items() for session in (erased, shielded, idle)] == [[]] * 3
+        assert [*store.read([erased.stream, idle.stream])] == []
+
+    asyncio.run(main())
