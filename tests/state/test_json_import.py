@@ -15,6 +15,7 @@ from eventstore_projections import (
     import_json,
     import_json_folder,
 )
+from support.cli import run
 
 STATE = {"user:ana:prefs": {"theme": "dark"}, "default:build:42": "green", "default:n": 2}
 EPISODES = [
@@ -75,7 +76,7 @@ def test_a_file_reads_the_same_however_it_was_saved(store, tmp_path, save):
         (b'{"a": {"a": "{"},\n"b": {"c": 1,\n"\\u0063": 2}}', ", line 3: duplicate key 'c'"),
         (b'{\n"a": "caf\xe9"}', ", line 2: is not UTF-8"),
         (b'{"a": 1,\n"b": "cut', ", line 2: is not JSON"),
-        (b"[1]", ": the file must hold a JSON object"),
+        (b"1", ": the file must hold a JSON object or a list"),
         (b'{"ok": 1, "a": ' + b"[" * 200 + b"]" * 200 + b"}", ": nests too deeply"),
         (b"[" * 100_000, ": nests too deeply"),
     ],
@@ -198,3 +199,34 @@ def test_a_source_in_a_users_metadata_is_not_taken_for_an_import(store, tmp_path
     (file := tmp_path / "persist.json").write_text('{"theirs": 2}')
     import_json(store, file)
     assert Keys(store).as_dict("agent") == {"mine": 1, "theirs": 2}
+
+
+def test_a_list_is_one_key_beside_those_of_other_files(store, path, tmp_path):
+    files = {"state.json": '{"phase": 1}', "todo.list.json": '["a"]', "done": "[]"}
+    for _ in range(2):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text)
+            assert "deleted 0" in run(path, "import", tmp_path / name).stdout
+    (tmp_path / "done").write_text('[{"b": 1}]')
+    assert import_json(store, tmp_path / "done") == JsonImport(saved=1)
+    assert Keys(store).as_dict("agent") == {"phase": 1, "todo.list": ["a"], "done": [{"b": 1}]}
+    assert store.head == 4
+
+
+def test_keys_that_another_file_brought_are_not_deleted_without_a_word(path, tmp_path):
+    (tmp_path / "one.json").write_text('{"a": 1, "b": 1}')
+    (tmp_path / "two.json").write_text('{"b": 2}')
+    assert run(path, "import", tmp_path / "one.json").stderr == ""
+    said = run(path, "import", tmp_path / "two.json").stderr
+    assert "two.json took the place of one.json" in said and "deleted: a." in said
+
+
+def test_what_else_a_folder_holds_is_named(path, old_folder):
+    for name in ("notes.json", "checkpoints/old.json.bak", ".DS_Store"):
+        (old_folder / name).write_text("{}")
+    (old_folder / "checkpoints/c.json").write_text('{"memory_store": {}, "goals": [1]}')
+    assert run(path, "import", old_folder).stderr.splitlines() == [
+        "Left out: checkpoints/old.json.bak",
+        "Left out: notes.json",
+        "Left out: the field 'goals' of checkpoints/c.json",
+    ]

@@ -34,9 +34,9 @@ def detect(path: Path) -> FileType:
         r"^(#|\[[^]\n]+\] Session )", text, re.MULTILINE
     ):
         return "progress"
-    cause = (
-        "the file is empty"
-        if not text.strip()
-        else ("is not a JSON object, a PROGRESS.md, an export or a SqliteSaver file")
-    )
+    if text.lstrip().startswith("["):  # only now, as a line of a ledger may begin so too
+        return "json"
+    cause = "is not JSON, a PROGRESS.md, an export or a SQLite file"
+    if not text.strip():
+        cause = "the file is empty"
     raise FileContentError(f"{path}, line 1: {cause}.")

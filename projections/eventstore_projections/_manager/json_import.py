@@ -1,4 +1,4 @@
-"""Moving in from JSON files: one object, or a folder of the older layout.
+"""Moving in from JSON files: one object, one list, or a folder of the older layout.
 
 Everything is read and checked first, and then written in one commit. The source is only read.
 """
@@ -6,6 +6,7 @@ Everything is read and checked first, and then written in one commit. The source
 from __future__ import annotations
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -37,7 +38,9 @@ from eventstore_projections._sessions.ledger.state_file import MARK, NAMESPACE, 
 
 SOURCE = "$source"  # a user's own metadata may well have a "source"
 _FOLDER = "state.json/"  # as a source; no file has this name
+_LIST = "/list"  # ends the source of a file that is a list
 STATE_FILE, EPISODES_FILE, CHECKPOINTS_FOLDER = "state.json", "episodes.json", "checkpoints"
+_CHECKPOINT_FIELDS = ("checkpoint_id", "timestamp", "episode_count", "memory_store")
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
 
 Saves = dict[str, NewEvent]  # by stream
@@ -50,6 +53,8 @@ class JsonImport(msgspec.Struct):
     deleted: int = 0
     episodes: int = 0
     checkpoints: int = 0
+    left_out: list[str] = []
+    """In words, what of a folder is no part of its layout."""
 
     def _count(self, changes: Iterable[Event]) -> None:
         types = Counter(event.type for event in changes)
@@ -61,12 +66,18 @@ def import_json(store: Store, path: FilePath, namespace: str = "agent") -> JsonI
     """Make a JSON object the keys of a namespace, recording what changed since the last import.
 
     A key that is not in the file is deleted if an import wrote it, and otherwise stays. Of this
-    log's own ``STATE.json``, only hand edits are taken.
+    log's own ``STATE.json``, only hand edits are taken. A file that is a list becomes one key,
+    named as the file is without its suffix.
     """
     source = os.path.basename(path)
     meta, imported = {SOURCE: source}, JsonImport()
     with _blaming(path):
-        content = _object(read_json(path), path, "the file")
+        content = read_json(path)
+        if isinstance(content, list):
+            content, source = {Path(path).stem: content}, source + _LIST
+            meta = {SOURCE: source}
+        elif not isinstance(content, dict):
+            raise problem(path, None, "the file must hold a JSON object or a list")
         if isinstance(mark := content.get(MARK), dict) and "digests" in mark:
             file = StateFile(store, Path(path))
             if namespace == NAMESPACE and (found := file.read()).offset is not None:
@@ -76,12 +87,20 @@ def import_json(store: Store, path: FilePath, namespace: str = "agent") -> JsonI
         saves = [to_save(key, value, namespace, meta) for key, value in content.items()]
     (prefix,) = namespace_prefixes(namespace, nested=False)
 
-    def record() -> JsonImport:
+    def record() -> tuple[JsonImport, list[Event]]:
         imported = JsonImport()
-        _record_changes(store, {new.stream: new for new in saves}, prefix, source, imported)
-        return imported
+        by_stream = {new.stream: new for new in saves}
+        return imported, _record_changes(store, by_stream, prefix, source, imported)
 
-    return store.atomically(record)
+    imported, undone = store.atomically(record)
+    if others := [event for event in undone if event.meta[SOURCE] != source]:
+        keys = ", ".join(stream_parts(event.stream)[1] for event in others)
+        warnings.warn(
+            f"{source} took the place of {others[0].meta[SOURCE]} in the namespace {namespace!r}, "
+            f"so these keys were deleted: {keys:.500}. To keep both, give each its own namespace.",
+            stacklevel=2,
+        )
+    return imported
 
 
 @contextmanager
@@ -103,9 +122,12 @@ def _object(value: Any, path: FilePath, what: str) -> dict[str, Any]:
 
 def _record_changes(
     store: Store, saves: Saves, prefix: str, source: str, imported: JsonImport
-) -> None:
-    """Record how ``saves`` differ from what was last imported under ``prefix``."""
-    changes, now = dict(saves), store.now()
+) -> list[Event]:
+    """Record how ``saves`` differ from what was last imported under ``prefix``.
+
+    Returns the earlier imports of the keys that it deletes.
+    """
+    changes, now, undone = dict(saves), store.now(), []
     for last in store.latest(prefix, data=False):
         earlier = _last_import(store, last.stream, source)
         if (new := saves.get(last.stream)) is not None:
@@ -119,13 +141,19 @@ def _record_changes(
         elif earlier is not None and earlier.type == SAVED and is_live(last, now):
             namespace, key = stream_parts(last.stream)
             changes[last.stream] = to_delete(key, namespace, meta={SOURCE: source})
+            undone.append(earlier)
     imported._count(write(store, changes.values()))
+    return undone
 
 
 def _last_import(store: Store, stream: str, source: str) -> Event | None:
-    """A folder's keys and single files' keys are kept apart; the files may be renamed."""
     marked = (e for e in store.read(stream, reverse=True, data=False) if SOURCE in e.meta)
-    return next((e for e in marked if (e.meta[SOURCE] == _FOLDER) == (source == _FOLDER)), None)
+    return next((e for e in marked if _owner(e.meta[SOURCE]) == _owner(source)), None)
+
+
+def _owner(source: str) -> str:
+    """A folder and each list have their own keys. Objects share theirs, as one may be renamed."""
+    return source if source == _FOLDER or source.endswith(_LIST) else ""
 
 
 class _OldCheckpoint(NamedTuple):
@@ -147,10 +175,11 @@ def import_json_folder(store: Store, folder: FilePath) -> JsonImport:
     state_file = folder / STATE_FILE
     state = _joined_saves(read_json(state_file), state_file) if state_file.exists() else None
     episodes = _read_episodes(folder / EPISODES_FILE)
-    checkpoints = _read_checkpoints(folder / CHECKPOINTS_FOLDER)
+    left_out = _other_files(folder)
+    checkpoints = _read_checkpoints(folder / CHECKPOINTS_FOLDER, left_out)
 
     def record() -> JsonImport:
-        imported = JsonImport()
+        imported = JsonImport(left_out=left_out)
         recorded = Counter(e.meta["id"] for e in store.read(EPISODES.stream, data=False))
         known = {checkpoint.id for checkpoint in store.checkpoints()}
         done = 0
@@ -171,6 +200,15 @@ def import_json_folder(store: Store, folder: FilePath) -> JsonImport:
 
 def has_json_layout(folder: Path) -> bool:
     return any((folder / name).exists() for name in (STATE_FILE, EPISODES_FILE, CHECKPOINTS_FOLDER))
+
+
+def _other_files(folder: Path) -> list[str]:
+    """But for hidden ones, and for a store that is kept in the folder."""
+    layout = [folder / name for name in (STATE_FILE, EPISODES_FILE, CHECKPOINTS_FOLDER)]
+    layout += [*folder.glob(f"{CHECKPOINTS_FOLDER}/*.json"), *folder.glob("eventstore.json")]
+    layout += [data.parent for data in folder.glob("log-*/data.mdb")]
+    found = {*folder.glob("[!.]*"), *folder.glob(f"{CHECKPOINTS_FOLDER}/[!.]*")}.difference(layout)
+    return sorted(str(path.relative_to(folder)) for path in found)
 
 
 def _record_episodes(
@@ -217,10 +255,12 @@ def _read_episodes(path: Path) -> list[NewEvent]:
     return events
 
 
-def _read_checkpoints(folder: Path) -> list[_OldCheckpoint]:
+def _read_checkpoints(folder: Path, left_out: list[str]) -> list[_OldCheckpoint]:
     found: dict[str, _OldCheckpoint] = {}
     for path in sorted(folder.glob("[!.]*.json")):
         content = _object(read_json(path), path, "the file")
+        others = [name for name in content if name not in _CHECKPOINT_FIELDS]
+        left_out += [f"the field {name!r:.80} of {folder.name}/{path.name}" for name in others]
         count = content.get("episode_count", 0)
         if type(count) is not int or count < 0:
             raise problem(path, None, "episode_count must be a whole number")

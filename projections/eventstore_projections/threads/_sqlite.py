@@ -1,65 +1,41 @@
-"""Importing the files of LangGraph's SqliteSaver, of every layout.
-
-A row is cut into channels and list elements without being turned into objects: the bytes stay as
-the serializer wrote them, so nothing that they name is imported or called, and nothing is lost.
-"""
+"""Importing a SQLite file: whichever of threads, memories and conversations it holds."""
 
 from __future__ import annotations
 
 import os
-import shutil
-import sqlite3
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from itertools import groupby, product
-from pathlib import Path
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
-import msgspec
-
-from eventstore import FormatError, InvalidInputError, NewEvent, Store
+from eventstore import FormatError, Store
+from eventstore_projections._conversations.sqlite import SessionTables
 from eventstore_projections._kit.arguments import check_store
-from eventstore_projections._kit.attribution import attributed
-from eventstore_projections.threads import _events as events
-from eventstore_projections.threads._batches import append_in_batches
-from eventstore_projections.threads._events import Write
-from eventstore_projections.threads._index import Key, ThreadIndex
-from eventstore_projections.threads._plain import DECODING_FAILURES
-from eventstore_projections.threads._sqlite_rows import to_saved, to_value
+from eventstore_projections._kit.sqlite_file import (
+    SkippedRow,
+    SqliteFile,
+    SqliteImport,
+    open_sqlite,
+    quoted,
+)
+from eventstore_projections._memories.sqlite import StoreTable
+from eventstore_projections.threads._sqlite_threads import SaverTables
 
-_COPY_ATTEMPTS = 3
-_GONE_ON = "the store's thread has gone on without it"
-_JOURNALS = ("-wal", "-journal")
-_OLDER_NAMES = {"checkpoint_id": "thread_ts", "parent_checkpoint_id": "parent_ts"}
-_DEFAULTS = {"checkpoint_ns": "''", "task_path": "''", "type": "NULL", "metadata": "NULL"}
-_NAMES = ("thread_id", "checkpoint_ns", "checkpoint_id")
-_COLUMNS = {
-    "checkpoints": (*_NAMES, "parent_checkpoint_id", "type", "checkpoint", "metadata"),
-    "writes": (*_NAMES, "task_path", "task_id", "idx", "channel", "type", "value"),
-}
+__all__ = ["SkippedRow", "SqliteImport", "check_sqlite", "import_sqlite"]
 
 
-class SkippedRow(msgspec.Struct, frozen=True):
-    """A row that an import left out, and why."""
+class _Tables(Protocol):
+    """Those of one library."""
 
-    thread_id: str
-    checkpoint_id: str
-    cause: str
+    names: list[str]
+    """The tables that it accounts for; none if the file is not that library's."""
 
-    def __str__(self) -> str:
-        return f"thread {self.thread_id!r:.200}, checkpoint {self.checkpoint_id:.100}: {self.cause}"
+    def parts(self) -> Iterable[Any]:
+        """What is imported at a time, such as a thread."""
 
+    def add(self, store: Store, part: Any, report: SqliteImport) -> None: ...
 
-class SqliteImport(msgspec.Struct):
-    """What an import added. ``problems`` are the rows that it left out."""
-
-    threads: int = 0
-    checkpoints: int = 0
-    writes: int = 0
-    already_there: int = 0
-    """Checkpoints that an earlier import brought."""
-    problems: list[SkippedRow] = []
+    def left_out(self) -> Iterable[str]:
+        """Asked when all parts have been added."""
 
 
 def import_sqlite(
@@ -68,199 +44,43 @@ def import_sqlite(
     *,
     progress: Callable[[int, int], object] | None = None,
 ) -> SqliteImport:
-    """Add what a SqliteSaver's file has and the store lacks. The file is only read."""
+    """Add what the store lacks of a file of SqliteSaver, SqliteStore or the Agents SDK's sessions.
+
+    The file is only read, and none of those libraries is needed.
+    """
     check_store(store)
     report = SqliteImport()
-    with _source(path) as source:
-        thread_ids = source.thread_ids()
-        for done, thread_id in enumerate(thread_ids, 1):
-            _Thread(store, source, thread_id, report).add()
+    with open_sqlite(path) as file:
+        known = _known(file, path)
+        parts = [(tables, part) for tables in known for part in tables.parts()]
+        for done, (tables, part) in enumerate(parts, 1):
+            tables.add(store, part, report)
             if progress is not None:
-                progress(done, len(thread_ids))
+                progress(done, len(parts))
+        report.left_out = [text for tables in known for text in tables.left_out()]
+        for name in sorted({*file.tables}.difference(*(tables.names for tables in known))):
+            if count := file.count(name):
+                report.left_out.append(
+                    f"the table {name!r:.200}, of {count:,} row{'s' * (count > 1)}"
+                )
     return report
 
 
 def check_sqlite(path: str | os.PathLike[str]) -> None:
     """Raise if ``import_sqlite`` would refuse the file. It reads every row, and decodes none."""
-    with _source(path) as source:
-        for thread_id in source.thread_ids():
-            for key, table in product(source.keys(thread_id), _COLUMNS):
-                source.rows(table, thread_id, key)
+    with open_sqlite(path) as file:
+        for tables in _known(file, path):
+            deque(tables.parts(), maxlen=0)
+            for name in {*tables.names} & {*file.tables}:
+                deque(file.execute(f"SELECT * FROM {quoted(name)}"), maxlen=0)
+        deque(map(file.count, file.tables), maxlen=0)
 
 
-@contextmanager
-def _source(path: str | os.PathLike[str]) -> Iterator[_Source]:
-    try:
-        with _opened(Path(path)) as database:
-            yield _Source(database, path)
-    except (sqlite3.Error, UnicodeError) as error:
+def _known(file: SqliteFile, path: object) -> list[_Tables]:
+    every: list[_Tables] = [SaverTables(file, path), StoreTable(file), SessionTables(file)]
+    if not (known := [tables for tables in every if tables.names]):
         raise FormatError(
-            f"{path} cannot be read as a SQLite file ({error}). Import an undamaged copy."
-        ) from error
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[sqlite3.Connection]:
-    """Even a read-only connection writes beside a file that has a journal, so that is copied."""
-    if not path.is_file():
-        raise InvalidInputError(f"There is no file {path}.")
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(prefix="eventstore-import-") as folder:
-        if len(_files(path)) == 1:
-            uri = f"{path.as_uri()}?mode=ro&immutable=1"
-        else:
-            uri = _copy(path, Path(folder)).as_uri()
-        with closing(sqlite3.connect(uri, uri=True)) as database:
-            database.text_factory = lambda text: text.decode("utf-8", "surrogateescape")
-            yield database
-
-
-def _files(path: Path) -> dict[str, tuple[int, int]]:
-    """The size and time of the file and of its journals, by suffix."""
-    files = {suffix: Path(f"{path}{suffix}") for suffix in ("", *_JOURNALS)}
-    stats = {suffix: file.stat() for suffix, file in files.items() if file.exists()}
-    return {suffix: (stat.st_size, stat.st_mtime_ns) for suffix, stat in stats.items()}
-
-
-def _copy(path: Path, folder: Path) -> Path:
-    for attempt in range(_COPY_ATTEMPTS):
-        copy, before = folder / f"{attempt}.db", _files(path)
-        for suffix in before:
-            shutil.copyfile(f"{path}{suffix}", f"{copy}{suffix}")
-        if _files(path) == before:
-            return copy
-    raise InvalidInputError(f"{path} is being written. Stop that program, and import it again.")
-
-
-class _Source:
-    """The two tables, under the newest layout's column names."""
-
-    def __init__(self, database: sqlite3.Connection, path: object) -> None:
-        self._database = database
-        self._selects = {table: self._select(table, path) for table in _COLUMNS}
-        if not self._selects["checkpoints"]:
-            raise FormatError(f"{path} has no table of checkpoints: it is not SqliteSaver's.")
-
-    def _select(self, table: str, path: object) -> str | None:
-        present = {row[1] for row in self._database.execute(f"PRAGMA table_info({table})")}
-        views = "SELECT 1 FROM sqlite_master WHERE lower(type) = 'view' AND lower(name) = ?"
-        if not present or self._database.execute(views, (table,)).fetchone():  # it may never end
-            return None
-        columns = []
-        for name in _COLUMNS[table]:
-            found = next((n for n in (name, _OLDER_NAMES.get(name)) if n in present), None)
-            if found is None and name not in _DEFAULTS:
-                raise FormatError(f"{path} is not SqliteSaver's: {table} has no column {name}.")
-            columns.append(f"{found or _DEFAULTS[name]} AS {name}")
-        return f"(SELECT {', '.join(columns)} FROM {table})"
-
-    def thread_ids(self) -> list[Any]:
-        tables = [f"SELECT DISTINCT thread_id FROM {s}" for s in self._selects.values() if s]
-        return [row[0] for row in self._database.execute(" UNION ".join(tables))]
-
-    def keys(self, thread_id: Any) -> list[Key]:
-        """Oldest first, in SqliteSaver's own order. Writes may be there without a checkpoint."""
-        tables = [
-            f"SELECT DISTINCT checkpoint_ns, checkpoint_id FROM {select} WHERE thread_id IS :thread"
-            for select in self._selects.values()
-            if select
-        ]
-        query = f"{' UNION '.join(tables)} ORDER BY checkpoint_id"
-        return self._database.execute(query, {"thread": thread_id}).fetchall()
-
-    def rows(self, table: str, thread_id: Any, key: Key) -> list[Any]:
-        if (select := self._selects[table]) is None:
-            return []
-        where = " AND ".join(f"{name} IS ?" for name in _NAMES)
-        found = self._database.execute(f"SELECT * FROM {select} WHERE {where}", (thread_id, *key))
-        return [row[len(_NAMES) :] for row in found]
-
-
-class _Thread:
-    def __init__(self, store: Store, source: _Source, thread_id: Any, report: SqliteImport) -> None:
-        self._store = store
-        self._source = source
-        self._id = thread_id
-        self._report = report
-        self._has_diverged = False
-        self._last_added: Key | None = None
-
-    def _leave_out(self, checkpoint_id: object, cause: str) -> None:
-        self._report.problems.append(SkippedRow(str(self._id), str(checkpoint_id), cause))
-
-    def add(self) -> None:
-        keys = self._source.keys(self._id)
-        try:
-            stream = events.stream_of(self._id)
-        except InvalidInputError as error:
-            return self._leave_out(keys[0][1], str(error))
-        version = self._store.version(stream)
-        index = ThreadIndex.read(self._store, stream)
-        if index.entries:
-            if {*index.entries, *index.imported}.isdisjoint(keys):
-                return self._leave_out(keys[0][1], "the store has another thread with this id")
-            self._has_diverged = next(reversed(index.entries)) not in {*keys, *index.imported}
-        counts = self._report.checkpoints, self._report.writes
-        append_in_batches(self._store, self._all_events(index, keys), version)
-        self._report.threads += counts != (self._report.checkpoints, self._report.writes)
-        return None
-
-    def _all_events(self, index: ThreadIndex, keys: list[Key]) -> Iterator[NewEvent]:
-        for key in keys:
-            yield from self._events(index, key)
-        if self._last_added:  # by which a later import knows the thread, however it is pruned
-            namespace, id = self._last_added
-            meta = attributed(ns=namespace or None, id=id)
-            yield NewEvent(index.stream, events.IMPORTED, meta=meta)
-
-    def _events(self, index: ThreadIndex, key: Key) -> Iterator[NewEvent]:
-        namespace, id = key
-        if not (isinstance(namespace, str) and isinstance(id, str)):
-            return self._leave_out(id, "its id or namespace is not text")
-        latest = index.find(namespace) or index.find("")
-        if key in index.entries:
-            self._report.already_there += 1
-        elif index.gaps and index.imported and id <= index.imported[-1][1]:
-            self._report.already_there += 1  # and retention has dropped it
-            return None
-        elif self._has_diverged or (latest is not None and id < latest.id):
-            if self._source.rows("checkpoints", self._id, key):  # it would become the latest
-                return self._leave_out(id, _GONE_ON)
-        else:
-            yield from self._checkpoint(index.stream, key)
-        yield from self._writes(index, key)
-        return None
-
-    def _checkpoint(self, stream: str, key: Key) -> Iterator[NewEvent]:
-        for row in self._source.rows("checkpoints", self._id, key):
-            try:
-                event = to_saved(*key, *row).to_event(stream)
-            except (*DECODING_FAILURES, AttributeError) as error:
-                self._leave_out(key[1], f"it cannot be read ({error!s:.200})")
-            else:
-                self._report.checkpoints += 1
-                self._last_added = key
-                yield event
-
-    def _writes(self, index: ThreadIndex, key: Key) -> Iterator[NewEvent]:
-        stored = events.deduplicate(self._store.events_at(index.writes.get(key, ())))
-        known = {(write.task, write.idx) for write in stored}
-        writes = []
-        for path, task, idx, channel, type, content in self._source.rows("writes", self._id, key):
-            try:
-                fields = msgspec.convert(
-                    (path or "", task, idx, channel), tuple[str, str, int, str]
-                )
-                write = Write(*fields, to_value(type, content))
-            except DECODING_FAILURES as error:
-                cause = f"task {task}'s write to {channel!r} cannot be read ({error!s:.200})"
-                self._leave_out(key[1], cause)
-                continue
-            if (task, idx) not in known:
-                writes.append(write)
-        if writes and self._has_diverged:  # a DeltaChannel of the store's turns would take them in
-            return self._leave_out(key[1], f"it has new writes, but {_GONE_ON}")
-        for _, own in groupby(sorted(writes), lambda write: write[:2]):
-            yield events.writes_event(index.stream, *key, [*own])
-        self._report.writes += len(writes)
-        return None
+            f"{path} has no table of checkpoints, memories or messages: it is not SqliteSaver's, "
+            "SqliteStore's or SQLiteSession's."
+        )
+    return known
