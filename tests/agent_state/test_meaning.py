@@ -24,7 +24,6 @@ from eventstore_projections import Retention
 from eventstore_projections._memories.vectors import PROBE
 from eventstore_projections.langgraph import EventLogMemoryStore
 from support.audit import all_bytes
-from support.background import finish_tasks
 from support.memories import Model, Reference, timeless
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -219,7 +218,9 @@ def test_a_write_during_a_reindex_is_not_undone(store, model):
     assert best(memory, "new") == "changed" and len(memory.search(())) == 1
 
 
-def test_vectors_go_with_their_own_item_and_no_other(store, path, memory, model, clock):
+def test_vectors_go_with_their_own_item_and_no_other(
+    store, path, memory, model, clock, finish_tasks
+):
     memory.put(ANA, "erased", {"text": "same"})
     memory.put(("users", "bo"), "kept", {"text": "same"})
     memory.put(ANA, "deleted", {"text": "secret"})
@@ -229,7 +230,7 @@ def test_vectors_go_with_their_own_item_and_no_other(store, path, memory, model,
     memory.put(("tmp",), "replaced", {"text": "final"})
     memory.put(("tmp",), "read", {"text": "often"}, ttl=1)
     assert best(memory, "same", refresh_ttl=False) == "erased"
-    finish_tasks(store)
+    finish_tasks()
     memory.erase(ANA)
     for _ in range(2):
         clock.advance(40)

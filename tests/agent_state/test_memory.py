@@ -22,7 +22,6 @@ from eventstore_projections._memories.retention import MEMORY_EXPIRY
 from eventstore_projections.kinds import select
 from eventstore_projections.langgraph import EventLogMemoryStore
 from support.audit import all_bytes
-from support.background import finish_tasks
 from support.cli import run
 from support.memories import Reference, timeless
 
@@ -104,7 +103,8 @@ def test_listings_follow_removals_expiry_and_other_writers(either_way, store, pa
                 case _:
                     for _ in range(rng.choice([1, 1, 1, 7])):
                         writer.put(*item, {"step": step}, ttl=rng.choice([None, 1]))
-            finish_tasks(store), finish_tasks(other)
+            for task in [*store._tasks, *other._tasks]:
+                task.wait()
             for prefix in [(), ("u",), ("u", "1")]:
                 wanted = listed_plainly(store, prefix)
                 found = ours.search(prefix, limit=99, refresh_ttl=False)
@@ -194,7 +194,9 @@ def test_an_update_keeps_the_time_of_creation(memory, clock):
     assert first.updated_at == first.created_at == second.created_at < second.updated_at
 
 
-def test_an_item_past_its_ttl_is_absent_before_any_sweep_and_then_pruned(store, clock):
+def test_an_item_past_its_ttl_is_absent_before_any_sweep_and_then_pruned(
+    store, clock, finish_tasks
+):
     memory = EventLogMemoryStore(store, ttl={"default_ttl": 1})
     memory.put(("a",), "k", {"v": "old"}, ttl=None)
     memory.put(("a",), "k", {"v": "brief"})
@@ -202,7 +204,7 @@ def test_an_item_past_its_ttl_is_absent_before_any_sweep_and_then_pruned(store, 
     memory.put(("b",), "k", {"v": "lasting"}, ttl=None)
     memory.put(("c",), "k", {"v": "deleted"})
     memory.delete(("c",), "k")
-    finish_tasks(store)
+    finish_tasks()
     clock.advance(59)
     assert memory.get(("a",), "k", refresh_ttl=False).value == {"v": "brief"}
     clock.advance(2)
@@ -210,7 +212,7 @@ def test_an_item_past_its_ttl_is_absent_before_any_sweep_and_then_pruned(store, 
     assert [item.namespace for item in memory.search(())] == memory.list_namespaces() == [("b",)]
     assert sorted(MEMORY_EXPIRY.expired(store)) == [1, 2, 3, 5, 6]
     EventLogMemoryStore(store).put(("d",), "k", {"v": "new"})
-    finish_tasks(store)
+    finish_tasks()
     assert [event.data["v"] for event in store.read(prefix="$memory/")] == ["lasting", "new"]
 
 
