@@ -136,10 +136,10 @@ class Upkeep:
         self,
         file: IO[bytes],
         *,
-        streams: str | Iterable[str] | None = None,
-        offsets: Iterable[int] | None = None,
         until: Point | None = None,
         progress: Progress | None = None,
+        streams: str | Iterable[str] | None = None,
+        offsets: Iterable[int] | None = None,
     ) -> Export:
         """Write the log as JSON Lines, for ``import_log``. See ``lost`` for what was unreadable.
 
