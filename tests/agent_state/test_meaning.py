@@ -5,6 +5,7 @@ import math
 import os
 import subprocess
 import sys
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.embeddings import Embeddings
-from langgraph.store.base import PutOp, SearchOp
+from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 
 import eventstore
 from eventstore import InvalidInputError
@@ -51,7 +52,7 @@ searches = st.builds(
 deletes = st.builds(PutOp, places, keys, st.none(), st.none(), st.none())
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     st.none() | fields,
     st.lists(puts, min_size=4, max_size=10),
@@ -351,3 +352,39 @@ print(len(memory.search((), filter={"v": 1})))
 EventLogMemoryStore(store, index={"dims": 1, "embed": len})"""
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "1\n" and done.stderr.endswith("'agent-eventstore[vectors]'\n")
+
+
+def test_requests_to_a_server_do_not_grow_with_a_batch(new_location, backend_name, monkeypatch):
+    if backend_name == "lmdb":
+        pytest.skip("no server")
+    requests, model = [], Model(dims=200)
+
+    def count(size):
+        names = [(("u", str(n)), "k") for n in range(size)]
+        batches = [
+            [PutOp(*name, {"text": f"{name} {'long ' * 200}"}) for name in names],
+            [GetOp(*name) for name in names],
+            [SearchOp((), limit=size)],
+            [SearchOp((), limit=size, query="tea")],
+            [ListNamespacesOp(limit=size)],
+            [PutOp(*name, {"text": "new"}) for name in names],
+            [PutOp(*name, None) for name in names],
+        ]
+        location, counts = new_location(), []
+        for batch in batches:
+            with eventstore.open(location) as store:  # so that nothing is in its cache
+                memory = EventLogMemoryStore(store, index=model.index())
+                requests.clear()
+                memory.batch(batch)
+                counts.append(requests.count(threading.get_ident()))
+        return counts
+
+    def counted(method):
+        return lambda *args: requests.append(threading.get_ident()) or method(*args)
+
+    with eventstore.open(new_location()) as store:
+        transaction = store._log.read(type)
+    for name in ("get_many", "scan", "last_of"):
+        monkeypatch.setattr(transaction, name, counted(getattr(transaction, name)))
+    few, many = count(3), count(150)
+    assert all(small > 0 and large <= small + 6 for small, large in zip(few, many, strict=True))

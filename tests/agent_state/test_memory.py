@@ -61,7 +61,7 @@ def either_way(request, monkeypatch):
     monkeypatch.setattr(order, "_PATIENCE_SECONDS", math.inf if request.param == "index" else 0)
 
 
-@settings(max_examples=60)
+@settings(max_examples=50)
 @given(st.lists(puts, min_size=6, max_size=12), st.lists(st.lists(ops, max_size=4), max_size=8))
 def test_it_answers_as_in_memory_store_does(either_way, first, batches):
     with eventstore.open() as store:

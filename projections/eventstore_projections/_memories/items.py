@@ -82,7 +82,8 @@ def embeddings(store: Store, versions: Iterable[Event]) -> dict[str, Embedding]:
     """By stream, of those versions that were embedded and still have their vectors."""
     embedded = [event for event in versions if "embedded_by" in event.meta]
     offsets = [event.meta["vectors"] for event in embedded if "vectors" in event.meta]
-    vectors: dict[int | None, list[bytes]] = {e.offset: e.data for e in store.events_at(offsets)}
+    stored = store.events_at(offsets) if offsets else ()
+    vectors: dict[int | None, list[bytes]] = {event.offset: event.data for event in stored}
     vectors[None] = []  # it had no text
     return {
         event.stream: Embedding(event.meta["embedded_by"], found)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from eventstore import Index, InvalidInputError, Store, stream_parts
+from eventstore import Event, Index, InvalidInputError, Store, stream_parts
 from eventstore_projections._kit.deadlines import EXPIRED
 from eventstore_projections._kit.idle import drop_idle
 from eventstore_projections._kit.kind import Kind, Limit, Pruner, Selection, Selector
@@ -23,6 +23,11 @@ class MemoryKind(Kind):
         Limit("memories_idle_for", "Drop memories not written for this long.", is_age=True),
     )
     selectors = (Selector("memory", "The memories under these whole labels, as LABEL/LABEL."),)
+
+    def content(self, store: Store, event: Event) -> tuple[Any, Any]:
+        """Vectors, and what made them, are not for reading."""
+        meta = {name: value for name, value in event.meta.items() if name != "embedded_by"}
+        return None if event.type == items.EMBEDDED else event.data, meta
 
     def projections(self, store: Store) -> list[Index]:
         return [MEMORY_EXPIRY, MEMORY_ORDER]

@@ -1,22 +1,19 @@
-"""A memory store's index, as LangGraph configures it: which texts are embedded, and by what.
-
-The store's work blocks, and a model may be async. So that the work is written once, it is a
-generator that yields each request to the model. ``run`` answers it by plain calls, and ``arun``
-awaits the model and leaves the steps between to a thread.
-"""
+"""A memory store's index, as LangGraph configures it: which texts are embedded, and by what."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any
 
 from langgraph.store.base import Embeddings, ensure_embeddings, get_text_at_path
 
 from eventstore import Event, InvalidInputError, Store
 from eventstore.toolkit import (
-    Aio,
+    IN_A_THREAD,
     CacheSection,
+    Pause,
+    Steps,
     cache_section,
     check_count,
     check_name,
@@ -27,10 +24,6 @@ from eventstore_projections._memories.items import Embedding
 
 if TYPE_CHECKING:
     from eventstore_projections._memories.vectors import Space
-
-T = TypeVar("T")
-Steps = Generator[str | list[str], Any, T]
-"""It yields a query or a list of documents, and is sent what the model makes of that."""
 
 _KEYS = ("dims", "embed", "fields", "model")
 
@@ -44,6 +37,27 @@ def check_fields(fields: Any, what: str) -> list[str]:
 def _texts(value: Any, fields: Sequence[str]) -> list[str]:
     plain = to_jsonable(value)
     return [*dict.fromkeys(text for path in fields for text in get_text_at_path(plain, path))]
+
+
+class _Request(Pause):
+    """A query, or a list of documents. A thread calls the model, and a task awaits it."""
+
+    def __init__(self, model: Embeddings, asked: str | list[str]) -> None:
+        self._model = model
+        self._asked = asked
+        self.answer: Any = None
+
+    def _block(self) -> None:
+        if isinstance(self._asked, str):
+            self.answer = [self._model.embed_query(self._asked)]
+        else:
+            self.answer = self._model.embed_documents([*self._asked])
+
+    async def _suspend(self) -> None:
+        if isinstance(self._asked, str):
+            self.answer = [await self._model.aembed_query(self._asked)]
+        else:
+            self.answer = await self._model.aembed_documents([*self._asked])
 
 
 class Embedder:
@@ -72,7 +86,12 @@ class Embedder:
         return self._vectors.Space(self._model, self._dims, self._fields)
 
     def query(self, text: str) -> Steps[bytes]:
-        return self._vectors.pack([(yield text)], 1, self._dims)[0]
+        return (yield from self._ask(text, 1))[0]
+
+    def _ask(self, asked: str | list[str], count: int) -> Steps[list[bytes]]:
+        yield (request := _Request(self.embeddings, asked))
+        yield IN_A_THREAD
+        return self._vectors.pack(request.answer, count, self._dims)
 
     def embed(
         self, wanted: Mapping[str, tuple[Any, list[str] | None]], earlier: Mapping[str, Event]
@@ -91,7 +110,7 @@ class Embedder:
         every = dict.fromkeys(text for own in texts.values() for text in own)
         known |= {text: vector for text in every if (vector := self._recent.get(_digest(text)))}
         if fresh := [text for text in every if text not in known]:
-            made = self._vectors.pack((yield [*fresh]), len(fresh), self._dims)
+            made = yield from self._ask(fresh, len(fresh))
             for text, vector in zip(fresh, made, strict=True):
                 known[text] = vector
                 self._recent.put(_digest(text), vector, len(vector))
@@ -100,32 +119,3 @@ class Embedder:
 
 def _digest(text: str) -> bytes:
     return blake2b(text.encode("utf-8", "surrogatepass"), digest_size=16).digest()
-
-
-class _Run:
-    def __init__(self, steps: Steps[Any]) -> None:
-        self._steps = steps
-        self.result: Any = None
-
-    def advance(self, answer: Any) -> str | list[str] | None:
-        """The next request, or ``None`` at the end."""
-        try:
-            return self._steps.send(answer)
-        except StopIteration as end:
-            self.result = end.value
-            return None
-
-
-def run(steps: Steps[T], model: Any) -> T:
-    work, answer = _Run(steps), None
-    while (asked := work.advance(answer)) is not None:
-        answer = (model.embed_query if isinstance(asked, str) else model.embed_documents)(asked)
-    return cast(T, work.result)
-
-
-async def arun(steps: Steps[T], model: Any) -> T:
-    work, answer = _Run(steps), None
-    while (asked := await Aio(work).advance(answer)) is not None:
-        embed = model.aembed_query if isinstance(asked, str) else model.aembed_documents
-        answer = await embed(asked)
-    return cast(T, work.result)

@@ -25,7 +25,7 @@ from langgraph.store.base import (
 )
 
 from eventstore import Event, InvalidInputError, ReadOnlyError, Removal, Store, stream_parts
-from eventstore.toolkit import Aio, check_count, to_seconds
+from eventstore.toolkit import IN_A_THREAD, Aio, Steps, check_count, stepwise, to_seconds
 from eventstore_projections._kit.arguments import as_stored
 from eventstore_projections._kit.deadlines import deadline_of
 from eventstore_projections._kit.expiry import SWEEP_SECONDS, Sweeper
@@ -36,7 +36,7 @@ from eventstore_projections._memories.kind import select_memories
 from eventstore_projections._memories.order import MEMORY_ORDER
 from eventstore_projections._memories.reading import Hit, Reader, has_order_index, to_page
 from eventstore_projections._memories.retention import MEMORY_EXPIRY
-from eventstore_projections.langgraph._embedding import Embedder, Steps, arun, check_fields, run
+from eventstore_projections.langgraph._embedding import Embedder, check_fields
 from eventstore_projections.langgraph._opening import FromConnString
 from eventstore_projections.langgraph._past import ReadsThePast
 
@@ -72,48 +72,11 @@ class EventLogMemoryStore(FromConnString, ReadsThePast):
         if has_order_index(store):
             store.register(MEMORY_ORDER)
 
-    def batch(self, ops: Iterable[Op]) -> list[Result]:
+    @stepwise
+    def batch(self, ops: Iterable[Op]) -> Steps[list[Result]]:
         """Reads see the items as they were before the batch; its writes are one commit."""
-        return run(self._batch([*ops]), self.embeddings)
-
-    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await arun(self._batch([*ops]), self.embeddings)
-
-    def reindex(self, namespace_prefix: Namespace = ()) -> int:
-        """Embed the items that lack vectors of this index's model and fields. Says how many.
-
-        It commits as it goes, so a run that was stopped loses little.
-        """
-        return run(self._reindex(namespace_prefix), self.embeddings)
-
-    async def areindex(self, namespace_prefix: Namespace = ()) -> int:
-        return await arun(self._reindex(namespace_prefix), self.embeddings)
-
-    def erase(
-        self,
-        namespace: Namespace,
-        key: str | None = None,
-        *,
-        reason: str = "request",
-        dry_run: bool = False,
-    ) -> Removal:
-        """Erase one item, or a namespace and those below it: every version, with its vectors."""
-        stream = stream_of(namespace, str(key))
-
-        def select() -> Selection:
-            return select_memories(self.store, namespace) if key is None else Selection([stream])
-
-        return erase_selected(self.store, select, reason, dry_run)
-
-    async def aerase(self, namespace: Namespace, key: str | None = None, **options: Any) -> Removal:
-        removal: Removal = await Aio(self).erase(namespace, key, **options)
-        return removal
-
-    def sweep_ttl(self) -> int:
-        """Prune what has expired now, and say how many events went. Writers do so unasked."""
-        return self._sweeper.sweep()
-
-    def _batch(self, ops: list[Op]) -> Steps[list[Result]]:
+        ops = [*ops]
+        yield IN_A_THREAD
         for op in ops:
             validate_op_namespace(op)
         puts = {stream_of(*op[:2]): self._checked_put(op) for op in ops if isinstance(op, PutOp)}
@@ -144,6 +107,63 @@ class EventLogMemoryStore(FromConnString, ReadsThePast):
             self.store.atomically(partial(self._write, puts, stale, embeddings))
             self._sweeper.task.run_if_due()
         return results
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        results: list[Result] = await Aio(self).batch(ops)
+        return results
+
+    @stepwise
+    def reindex(self, namespace_prefix: Namespace = ()) -> Steps[int]:
+        """Embed the items that lack vectors of this index's model and fields. Says how many.
+
+        It commits as it goes, so a run that was stopped loses little.
+        """
+        yield IN_A_THREAD
+        if (embedder := self._embedder) is None:
+            raise InvalidInputError("reindex() needs a memory store that was given an index.")
+        if self.store.readonly:
+            raise ReadOnlyError("The store was opened with readonly=True. Open it without.")
+        reader, count = Reader(self.store), 0
+        catalog = reader.vectors(namespace_prefix, (yield from embedder.space()))
+        unindexed = [entry.stream for entry in catalog.unindexed(reader.now)]
+        for start in range(0, len(unindexed), _REINDEX_PAGE):
+            streams = unindexed[start : start + _REINDEX_PAGE]
+            while streams:  # those that someone wrote while they were being embedded
+                found = reader.get(streams).items()
+                lasts = {name: last for name, last in found if last.meta.get("index") is not False}
+                wanted = {name: (e.data, e.meta.get("index")) for name, e in lasts.items()}
+                embeddings = yield from embedder.embed(wanted, lasts)
+                streams = self.store.atomically(partial(self._attach, lasts, embeddings))
+                count += len(lasts) - len(streams)
+        return count
+
+    async def areindex(self, namespace_prefix: Namespace = ()) -> int:
+        count: int = await Aio(self).reindex(namespace_prefix)
+        return count
+
+    def erase(
+        self,
+        namespace: Namespace,
+        key: str | None = None,
+        *,
+        reason: str = "request",
+        dry_run: bool = False,
+    ) -> Removal:
+        """Erase one item, or a namespace and those below it: every version, with its vectors."""
+        stream = stream_of(namespace, str(key))
+
+        def select() -> Selection:
+            return select_memories(self.store, namespace) if key is None else Selection([stream])
+
+        return erase_selected(self.store, select, reason, dry_run)
+
+    async def aerase(self, namespace: Namespace, key: str | None = None, **options: Any) -> Removal:
+        removal: Removal = await Aio(self).erase(namespace, key, **options)
+        return removal
+
+    def sweep_ttl(self) -> int:
+        """Prune what has expired now, and say how many events went. Writers do so unasked."""
+        return self._sweeper.sweep()
 
     def _checked_put(self, op: PutOp) -> PutOp:
         """With its TTL in seconds. All is checked before the model is paid for."""
@@ -203,25 +223,6 @@ class EventLogMemoryStore(FromConnString, ReadsThePast):
             expires_at = deadline(event.meta["ttl_seconds"])
             commit.refresh(event, embeddings.get(event.stream), expires_at=expires_at)
         commit.append()
-
-    def _reindex(self, prefix: Namespace) -> Steps[int]:
-        if (embedder := self._embedder) is None:
-            raise InvalidInputError("reindex() needs a memory store that was given an index.")
-        if self.store.readonly:
-            raise ReadOnlyError("The store was opened with readonly=True. Open it without.")
-        reader, count = Reader(self.store), 0
-        catalog = reader.vectors(prefix, (yield from embedder.space()))
-        unindexed = [entry.stream for entry in catalog.unindexed(reader.now)]
-        for start in range(0, len(unindexed), _REINDEX_PAGE):
-            streams = unindexed[start : start + _REINDEX_PAGE]
-            while streams:  # those that someone wrote while they were being embedded
-                found = reader.get(streams).items()
-                lasts = {name: last for name, last in found if last.meta.get("index") is not False}
-                wanted = {name: (e.data, e.meta.get("index")) for name, e in lasts.items()}
-                embeddings = yield from embedder.embed(wanted, lasts)
-                streams = self.store.atomically(partial(self._attach, lasts, embeddings))
-                count += len(lasts) - len(streams)
-        return count
 
     def _attach(self, lasts: dict[str, Event], embeddings: dict[str, Embedding]) -> list[str]:
         commit = Commit(self.store, lasts)
