@@ -23,6 +23,7 @@ import eventstore
 from eventstore import InvalidInputError
 from eventstore_projections import Retention
 from eventstore_projections._memories.vectors import PROBE
+from eventstore_projections.kinds import kind_of
 from eventstore_projections.langgraph import EventLogMemoryStore
 from support.audit import all_bytes
 from support.memories import Model, Reference, timeless
@@ -302,6 +303,12 @@ def test_vectors_that_outgrow_the_cache_are_right_and_warned_of(path):
         assert store.metrics().cache_bytes <= 1 << 20
 
 
+def test_vectors_are_no_part_of_what_is_searched(store, memory):
+    memory.put(ANA, "k", {"text": "tea"})
+    vectors, put = (kind_of(event.stream).content(store, event) for event in store.read())
+    assert (vectors, put[0]) == ((None, {}), {"text": "tea"}) and "embedded_by" not in put[1]
+
+
 def test_values_that_json_lacks_are_embedded(store, model):
     @dataclass
     class Note:
@@ -342,6 +349,7 @@ def test_a_vector_of_zeros_scores_nothing(store):
         assert scores(memory.search((), query="x")) == [1, 0]
 
 
+@pytest.mark.slow
 def test_only_an_index_needs_numpy():
     program = """import sys; sys.modules["numpy"] = None
 import eventstore

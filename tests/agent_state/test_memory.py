@@ -80,7 +80,7 @@ def listed_plainly(store, prefix):
     return [(items.namespace_of(e), eventstore.stream_parts(e.stream)[-1], e.data) for e in live]
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_listings_follow_removals_expiry_and_other_writers(either_way, store, path, clock, seed):
     rng = random.Random(seed)
     places = [("u", str(n)) for n in range(4)] + [("u", "1", "x"), ("v",), ("é" * 40,)]
@@ -111,6 +111,13 @@ def test_listings_follow_removals_expiry_and_other_writers(either_way, store, pa
                 assert [(it.namespace, it.key, it.value) for it in found] == wanted
                 assert ours.list_namespaces(prefix=prefix) == sorted({ns for ns, _, _ in wanted})
     assert "$memories/order" in store.verify(projections=built_in_projections(store)).checked
+
+
+@pytest.mark.parametrize("length", [77, 79])
+def test_labels_near_the_greatest_length_that_sorts_are_cut_by_depth(memory, length):
+    places = [("x" * length + end, "sub") for end in "cab"]
+    memory.batch(PutOp(place, "k", {}) for place in places)
+    assert memory.list_namespaces(max_depth=1) == sorted(place[:1] for place in places)
 
 
 def test_labels_too_long_to_sort_in_an_index_are_listed_in_order(memory):

@@ -24,7 +24,7 @@ from eventstore_projections._memories import items
 from eventstore_projections._memories.items import Namespace
 
 _PAGE = 2048
-_ENTRY_BYTES, _GROUP_BYTES = 330, 650  # about what each takes, beyond the name of its stream
+_ENTRY_BYTES, _GROUP_BYTES = 420, 650  # about what each takes, beyond the name of its stream
 _SCANNED_PER_ENTRY, _ALWAYS_SCANNED = 10, 256  # a longer tail costs more than to load again
 
 

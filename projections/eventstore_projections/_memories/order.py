@@ -23,13 +23,14 @@ from time import thread_time
 from typing import Any
 
 from eventstore import Event, Index, IndexKey, IndexRow, Store, stream_parts
+from eventstore.toolkit import first_rows
 from eventstore_projections._memories import items
 from eventstore_projections._memories.items import Namespace
 
 _ITEM, _FIRST, _UNSORTED = "i", "f", "u"
 _PATIENCE_SECONDS = 0.1
 _LONG_RUN, _NAMESPACES_PER_PAGE = 4, 16
-_MAX_LABEL_BYTES, _MAX_NAMESPACE_BYTES = 80, 400
+_MAX_LABEL_BYTES, _MAX_NAMESPACE_BYTES = 78, 400  # a key sorts by 80, and a bound may add a NUL
 _LAST_NUMBER = (1 << 63) - 1
 
 
@@ -83,7 +84,8 @@ class Walk:
 
     def namespaces(self, start: Namespace) -> Iterator[Namespace]:
         """Those from ``start`` on that have an item, sorted."""
-        firsts, size = self._first_of_each((_ITEM, *start)), 1
+        found_rows = first_rows(self._store, MEMORY_ORDER, (_ITEM, *self._prefix), (_ITEM, *start))
+        firsts, size = self._patiently(found_rows), 1
         while page := [*islice(firsts, size)]:
             found = {*map(items.namespace_of, self._live(page, data=False))}
             for namespace in map(_namespace_in, page):
@@ -91,19 +93,6 @@ class Walk:
                 if namespace in found or any(self._live([row], data=False) for row in rows):
                     yield namespace
             size = min(4 * size, _NAMESPACES_PER_PAGE)
-
-    def _first_of_each(self, start: IndexKey) -> Iterator[IndexRow]:
-        """The first row of each namespace."""
-        while True:
-            last: IndexKey = ()
-            for row in self._rows((_ITEM, *self._prefix), start, None):
-                if row.key[:-1] == last:
-                    start = (*last, _LAST_NUMBER)
-                    break
-                last = row.key[:-1]
-                yield row
-            else:
-                return
 
     def _in_order(self) -> Iterator[IndexRow]:
         own = self._own_rows((_ITEM, *self._prefix))
@@ -124,7 +113,10 @@ class Walk:
         while True:
             number: Any = None
             repeats = 0
-            for row in self._rows(prefix, start, (*prefix, _LAST_NUMBER)):
+            rows = self._store.query(
+                MEMORY_ORDER, prefix, start=start, stop=(*prefix, _LAST_NUMBER)
+            )
+            for row in self._patiently(rows):
                 if row.key[-1] != number:
                     number, repeats = row.key[-1], 0
                     yield row
@@ -134,10 +126,8 @@ class Walk:
             else:
                 return
 
-    def _rows(
-        self, prefix: IndexKey, start: IndexKey | None, stop: IndexKey | None
-    ) -> Iterator[IndexRow]:
-        for row in self._store.query(MEMORY_ORDER, prefix, start=start, stop=stop):
+    def _patiently(self, rows: Iterator[IndexRow]) -> Iterator[IndexRow]:
+        for row in rows:
             if thread_time() >= self._gives_up_at:
                 raise TooFarError
             yield row
