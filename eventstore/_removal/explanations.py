@@ -11,6 +11,7 @@ from eventstore._log.log import Log
 from eventstore._log.marks import from_runs, to_runs
 
 ERASED, PRUNED = "$Erased", "$Pruned"
+EXTRACT_STREAM, EXTRACTED = "$log/extract", "$Extracted"
 UNLISTED, AS_PRUNED, AS_ERASED = range(3)
 _WINDOW = 1 << 23
 
@@ -42,6 +43,12 @@ def erased(log: Log, after: int, until: int) -> Iterator[range]:
     for event, runs in removals(log, after, until):
         if event.type == ERASED:
             yield from runs
+
+
+def extracted_at(log: Log) -> int | None:
+    """If the store was made of an extract, the head that the whole log had."""
+    entry = log.last_entry(EXTRACT_STREAM)
+    return None if entry is None else entry.offset - 1
 
 
 class Explanations:
