@@ -71,7 +71,13 @@ class StoreAio:
     ) -> Coroutine[Any, Any, Backup]:
         """Make a synced, verified copy that opens as a store, or update an earlier one."""
     def export(
-        self, file: IO[bytes], *, until: Point | None = None, progress: Progress | None = None
+        self,
+        file: IO[bytes],
+        *,
+        until: Point | None = None,
+        progress: Progress | None = None,
+        streams: str | Iterable[str] | None = None,
+        offsets: Iterable[int] | None = None,
     ) -> Coroutine[Any, Any, Export]:
         """Write the log as JSON Lines, for ``import_log``. See ``lost`` for what was unreadable."""
     def erased_since(self, copy: Upkeep) -> Coroutine[Any, Any, set[int]]:

@@ -37,6 +37,7 @@ from eventstore._log import subscribe as subscriptions
 from eventstore._log.append import Batch
 from eventstore._log.log import Log
 from eventstore._log.subscribe import Consumer, Position, Subscription
+from eventstore._log.tables import FIRST_PAGE, LARGEST_PAGE
 from eventstore._log.watcher import Watcher
 from eventstore._log.writer import LogWriter
 from eventstore._os.process import finalize
@@ -280,7 +281,9 @@ class Store(Upkeep):
     def events_at(self, offsets: Iterable[int], *, data: bool = True) -> Iterator[Event]:
         """The events that remain at the given offsets, in the order given."""
         head = self.head
-        return self._log.at_offsets((check_offset(offset, head) for offset in offsets), data)
+        checked = (check_offset(offset, head) for offset in offsets)
+        is_known = isinstance(offsets, list) and self._log.backend.is_remote
+        return self._log.at_offsets(checked, data, None, LARGEST_PAGE if is_known else FIRST_PAGE)
 
     def offsets(
         self, stream: str, *, after: Point = 0, until: Point | None = None, reverse: bool = False

@@ -1,7 +1,7 @@
 """For writing a projection as ours are written. A program that only uses them needs none of it."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from eventstore._aio.proxy import Aio
@@ -16,9 +16,11 @@ from eventstore._aio.steps import (
 )
 from eventstore._arguments import Duration, check_count, parse_time, to_seconds
 from eventstore._cache import CacheSection
+from eventstore._derived import first_rows as skip_scan
 from eventstore._diagnostics import diagnose
 from eventstore._errors import InvalidInputError
-from eventstore._event import Event, NewEvent, check_new_events
+from eventstore._event import Event, NewEvent, Point, check_new_events
+from eventstore._format.index_keys import IndexKey, KeyRange
 from eventstore._format.jsonable import to_jsonable
 from eventstore._format.names import (
     CHECKPOINTS_STREAM,
@@ -26,9 +28,10 @@ from eventstore._format.names import (
     RESERVED_PREFIX,
     StreamFilter,
     check_name,
+    name_tuple,
 )
 from eventstore._format.values import is_identical
-from eventstore._log import marks
+from eventstore._log import lasts, marks
 from eventstore._log.append import Batch
 from eventstore._log.conditions import Condition
 from eventstore._log.lock import Lock
@@ -38,10 +41,13 @@ from eventstore._os.identity import is_alive, this_process
 from eventstore._os.locks import temporary_lock
 from eventstore._os.process import after_fork, at_exit
 from eventstore._os.scheduler import Task
+from eventstore._projection import Index, IndexRow
+from eventstore._removal.explanations import EXTRACT_STREAM
 from eventstore._store import Store
 
 __all__ = [
     "CHECKPOINTS_STREAM",
+    "EXTRACT_STREAM",
     "IN_A_THREAD",
     "REMOVALS_STREAM",
     "RESERVED_PREFIX",
@@ -62,8 +68,10 @@ __all__ = [
     "check_count",
     "check_name",
     "diagnose",
+    "first_rows",
     "is_alive",
     "is_identical",
+    "last_events",
     "named_lock",
     "next_event",
     "parse_time",
@@ -95,6 +103,23 @@ def store_local(store: Store, key: object, make: Callable[[], T]) -> T:
 def cache_section(store: Store) -> CacheSection[Any]:
     """A new section of a store's cache, within the store's ``cache_bytes``."""
     return CacheSection(store._cache)
+
+
+def last_events(
+    store: Store, streams: Iterable[str], at: Point | None = None, *, data: bool = True
+) -> dict[str, Event]:
+    """``store.last`` for many streams at once, by stream. Those that have no event are absent."""
+    offset = None if at is None else store.offset_at(at)
+    return lasts.last_events(store._log, [*name_tuple(streams)], offset, data)
+
+
+def first_rows(store: Store, index: Index, prefix: IndexKey, start: IndexKey) -> Iterator[IndexRow]:
+    """As ``store.query``, but of keys that differ only in their last part's value, the first row.
+
+    Parts of over 80 bytes come in no useful order.
+    """
+    wanted = KeyRange(prefix, start, None)
+    return skip_scan.first_rows(store._log, store._tails, store._index(index), wanted)
 
 
 def background_task(store: Store, method: Callable[[], object], seconds: float) -> Task:

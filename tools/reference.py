@@ -54,6 +54,8 @@ def api() -> str:
 def _describe(name: str, thing: Any) -> list[str]:
     if not getattr(thing, "__module__", "").startswith("eventstore"):
         return [f"### {name}", "", f"`{thing}`"]
+    if not callable(thing):
+        return [f"### {name}", "", f"A `{type(thing).__base__.__name__}`."]
     if isinstance(thing, type) and issubclass(thing, BaseException):
         bases = ", ".join(base.__name__ for base in thing.__bases__)
         return [f"### {name}", "", f"{_doc(thing)} Derives from {bases}."]

@@ -258,10 +258,7 @@ class _Importer:
         own = walk.own_rows(self._bodies)
 
         def commit(txn: Writer) -> None:
-            pieces: dict[bytes, bytes] = {}
-            for stream_id, tree in self._trees:
-                find_new(txn, stream_id, tree, pieces)
-            txn.put(PIECES, sorted(pieces.items()))
+            txn.put(PIECES, sorted(find_new(txn, self._trees).items()))
             txn.put(ROWS, sorted((key, stored_row) for key, (stored_row, _) in own.items()))
             tables.put_rows(txn, self._rows)
             if self._records:

@@ -111,12 +111,13 @@ def catch_up(log: Log, definition: Definition) -> None:
             reached = rows.PROGRESS + definition.id, until.to_bytes(8)
             tables.put_rows(txn, [definition.row(), *items, reached])
 
-    goal = None
+    goal, tail_left = None, _TAIL_WORTH_STORING
     while True:
         head, done = log.read(lambda txn: (log.head(), progress(txn, definition.id)))
         goal = min(head, goal or head)
-        if goal - done <= _TAIL_WORTH_STORING:
+        if goal - done <= tail_left:
             return
+        tail_left = 0  # once it has begun, it leaves no tail for each process to work out
         until = min(done + _CATCH_UP_OFFSETS, goal)
         items = stored_rows(definition, tail(log, definition, done, until))
         definition.arguments.note_changes()

@@ -290,9 +290,7 @@ class Appender:
         txn, taken = self._txn, self._taken
         if not taken.records:
             return None
-        pieces: dict[bytes, bytes] = {}
-        for stream_id, tree in taken.trees:
-            find_new(txn, stream_id, tree, pieces)
+        pieces = find_new(txn, taken.trees)
         if pieces:  # in this order, so that a read from a signal handler finds all that is named
             txn.put(PIECES, list(pieces.items()))
             self._log.meter.piece_bytes += sum(map(len, pieces.values()))

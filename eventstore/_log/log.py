@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -37,7 +38,7 @@ from eventstore._format.split import INLINE_MAX_BYTES
 from eventstore._format.values import decode
 from eventstore._log import streams, tables
 from eventstore._log.metrics import Meter
-from eventstore._log.pieces import gather
+from eventstore._log.pieces import gather, prefetch
 from eventstore._log.tables import WHOLE_LOG, batches, records_at
 from eventstore.backends import LOG, Backend, Reader, Writer
 
@@ -244,6 +245,11 @@ class Log:
     ) -> Generator[Event, None, list[int]]:
         """If it finds itself overtaken by a removal, it returns the offsets to fetch again."""
         records = self.read(partial(records_at, offsets=offsets))
+        if with_data and self.backend.is_remote and len(offsets) > 1:
+            with suppress(CorruptionError):  # it is met again below, in its turn
+                found = (body for body, _ in open_records(offsets, records))
+                bodies = [b for b in found if wanted is None or wanted.has(b.stream, b.type)]
+                self.read(partial(prefetch, bodies, self._pieces))
         for body, own_hash in open_records(offsets, records):
             if wanted is None or wanted.has(body.stream, body.type):
                 try:

@@ -6,6 +6,8 @@ stored, so is everything below it: a writer need not look past a node that it fi
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from eventstore._cache import CacheSection
 from eventstore._format.compression import compress
 from eventstore._format.pieces import (
@@ -16,22 +18,49 @@ from eventstore._format.pieces import (
     references,
     wrong_size,
 )
-from eventstore._format.split import NODE, Tree
+from eventstore._format.records import Body
+from eventstore._format.rows import STREAM_ID_BYTES, name_id
+from eventstore._format.split import INLINE_MAX_BYTES, NODE, Tree
 from eventstore._format.values import MAX_VALUE_BYTES
 from eventstore.backends import PIECES, Reader
 
+_MAX_PREFETCH_BYTES = 8 * 1024 * 1024
 
-def find_new(txn: Reader, stream_id: bytes, tree: Tree, new: dict[bytes, bytes]) -> None:
-    """Add to ``new``, ready to be put, each piece of ``tree`` that the stream does not have."""
-    level = references(tree.root)
-    while keys := list({stream_id + part for part in level}.difference(new)):
-        level = []
-        for key, stored in zip(keys, txn.get_many(PIECES, keys), strict=True):
+
+def find_new(txn: Reader, trees: Iterable[tuple[bytes, Tree]]) -> dict[bytes, bytes]:
+    """Ready to be put, each piece of these trees that its stream does not have."""
+    new: dict[bytes, bytes] = {}
+    level = {id + part: tree for id, tree in trees for part in references(tree.root)}
+    while wanted := {key: tree for key, tree in level.items() if key not in new}:
+        level = {}
+        for (key, tree), stored in zip(
+            wanted.items(), txn.get_many(PIECES, [*wanted]), strict=True
+        ):
             if stored is None:
-                part = key[len(stream_id) :]
+                id, part = key[:STREAM_ID_BYTES], key[STREAM_ID_BYTES:]
                 new[key] = compress(content := tree.piece(part))
                 if part.startswith(NODE):
-                    level += references(parts_of_node(content))
+                    level |= {id + below: tree for below in references(parts_of_node(content))}
+    return new
+
+
+def prefetch(bodies: Iterable[Body], cache: CacheSection[Piece], txn: Reader) -> None:
+    """Cache the pieces of many values, in one request for each level of their trees."""
+    level, room = set[bytes](), _MAX_PREFETCH_BYTES
+    for body in bodies:
+        if INLINE_MAX_BYTES < body.size <= room:
+            room -= body.size
+            level.update(map(name_id(body.stream).__add__, references(body.value)))
+    room = 2 * _MAX_PREFETCH_BYTES
+    while keys := [key for key in level if cache.get(key[STREAM_ID_BYTES:]) is None]:
+        level = set()
+        for key, stored in zip(keys, txn.get_many(PIECES, keys), strict=True):
+            piece, size = open_piece(part := key[STREAM_ID_BYTES:], stored)
+            if (room := room - size) < 0:
+                return
+            cache.put(part, piece, size)
+            if isinstance(piece, list):
+                level.update(map(key[:STREAM_ID_BYTES].__add__, references(piece)))
 
 
 def gather(

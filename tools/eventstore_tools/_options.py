@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 import eventstore
+from eventstore.toolkit import EXTRACT_STREAM
 from eventstore_tools._points import DurationType, PointType
 
 T = TypeVar("T")
@@ -28,6 +29,8 @@ def open_store(*, write: bool = False) -> eventstore.Store:
     """The store, which must be there. It is closed when the command ends."""
     context = click.get_current_context()
     existing = context.with_resource(eventstore.open(location(), readonly=True))
+    if existing.version(EXTRACT_STREAM):
+        click.echo("This store is an extract: what was left out of it reads as absent.", err=True)
     return context.with_resource(eventstore.open(location())) if write else existing
 
 

@@ -128,8 +128,8 @@ class Commit:
             meta = attributed(first=last.meta["first"], expires_at=last.meta.get(EXPIRES_AT))
             self._events.append(NewEvent(stream, DELETED, meta=meta))
 
-    def append(self) -> None:
-        self._store.append_many(self._events, data=False)
+    def append(self) -> list[Event]:
+        return self._store.append_many(self._events, data=False)
 
     def _next_offset(self) -> int:
         return self._head + len(self._events) + 1

@@ -29,7 +29,10 @@ class Retention:
     jobs_older_than: Duration | None = None
     """Counted from a job's end."""
     limits: Mapping[str, int | Duration | None] | None = None
-    """The limits of any kind, by name. The fields above are those of ours, spelled out."""
+    """The limits of any kind, by name. The other fields are those of ours, spelled out."""
+    keep_memory_versions: int | None = None
+    memories_idle_for: Duration | None = None
+    conversations_idle_for: Duration | None = None
 
     def __post_init__(self) -> None:
         known = {limit.name: limit for kind in all_kinds() for limit in kind.limits}

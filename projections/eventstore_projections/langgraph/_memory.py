@@ -28,7 +28,6 @@ from eventstore import Event, InvalidInputError, ReadOnlyError, Removal, Store, 
 from eventstore.toolkit import IN_A_THREAD, Aio, Steps, check_count, stepwise, to_seconds
 from eventstore_projections._kit.arguments import as_stored
 from eventstore_projections._kit.deadlines import deadline_of
-from eventstore_projections._kit.deadlines import deadline_of
 from eventstore_projections._kit.expiry import SWEEP_SECONDS, Sweeper
 from eventstore_projections._kit.kind import Selection, erase_selected
 from eventstore_projections._memories import items

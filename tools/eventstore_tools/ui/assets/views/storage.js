@@ -44,7 +44,8 @@ function report(name, title, show) {
   return holder;
 }
 
-function verdict({ problem, offset, events, holes, is_mendable, fingerprint, unchecked }) {
+function verdict(report) {
+  const { problem, offset, events, holes, is_mendable, fingerprint, unchecked } = report;
   if (problem !== null) {
     const advice = is_mendable
       ? ["Only derived state is wrong: run ", code("eventstore replay --rebuild"), "."]
@@ -67,6 +68,8 @@ function verdict({ problem, offset, events, holes, is_mendable, fingerprint, unc
       ".",
     ),
     h("div.dim", "Fingerprint ", h("span.mono", fingerprint)),
+    report.extract_of !== null &&
+      h("div", "This is an extract of the log ", h("span.mono", report.extract_of)),
     unchecked.length > 0 &&
       h(
         "div.dim",
