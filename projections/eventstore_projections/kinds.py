@@ -1,6 +1,6 @@
 """The kinds of thing that a log holds, and how to add one.
 
-Retention, usage, verification, erasure and the page go through ``all_kinds()`` and name none. A
+Retention, usage, verification, erasure, search and the page go through these and name none. A
 package adds a kind by an entry point in the group ``eventstore.kinds``; a program, by a call.
 """
 
@@ -16,7 +16,8 @@ from eventstore_projections._episodes.kind import EpisodeKind
 from eventstore_projections._errors import ConfigError
 from eventstore_projections._keys.kind import KeyKind
 from eventstore_projections._kit.arguments import check_store
-from eventstore_projections._kit.kind import Kind, Limit, Pruner, Selection, Selector
+from eventstore_projections._kit.kind import Kind, Limit, Pruner, Selection, Selector, StreamKind
+from eventstore_projections._kit.messages import Said
 from eventstore_projections._memories.kind import MemoryKind
 from eventstore_projections._queue.kind import JobKind
 from eventstore_projections._sessions.kind import SessionKind
@@ -26,9 +27,11 @@ __all__ = [
     "Kind",
     "Limit",
     "Pruner",
+    "Said",
     "Selection",
     "Selector",
     "all_kinds",
+    "all_selectors",
     "kind_of",
     "register_kind",
     "select",
@@ -44,6 +47,7 @@ _OURS = (
     MemoryKind,
     ConversationKind,
 )
+_STREAMS = StreamKind()
 
 
 @cache
@@ -66,7 +70,7 @@ def _add(known: dict[str, Kind], kind: Kind) -> None:
         raise InvalidInputError("Give an instance of a Kind that has a name, a plural and roots.")
     if not kind.roots or not all(root[:1] == "$" and "/" not in root for root in kind.roots):
         raise InvalidInputError('The roots of a kind are a list of names such as "$toy".')
-    taken = {"$log"}.union(*map(_names_in, known.values()))
+    taken = {"$log"}.union(*map(_names_in, [_STREAMS, *known.values()]))
     if clashes := sorted(taken & _names_in(kind)):
         raise InvalidInputError(f"Another kind has the name {clashes[0]!r}. Choose another.")
     known.update(dict.fromkeys(kind.roots, kind))
@@ -92,20 +96,26 @@ def kind_of(stream: str) -> Kind | None:
     return _by_root().get(stream.partition("/")[0])
 
 
+def reader_of(stream: str) -> Kind:
+    return kind_of(stream) or _STREAMS
+
+
+def all_selectors() -> list[tuple[Selector, ...]]:
+    """The selectors of each kind that has some, and last that for streams."""
+    return [tuple(kind.selectors) for kind in [*all_kinds(), _STREAMS] if kind.selectors]
+
+
 def select(store: Store, **selectors: Any) -> Selection:
-    """What some of the kinds' selectors name, as in ``select(store, thread="ana:1")``."""
+    """All that some selectors name, as in ``select(store, threads="ana:", memory="users/ana")``."""
     check_store(store)
-    known = [selector.name for kind in all_kinds() for selector in kind.selectors]
+    known = [selector.name for own in all_selectors() for selector in own]
     if unknown := [name for name in selectors if name not in known]:
         raise InvalidInputError(f"There is no selector {unknown[0]!r}, only {known}.")
     found = Selection()
-    for kind in all_kinds():
+    for kind in [*all_kinds(), _STREAMS]:
         names = [each.name for each in kind.selectors if selectors.get(each.name) is not None]
         if names:
-            own = kind.select(store, {name: selectors[name] for name in names})
-            found.streams += own.streams
-            found.offsets += own.offsets
-            found.traces += own.traces
+            found |= kind.select(store, {name: selectors[name] for name in names})
     return found
 
 

@@ -24,8 +24,12 @@ def report_pruned(namespace: str, key: str) -> None:
     click.echo(f"Left out: {key_name(namespace, key)}, whose value then has been pruned.", err=True)
 
 
-def _path(path: tuple[Any, ...]) -> str:
-    steps = (f".{s}" if isinstance(s, str) and s.isidentifier() else f"[{brief(s)}]" for s in path)
+def _is_word(step: Any) -> bool:
+    return isinstance(step, str) and step.removeprefix("$").isidentifier()
+
+
+def path_text(path: tuple[Any, ...]) -> str:
+    steps = (f".{s}" if _is_word(s) else f"[{brief(s)}]" for s in path)
     return safe("".join(steps))
 
 
@@ -35,7 +39,7 @@ def field_lines(changes: list[FieldChange], *, full: bool = False) -> Iterator[s
         shown = {"added": [after], "removed": [before], "changed": [before, after]}[kind]
         values = " → ".join(brief(value, width // len(shown)) for value in shown)
         mark, colour = _MARKS[kind]
-        yield click.style(f"  {mark} {_path(path)}{': ' if path else ''}{values}", fg=colour)
+        yield click.style(f"  {mark} {path_text(path)}{': ' if path else ''}{values}", fg=colour)
     if not full and len(changes) > _LINES_SHOWN:
         yield dim(f"  … and {count(len(changes) - _LINES_SHOWN, 'more change')}; see --full")
 

@@ -34,6 +34,7 @@ class EpisodeKind(Kind):
         Selector("episodes", "The episodes that match.", takes_criteria=True),
         Selector("introspections", "The introspection records that match.", takes_criteria=True),
     )
+    has_versions = False
 
     def prune(self, pruner: Pruner, limits: dict[str, Any]) -> None:
         if limits:

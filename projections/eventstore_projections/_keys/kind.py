@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from eventstore import Index, Store
+from eventstore import Index, Store, stream_parts
 from eventstore_projections._keys import retention
 from eventstore_projections._keys.joined import JoinedKeyTable
 from eventstore_projections._kit.deadlines import EXPIRED
@@ -23,6 +23,9 @@ class KeyKind(Kind):
         Selector("key", "A key, with all its history."),
         Selector("namespace", "The key's namespace; alone, it and all below it.", short="-n"),
     )
+
+    def name_of(self, stream: str) -> str:
+        return "/".join(stream_parts(stream)).removeprefix("default/")
 
     def projections(self, store: Store) -> list[Index]:
         return [retention.KEY_EXPIRY]

@@ -1,12 +1,16 @@
-"""What a kind says of itself, so that upkeep, the command and the page need not know it."""
+"""What a kind says of itself, so that upkeep, search, the command and the page need not know it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from eventstore import Index, Projection, Removal, Store
+from eventstore import Event, Index, Projection, Removal, Store, stream_parts
+from eventstore.toolkit import read_distinct
+from eventstore_projections._kit.messages import Said
+from eventstore_projections._kit.said import said_in, streams_with_messages
+from eventstore_projections._kit.selection import Selection as Selection
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class Selector:
-    """A way to name things: a keyword of ``select``, and an option of ``erase``."""
+    """A way to name things: a keyword of ``select``, and an option of the commands that select."""
 
     name: str
     help: str
@@ -32,23 +36,6 @@ class Selector:
     """Whether it is a dict of values to match, and not a name."""
     short: str | None = None
     """A flag of one letter, such as ``-n``."""
-
-
-@dataclass
-class Selection:
-    """Whole streams, and single events."""
-
-    streams: list[str] = field(default_factory=list)
-    offsets: list[int] = field(default_factory=list)
-    traces: list[str] = field(default_factory=list)
-    """In words, what would stay in the log if these were erased."""
-
-    def __bool__(self) -> bool:
-        return bool(self.streams or self.offsets)
-
-    def erase(self, store: Store, *, reason: str = "request", dry_run: bool = False) -> Removal:
-        """Erase them. Select and erase within ``store.atomically``, so that nothing is missed."""
-        return store.erase(*self.streams, offsets=self.offsets, reason=reason, dry_run=dry_run)
 
 
 def erase_selected(
@@ -110,6 +97,35 @@ class Kind:
     """What the first part of a stream's name is, if usage should be added up by it."""
     limits: Sequence[Limit] = ()
     selectors: Sequence[Selector] = ()
+    has_versions: bool | None = True
+    """Whether a stream's events are versions of one thing, so that what they repeat counts once.
+
+    ``None`` if that cannot be known, as of your own streams.
+    """
+
+    def name_of(self, stream: str) -> str:
+        """What the thing in one of its streams is called."""
+        return "/".join(stream_parts(stream)) or stream.removeprefix("$")
+
+    def content(self, store: Store, event: Event) -> tuple[Any, Any]:
+        """An event's data and metadata, as they should be searched and read.
+
+        Bytes that are not UTF-8 count as unreadable. If the kind has versions, the data may lack
+        what another version had, as ``eventstore.toolkit.read_distinct`` says.
+        """
+        return event.data, event.meta
+
+    def messages(
+        self, store: Store, streams: list[str], on_unreadable: Callable[[str, bytes], object]
+    ) -> Iterator[tuple[str, list[Said]]]:
+        """Each stream with all that was said in it. By default, the messages within ``content``."""
+
+        def read(event: Event) -> Any:
+            return self.content(store, event)[0]
+
+        for stream in streams_with_messages(store, streams, read):
+            events = read_distinct(store, store.offsets(stream), whole=bool)
+            yield stream, said_in(events, read, self.has_versions)
 
     def projections(self, store: Store) -> Iterable[Projection[Any] | Index]:
         """The folds and indexes that it keeps, for ``verify`` and ``rebuild``."""
@@ -129,3 +145,18 @@ class Kind:
     def breakdown(self, store: Store, group: str) -> dict[str, int] | None:
         """The bytes of one group's parts, the largest first, if it can tell."""
         return None
+
+
+class StreamKind(Kind):
+    """Stands for every stream that no kind has: users' own, and the log's."""
+
+    name, plural = "stream", "streams"
+    roots = ()
+    selectors = (Selector("stream", "A stream, by its whole name."),)
+    has_versions = None
+
+    def name_of(self, stream: str) -> str:
+        return stream
+
+    def select(self, store: Store, given: dict[str, Any]) -> Selection:
+        return Selection([*filter(store.version, [given["stream"]])])

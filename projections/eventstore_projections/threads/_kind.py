@@ -5,8 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from eventstore import Store
+from eventstore import Event, InvalidInputError, Store
 from eventstore_projections._kit.kind import Kind, Limit, Pruner, Selection, Selector
+from eventstore_projections.threads._content import content_of
 from eventstore_projections.threads._events import stream_of
 from eventstore_projections.threads._retention import REASON, prune_threads
 from eventstore_projections.threads._threads import ThreadNotFoundError, Threads
@@ -20,7 +21,13 @@ class ThreadKind(Kind):
         Limit("keep_thread_checkpoints", "Keep each thread's last N.", suggested=1),
         Limit("threads_idle_for", "Drop threads not written for so long.", is_age=True),
     )
-    selectors = (Selector("thread", "A LangGraph thread."),)
+    selectors = (
+        Selector("thread", "A LangGraph thread."),
+        Selector("threads", "The threads whose ids begin so, such as `ana:`."),
+    )
+
+    def content(self, store: Store, event: Event) -> tuple[Any, Any]:
+        return content_of(store, event)
 
     def prune(self, pruner: Pruner, limits: dict[str, Any]) -> None:
         if limits:  # not by offsets, since a thread is judged and pruned in one commit
@@ -29,7 +36,14 @@ class ThreadKind(Kind):
             pruner.count(REASON, removal)
 
     def select(self, store: Store, given: dict[str, Any]) -> Selection:
-        return Selection([*filter(store.version, [stream_of(given["thread"])])])
+        found = Selection()
+        if "thread" in given:
+            found.streams += filter(store.version, [stream_of(given["thread"])])
+        if "threads" in given:
+            if given["threads"] == "":  # as from a variable that was never set
+                raise InvalidInputError("An empty prefix would select every thread. Give one.")
+            found.streams += store.streams(stream_of(given["threads"]))
+        return found
 
     def breakdown(self, store: Store, group: str) -> dict[str, int] | None:
         with suppress(ThreadNotFoundError):  # it has expired, or was deleted meanwhile
