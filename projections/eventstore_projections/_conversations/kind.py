@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from eventstore import Store
-from eventstore_projections._conversations.conversation import conversation_stream
+from eventstore_projections._conversations.conversation import Conversation, conversation_stream
 from eventstore_projections._kit.kind import Kind, Selection, Selector
+from eventstore_projections._kit.messages import Said, Status, read_messages
 
 
 class ConversationKind(Kind):
@@ -14,6 +16,22 @@ class ConversationKind(Kind):
     roots = ("$conversation",)
     grouped_by = "conversation"
     selectors = (Selector("conversation", "A conversation of the OpenAI Agents SDK."),)
+    has_versions = False
 
     def select(self, store: Store, given: dict[str, Any]) -> Selection:
         return Selection([*filter(store.version, [conversation_stream(given["conversation"])])])
+
+    def messages(
+        self, store: Store, streams: list[str], on_unreadable: Callable[[str, bytes], object]
+    ) -> Iterator[tuple[str, list[Said]]]:
+        for stream in streams:
+            yield stream, [*_said_in(store, stream)]
+
+
+def _said_in(store: Store, stream: str) -> Iterator[Said]:
+    events = list(store.read(stream))
+    held = {event.offset for event in Conversation(store, stream).newest_first()}
+    for event in events:
+        status: Status = "current" if event.offset in held else "removed"
+        for message in read_messages(event.data):
+            yield Said(message, event.offset, event.time, status)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from eventstore import Event, Store
-from eventstore.toolkit import SparseList
-from eventstore_projections.threads._events import CHECKPOINT, DELTA_COUNTERS, WRITES
+from eventstore_projections.threads._events import CHECKPOINT, DELTA_COUNTERS, WRITES, Value
 from eventstore_projections.threads._plain import readable
 
 _OF_THE_STEP = frozenset({"source", "step", "parents", DELTA_COUNTERS})
@@ -16,31 +17,39 @@ _EXTRA, _CHANNELS = 4, 5  # in a checkpoint's data, whose values follow
 
 def content_of(store: Store, event: Event) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its values by channel, and its metadata."""
-    data, values, metadata = event.data, dict[str, Any](), dict[str, Any]()
-    if event.type not in (CHECKPOINT, WRITES):
-        return values, metadata
-    if isinstance(data, SparseList) or _lacks_names(event):
-        if (whole := next(store.events_at([event.offset]), None)) is None:
-            return values, metadata
-        data = whole.data
-    if event.type == WRITES:
-        for channel, value in zip(data[1::3], data[2::3], strict=True):
-            if not channel.startswith(_TRIGGERS):
-                while channel in values:  # a task may write to one channel twice
-                    channel = f"{channel} "
-                values[channel] = readable(value)
-    else:
-        for channel, value in zip(data[_CHANNELS], data[_CHANNELS + 1 :], strict=True):
-            if not channel.startswith(_TRIGGERS):
-                values[channel] = readable(value)
-        metadata = {k: it for k, it in event.meta["metadata"].items() if k not in _OF_THE_STEP}
-        for name, value in (data[_EXTRA] or {}).items():
-            metadata |= more if type(more := readable(value)) is dict else {name: more}
-    if "session" in event.meta:
-        metadata["session"] = event.meta["session"]
+    values: dict[str, Any] = {}
+    metadata = {"session": event.meta["session"]} if "session" in event.meta else {}
+    event = with_names(store, event)
+    for channel, value in stored_values(event):
+        while channel in values:  # a task may write to one channel twice
+            channel += " "
+        values[channel] = readable(value)
+    if event.type == CHECKPOINT and event.data:
+        metadata |= {k: it for k, it in event.meta["metadata"].items() if k not in _OF_THE_STEP}
+        for name, more in extra_of(event).items():
+            metadata |= more if type(more) is dict else {name: more}
     return values, metadata
 
 
-def _lacks_names(event: Event) -> bool:
-    names = event.data[1::3] if event.type == WRITES else event.data[_CHANNELS]
-    return type(names) is not list or None in names
+def with_names(store: Store, event: Event) -> Event:
+    """Read again whole if it lacks the names of its channels, as few do."""
+    if event.type not in (CHECKPOINT, WRITES):
+        return event
+    if type(data := event.data) is list:
+        names = data[1::3] if event.type == WRITES else data[_CHANNELS]
+        if type(names) is list and None not in names:
+            return event
+    return next(store.events_at([event.offset]), replace(event, data=[]))
+
+
+def stored_values(event: Event) -> list[tuple[str, Value | None]]:
+    if event.type not in (CHECKPOINT, WRITES) or not (data := event.data):
+        return []
+    is_write = event.type == WRITES
+    columns = (data[1::3], data[2::3]) if is_write else (data[_CHANNELS], data[_CHANNELS + 1 :])
+    return [pair for pair in zip(*columns, strict=True) if not pair[0].startswith(_TRIGGERS)]
+
+
+def extra_of(checkpoint: Event) -> dict[str, Any]:
+    extra = checkpoint.data[_EXTRA] if checkpoint.data else None
+    return {name: readable(value) for name, value in extra.items()} if extra else {}

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from eventstore import Event
 from eventstore_projections._kit.diff import FieldChange, diff_values
 from eventstore_projections._kit.times import time_or
-from eventstore_projections.threads._events import LIST, TRANSCRIPT, Saved, Write, typed
+from eventstore_projections.threads import _reducers as reducers
+from eventstore_projections.threads._events import LIST, TRANSCRIPT, Saved, Value, Write, typed
 from eventstore_projections.threads._index import Entry, ThreadIndex
 from eventstore_projections.threads._plain import metadata_of, plain
 
-_PULLED, _PUSHED, _SENDS = "~__pregel_pull, ", "~__pregel_push, ", "__pregel_tasks"
+_PULLED, _PUSHED, SENDS = "~__pregel_pull, ", "~__pregel_push, ", "__pregel_tasks"
 _NOT_NODES = ("__input__", "__interrupt__", "__pregel", "__snapshot")
 
 
@@ -51,7 +52,7 @@ class ThreadState(msgspec.Struct, frozen=True):
     pending_writes: list[tuple[str, str, Any]]
     """Task, channel and value."""
     unreduced: list[str]
-    """DeltaChannels. Only the graph has their reducers, so each lists what was written to it."""
+    """DeltaChannels whose reducer only the graph has. Each lists what was written to it."""
 
 
 class ChannelChange(msgspec.Struct, frozen=True):
@@ -61,6 +62,8 @@ class ChannelChange(msgspec.Struct, frozen=True):
     nodes: list[str]
     """Those that wrote to it, or else those that ran; none for an input or a manual update."""
     differences: list[FieldChange]
+    is_unreduced: bool = False
+    """Whether these are between lists of writes, as for ``ThreadState.unreduced``."""
 
 
 def time_of(event: Event) -> datetime:
@@ -106,46 +109,83 @@ def _nodes_before(index: ThreadIndex, entry: Entry) -> list[str]:
 
 
 def _sent_to(saved: Saved) -> list[str]:
-    sends = plain(saved.values[_SENDS]) if _SENDS in saved.values else None
+    sends = plain(saved.values[SENDS]) if SENDS in saved.values else None
     if not isinstance(sends, list):
         return []
     return [str(send[0]) for send in sends if send and isinstance(send, list)]
 
 
-def _node_of(write: Write, before: Saved) -> str | None:
+def node_of(write: Write, sent_to: Callable[[], Sequence[str | None]]) -> str | None:
     if write.path.startswith(_PULLED):
         return write.path.removeprefix(_PULLED)
     number = write.path.removeprefix(_PUSHED).partition(",")[0]
-    sent_to = _sent_to(before)
-    return sent_to[int(number)] if number.isdecimal() and int(number) < len(sent_to) else None
+    nodes = sent_to() if number.isdecimal() else ()
+    return nodes[int(number)] if nodes and int(number) < len(nodes) else None
 
 
-def _unreduced(index: ThreadIndex, entry: Entry) -> list[str]:
-    return sorted(index.delta_channels.intersection(entry.absent))
+class Values(NamedTuple):
+    by_channel: dict[str, Any]
+    unreduced: list[str]
 
 
-def _values(
-    index: ThreadIndex, entry: Entry, saved: Saved, only: str | None = None
-) -> dict[str, Any]:
-    values = {c: plain(value) for c, value in saved.values.items() if only in (None, c)}
+def values_at(
+    index: ThreadIndex,
+    entry: Entry,
+    saved: Saved,
+    only: str | None = None,
+    read: Callable[[Value], Any] = plain,
+) -> Values:
+    values = {c: read(value) for c, value in saved.values.items() if only in (None, c)}
     if "whole" in saved.extra:
-        values["__checkpoint__"] = plain(saved.extra["whole"])
-    channels = [channel for channel in _unreduced(index, entry) if only in (None, channel)]
-    for channel, (seed, writes) in index.replay(entry, channels).items():
-        parts = map(plain, [*([] if seed is None else [seed]), *(w.value for w in writes)])
-        values[channel] = [item for p in parts for item in (p if isinstance(p, list) else [p])]
-    return values
+        values["__checkpoint__"] = read(saved.extra["whole"])
+    channels = sorted(c for c in index.delta_channels & {*entry.absent} if only in (None, c))
+    unreduced = []
+    for channel, (seed, writes) in _replayed(index, entry, channels, read).items():
+        reduced = reducers.reduce(channel, seed, writes)
+        if reduced.is_known and not _has_our_reducer(index, entry.namespace, channel):
+            reduced = reducers.unreduced(seed, writes)
+        values[channel] = reduced.value
+        unreduced += [] if reduced.is_known else [channel]
+    return Values(values, unreduced)
+
+
+def _replayed(
+    index: ThreadIndex, entry: Entry, channels: list[str], read: Callable[[Value], Any] = plain
+) -> dict[str, tuple[Any, list[Any]]]:
+    return {
+        channel: (None if seed is None else read(seed), [read(write.value) for write in writes])
+        for channel, (seed, writes) in index.replay(entry, channels).items()
+    }
+
+
+def _has_our_reducer(index: ThreadIndex, namespace: str, channel: str) -> bool:
+    """False if a snapshot shows otherwise: the last that a plain step made from stored writes."""
+    for entry in reversed(index.namespaces[namespace]):
+        parent = index.parent_of(entry)
+        if channel in entry.absent or parent is None or channel not in parent.absent:
+            continue
+        if index.children[parent.key] > 1 or parent.key not in index.writes:
+            continue
+        saved = index.load(entry)[0]
+        is_plain_step = saved.metadata.get("source") == "loop" and index.is_whole(parent)
+        if is_plain_step and channel in saved.values:
+            ours = reducers.reduce(channel, *_replayed(index, entry, [channel])[channel])
+            return bool(
+                reducers.outline(ours.value) == reducers.outline(plain(saved.values[channel]))
+            )
+    return True
 
 
 def state(index: ThreadIndex, entry: Entry) -> ThreadState:
     index.check_is_whole(entry)
     saved, writes = index.load(entry)
+    values, unreduced = values_at(index, entry, saved)
     return ThreadState(
         next(steps(index, [entry])),
-        {c: v for c, v in _values(index, entry, saved).items() if not c.startswith("branch:")},
+        {channel: it for channel, it in values.items() if not channel.startswith("branch:")},
         metadata_of(saved),
         [(write.task, write.channel, plain(write.value)) for write in writes],
-        _unreduced(index, entry),
+        unreduced,
     )
 
 
@@ -157,29 +197,34 @@ def changes(index: ThreadIndex, namespace: str, channel: str) -> Iterator[Channe
         named: list[str | None] = []
         if (parent := index.parent_of(entry)) is not None and index.is_whole(parent):
             before, writes = load(parent.key)
-            named = [_node_of(write, before) for write in writes if write.channel == channel]
-            found = _differences(index, (parent, before), (entry, saved), channel)
+            sent_to = partial(_sent_to, before)
+            named = [node_of(write, sent_to) for write in writes if write.channel == channel]
+            found, is_unreduced = _differences(index, (parent, before), (entry, saved), channel)
         else:
-            found = [*diff_values({}, _values(index, entry, saved, channel))]
+            found, is_unreduced = _between(Values({}, []), values_at(index, entry, saved, channel))
         if found:
             step = next(steps(index, [entry]))
             writers = sorted({node for node in named if node and node in step.nodes})
             # With no write that names its node, as in older files, any of the step's may be it.
-            yield ChannelChange(step, writers or step.nodes, found)
+            yield ChannelChange(step, writers or step.nodes, found, is_unreduced)
 
 
 def _differences(
     index: ThreadIndex, parent: tuple[Entry, Saved], child: tuple[Entry, Saved], channel: str
-) -> list[FieldChange]:
+) -> tuple[list[FieldChange], bool]:
     """Only what is stored differently is decoded, since a long chat has thousands of states."""
     old, new = parent[1].values.get(channel), child[1].values.get(channel)
     is_same_version = parent[1].versions.get(channel) == child[1].versions.get(channel)
     if is_same_version if new is None else old == new:
-        return []
+        return [], False
     if old is not None and new is not None:
         (kind, before), (other_kind, after) = typed(old), typed(new)
         if kind == other_kind and kind in (LIST, TRANSCRIPT):
             same = sum(takewhile(bool, map(operator.eq, before, after)))
             found = diff_values(plain([kind, before[same:]]), plain([kind, after[same:]]))
-            return [c._replace(path=(channel, c.path[0] + same, *c.path[1:])) for c in found]
-    return [*diff_values(_values(index, *parent, channel), _values(index, *child, channel))]
+            return [c._replace(path=(channel, c.path[0] + same, *c.path[1:])) for c in found], False
+    return _between(values_at(index, *parent, channel), values_at(index, *child, channel))
+
+
+def _between(old: Values, new: Values) -> tuple[list[FieldChange], bool]:
+    return [*diff_values(old.by_channel, new.by_channel)], bool(old.unreduced or new.unreduced)

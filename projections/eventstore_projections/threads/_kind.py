@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from eventstore import Event, InvalidInputError, Store
 from eventstore_projections._kit.kind import Kind, Limit, Pruner, Selection, Selector
+from eventstore_projections._kit.messages import Said
 from eventstore_projections.threads._content import content_of
 from eventstore_projections.threads._events import stream_of
 from eventstore_projections.threads._retention import REASON, prune_threads
+from eventstore_projections.threads._said import said_in_thread
 from eventstore_projections.threads._threads import ThreadNotFoundError, Threads
 
 
@@ -28,6 +32,12 @@ class ThreadKind(Kind):
 
     def content(self, store: Store, event: Event) -> tuple[Any, Any]:
         return content_of(store, event)
+
+    def messages(
+        self, store: Store, streams: list[str], on_unreadable: Callable[[str, bytes], object]
+    ) -> Iterator[tuple[str, list[Said]]]:
+        for stream in streams:
+            yield stream, said_in_thread(store, stream, partial(on_unreadable, stream))
 
     def prune(self, pruner: Pruner, limits: dict[str, Any]) -> None:
         if limits:  # not by offsets, since a thread is judged and pruned in one commit

@@ -42,7 +42,7 @@ def plain(value: Value) -> Any:
     try:
         return _READERS[kind](content)
     except DECODING_FAILURES:
-        return f"<{kind}, {len(content)} bytes>"
+        return _Note(f"<{kind}, {len(content)} bytes>")
 
 
 def readable(value: Value | None) -> Any:
@@ -64,6 +64,10 @@ def readable(value: Value | None) -> Any:
         return (_unpack_as_text if kind == "msgpack" else _READERS[kind])(content)
     except DECODING_FAILURES:
         return Unreadable(content)
+
+
+class _Note(str):
+    """Stands for what cannot be read."""
 
 
 class Unreadable(bytes):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from itertools import islice
@@ -178,10 +179,17 @@ class Threads:
     def diff(
         self, thread_id: str, before: str, after: str | None = None, *, namespace: str = ""
     ) -> builtins.list[FieldChange]:
-        """What differs between two checkpoints; ``after`` is the latest unless given."""
+        """What differs between two checkpoints; ``after`` is the latest unless given.
+
+        It warns if a channel that differs is one of ``ThreadState.unreduced``.
+        """
         index = self._index(thread_id)
         old, new = (self._state(index, id, namespace) for id in (before, after))
-        return [*diff_values(old.values, new.values)]
+        found = [*diff_values(old.values, new.values)]
+        if unreduced := {*old.unreduced, *new.unreduced} & {it.path[0] for it in found}:
+            note = f"Compared as written, without the graph's reducer: {sorted(unreduced)}."
+            warnings.warn(note, stacklevel=2)
+        return found
 
     def changes(
         self, thread_id: str, channel: str, *, namespace: str = "", limit: int | None = None

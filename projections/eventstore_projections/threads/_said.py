@@ -1,0 +1,292 @@
+"""Every message of a thread, once.
+
+A message is stored many times: in a task's write, in each later state, in a subgraph's states and
+on each fork. But it may also be in no write (a manual update, ``durability="exit"``) or in no state
+(a DeltaChannel, a step that never finished). So both are read, step by step.
+
+A message with an id is known again by that id and its text. This needs no second look at what an
+earlier event had, so the cost follows the distinct content. One without an id is known only by its
+place, since a user may say "yes" twice: it is paired off, in order, with those of the step before.
+That needs whole states, so from the first such message on, they are read whole.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from itertools import chain, islice
+from typing import Any
+
+from msgspec.structs import replace
+
+from eventstore import Event, HistoryPrunedError, Store
+from eventstore.toolkit import read_distinct
+from eventstore_projections._kit.messages import Message, Said
+from eventstore_projections._kit.said import messages_within, pair_off
+from eventstore_projections.threads import _events as events
+from eventstore_projections.threads import _history as history
+from eventstore_projections.threads._content import extra_of, stored_values, with_names
+from eventstore_projections.threads._events import LIST, SNAPSHOT, TRANSCRIPT, Value, Write, typed
+from eventstore_projections.threads._index import Entry, Key, ThreadIndex
+from eventstore_projections.threads._plain import Unreadable, readable
+from eventstore_projections.threads._reducers import as_items
+
+_ONLY_COPIES = (history.SENDS, "__interrupt__", "__error__")
+_INPUT = "__start__"
+# deepagents leaves what it summarizes in the state, and notes from where the model still sees it.
+_SUMMARY, _CUTOFF = "_summarization_event", "cutoff_index"
+
+_Idless = dict[str, list[Said]]
+"""By channel, a state's messages that have no id."""
+
+
+def said_in_thread(
+    store: Store, stream: str, on_unreadable: Callable[[bytes], object]
+) -> list[Said]:
+    while True:
+        reader = _Reader(store, stream, on_unreadable)
+        try:
+            return reader.read()
+        except HistoryPrunedError:
+            if [*store.offsets(stream)][: len(reader.index.offsets)] == reader.index.offsets:
+                raise  # and otherwise, some of it was removed meanwhile
+
+
+class _Reader:
+    def __init__(self, store: Store, stream: str, on_unreadable: Callable[[bytes], object]) -> None:
+        self.index = ThreadIndex(store, stream)
+        self._headers = {event.offset: event for event in store.read(stream, data=False)}
+        for event in self._headers.values():
+            self.index.apply(event)
+        self._on_unreadable = on_unreadable
+        self._said: dict[int, tuple[Said, Entry]] = {}  # by identity
+        self._pending: list[Said] = []
+        self._by_id: dict[tuple[str, str], Said] = {}
+        self._charged: set[tuple[str | None, int, int]] = set()
+        self._decoded: dict[bytes, list[Message]] = {}
+        self._needs_whole = False
+        self._idless: dict[Key, _Idless] = {}
+        self._latest: dict[str, _Idless] = {}  # by namespace
+        self._sent_to: dict[Key, list[str | None]] = {}
+        self._nodes_before = lru_cache(1)(
+            lambda key: next(history.steps(self.index, [self.index.entries[key]])).nodes
+        )
+
+    def read(self) -> list[Said]:
+        index, plan = self.index, [*self._plan()]
+        offsets = (offset for _, _, own in plan for offset in own)
+        found = read_distinct(index.store, offsets, whole=lambda _: self._needs_whole)
+        children_left = Counter(index.children)
+        for entry, is_reached, own in plan:
+            loaded = map(partial(self._next, found), own)
+            if not is_reached:
+                self._take_pending(entry, loaded)
+                continue
+            parent = index.parent_of(entry)
+            self._take_step(entry, parent, loaded)
+            if parent is not None:
+                children_left[parent.key] -= 1
+                if not children_left[parent.key]:
+                    del self._idless[parent.key]
+        self._mark()
+        return [said for said, _ in self._said.values()]
+
+    def _next(self, found: Iterator[Event], offset: int) -> Event:
+        if (event := next(found, None)) is None or event.offset != offset:
+            raise HistoryPrunedError("Some of the thread was removed while it was read.")
+        return with_names(self.index.store, event)
+
+    def _plan(self) -> Iterator[tuple[Entry, bool, list[int]]]:
+        """Each step with the writes that led to it; and after it, those that led to none."""
+        index, places = self.index, dict[Key, tuple[int, int, int]]()
+        for entry in index.entries.values():  # a subgraph's step can be stored before its caller's
+            callers = self._headers[entry.offsets[-1]].meta["metadata"].get("parents")
+            above = [*map(index.entries.get, callers.items())] if type(callers) is dict else []
+            floor = max((it.offsets[0] for it in above if it), default=0)
+            if parent := index.parent_of(entry):
+                floor = max(floor, places[parent.key][0])
+            depth = entry.namespace.count("|") + bool(entry.namespace)
+            places[entry.key] = max(floor, entry.offsets[0]), depth, entry.offsets[0]
+        unread, last = dict(index.writes), []
+        for entry in sorted(index.entries.values(), key=lambda entry: places[entry.key]):
+            parent = index.parent_of(entry)
+            yield entry, True, [*(unread.pop(parent.key, ()) if parent else ()), entry.offsets[-1]]
+            if entry.key not in index.children and entry.key in unread:
+                last.append((entry, False, unread.pop(entry.key)))
+        yield from last
+
+    def _take_step(self, entry: Entry, parent: Entry | None, loaded: Iterator[Event]) -> None:
+        held = self._idless[parent.key] if parent else {}
+        offered: list[Said] = []
+        writes: list[Event] = []
+        while (event := next(loaded)).type == events.WRITES:
+            writes.append(event)
+        for write, said in self._written(entry, parent, writes):
+            if write.channel in self.index.delta_channels and write.channel in entry.absent:
+                held[write.channel] = [*held.get(write.channel, ()), self._add(said, entry)]
+            else:
+                offered.append(said)
+        now = {channel: own for channel, own in held.items() if channel in entry.absent}
+        for channel, value in stored_values(event):
+            if channel == history.SENDS:
+                self._sent_to[entry.key] = _targets(readable(value))
+            elif channel not in _ONLY_COPIES and (channel != _INPUT or isinstance(value, list)):
+                nearby = [*self._neighbours(entry), *chain(*now.values())]
+                pools = held.get(channel, []), nearby, offered
+                now[channel] = self._take_state(entry, self._messages_in(value), pools)
+        if isinstance(whole := extra_of(event).get("whole"), Unreadable):
+            self._on_unreadable(whole)
+        self._idless[entry.key] = self._latest[entry.namespace] = now
+
+    def _neighbours(self, entry: Entry) -> Iterator[Said]:
+        """Those without an id in the graph that called it, and in those that it has just called."""
+        if not self._needs_whole:
+            return
+        own = entry.namespace
+        for namespace in [it for it in self._latest if it and it.rpartition("|")[0] == own]:
+            yield from chain(*self._latest.pop(namespace).values())
+        if own and not any(self._latest.get(own, {}).values()):
+            yield from chain(*self._latest.get(own.rpartition("|")[0], {}).values())
+
+    def _written(
+        self, entry: Entry, writer: Entry | None, stored: list[Event]
+    ) -> Iterator[tuple[Write, Said]]:
+        """Take in the messages that have an id, and yield the others."""
+        sent_to = self._sent_to.get(writer.key, []) if writer else []
+        for write in events.deduplicate(stored):
+            if write.channel in _ONLY_COPIES:
+                continue
+            for message in self._messages_in(write.value, write.channel):
+                if not self._is_known(message):
+                    said = self._place(message, entry, history.node_of(write, lambda: sent_to))
+                    if message.id is None:
+                        yield write, said
+                    else:
+                        self._add(said, entry)
+
+    def _take_state(
+        self, entry: Entry, messages: list[Message], pools: tuple[list[Said], ...]
+    ) -> list[Said]:
+        """Returns those that have no id."""
+        messages = [it for it in messages if not self._is_known(it)]
+        paired: list[Said | None] = [None] * len(messages)
+        for pool in filter(None, pools):
+            left = [number for number, said in enumerate(paired) if said is None]
+            for number, said in zip(left, pair_off((messages[n] for n in left), pool), strict=True):
+                paired[number] = said
+        idless = []
+        for message, said in zip(messages, paired, strict=True):
+            said = self._add(said or self._place(message, entry, None), entry)
+            if message.id is None:
+                idless.append(said)
+            else:
+                said.message = replace(said.message, id=message.id)
+                self._by_id[message.id, message.text] = said
+        return idless
+
+    def _take_pending(self, entry: Entry, loaded: Iterator[Event]) -> None:
+        """The writes of a step that has not finished, and perhaps never will."""
+        count = len(self._said)
+        written = [*self._written(entry, entry, [*loaded])]
+        held = [*chain(*self._idless[entry.key].values())]
+        known = [*pair_off((said.message for _, said in written), held)]
+        is_copy = len(held) > 1 and all(known[: len(held)])  # a node may return the whole list
+        for _, said in written[len(held) * is_copy :]:
+            self._add(said, entry)
+        if entry is self.index.find(""):
+            self._pending = [said for said, _ in islice(self._said.values(), count, None)]
+
+    def _messages_in(self, value: Value | None, written_to: str | None = None) -> list[Message]:
+        kind, content = typed(value or [LIST, None])
+        if kind == SNAPSHOT:
+            return self._messages_in(content)
+        is_delta = written_to in self.index.delta_channels
+        if kind not in (LIST, TRANSCRIPT):
+            return self._decode(value, written_to if is_delta else None, is_item=False)
+        items = filter(None, content.values() if isinstance(content, dict) else content or ())
+        stored = items if kind == LIST else filter(None, (pair[1] for pair in items))
+        return [
+            message
+            for item in stored
+            for message in self._decode(item, written_to if is_delta else None, is_item=True)
+        ]
+
+    def _decode(self, stored: Any, delta_channel: str | None, is_item: bool) -> list[Message]:
+        if type(stored) is bytes and (known := self._decoded.get(stored)):
+            return known
+        value = readable(stored)
+        if isinstance(value, Unreadable):
+            self._on_unreadable(value)
+        value = [value] if is_item else value
+        found = [*messages_within(as_items(delta_channel, value) if delta_channel else value)]
+        if any(message.id is None for message in found):
+            self._needs_whole = True
+        if self._needs_whole and type(stored) is bytes and not delta_channel:
+            self._decoded[stored] = found
+        return found
+
+    def _place(self, message: Message, entry: Entry, node: str | None) -> Said:
+        header = self._headers[entry.offsets[-1]]
+        if node is None and header.meta["metadata"].get("source") == "loop":
+            nodes = self._nodes_before(entry.key)
+            node = nodes[0] if len(nodes) == 1 else None
+        if entry.namespace:
+            callers = [part.partition(":")[0] for part in entry.namespace.split("|")]
+            node = "/".join([*(it for it in callers if not it.isdecimal()), node or ""])
+        step = header.meta["metadata"].get("step")
+        return Said(message, entry.offsets[0], history.time_of(header), "removed", step, node)
+
+    def _add(self, said: Said, entry: Entry) -> Said:
+        if id(said) not in self._said:
+            self._said[id(said)] = said, entry
+            if (message := said.message).id is not None:
+                self._by_id[message.id, message.text] = said
+                said.message = self._charge(message, Message(""))
+        return said
+
+    def _is_known(self, message: Message) -> bool:
+        """If so, it takes this form of it, such as a tool call that a person has edited."""
+        if message.id is None or (said := self._by_id.get((message.id, message.text))) is None:
+            return False
+        said.message = self._charge(message, said.message)
+        return True
+
+    def _charge(self, message: Message, before: Message) -> Message:
+        """An edited copy has the tokens of its original, which were spent once."""
+        spent = message.id, message.input_tokens, message.output_tokens
+        if any(spent[1:]) and spent not in self._charged:
+            self._charged.add(spent)
+            return message
+        return replace(
+            message, input_tokens=before.input_tokens, output_tokens=before.output_tokens
+        )
+
+    def _mark(self) -> None:
+        index, head = self.index, self.index.find("")
+        taken = {entry.key for entry in (head, *index.ancestors(head))} if head else set()
+        for said, entry in self._said.values():
+            if entry.key not in taken:
+                said.status = "subagent" if entry.namespace else "abandoned"
+        for said in chain(self._current(head) if head else (), self._pending):
+            said.status = "current"
+
+    def _current(self, head: Entry) -> Iterator[Said]:
+        values = history.values_at(self.index, head, self.index.load(head)[0], read=readable)[0]
+        summary, chat = values.get(_SUMMARY), values.get("messages")
+        if type(summary) is dict and type(chat) is list and type(summary.get(_CUTOFF)) is int:
+            values["messages"] = chat[summary[_CUTOFF] :]
+        for channel, value in values.items():
+            if channel in _ONLY_COPIES:
+                continue
+            found = [*messages_within(value)]
+            yield from (self._by_id[it.id or "", it.text] for it in found if self._is_known(it))
+            idless = [it for it in reversed(found) if it.id is None]
+            yield from filter(None, pair_off(idless, self._idless[head.key].get(channel, [])[::-1]))
+
+
+def _targets(sends: Any) -> list[str | None]:
+    """The node of each of a step's Sends."""
+    if isinstance(sends, dict):
+        sends = [*map(sends.get, range(max(sends, default=0) + 1))]
+    return [str(it[0]) if it and type(it) is list else None for it in sends or ()]
