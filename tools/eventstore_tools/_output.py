@@ -19,6 +19,9 @@ _UNSAFE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
 
+_CONTROLS = {n: f"\\u{n:04x}" for n in [*range(32), *range(127, 160)] if chr(n) not in "\t\n\r"}
+_FORMULA = re.compile(r"[\t\r]|\s*[-=+@－＝＋＠]")
+
 # In a URL that was given in the wrong place, and so is quoted back. A path has one slash.
 _PASSWORD = re.compile(r"(\w:/+[^\s:/@]*:)\S*(?=@)|(?:(?<=password=)|(?<=Password=))[^\s&']*")
 
@@ -40,6 +43,23 @@ def to_json(value: Any, indent: int | None = None) -> str:
     encoding = (getattr(sys.stdout, "encoding", None) or "utf-8").lower()
     text = json.dumps(to_jsonable(value), ensure_ascii="utf" not in encoding, indent=indent)
     return "\n".join(map(safe, text.split("\n")))
+
+
+def without_surrogates(value: Any) -> Any:
+    """DuckDB refuses a whole file for one lone surrogate, so they are spelled out."""
+    if isinstance(value, list):
+        return [{name: without_surrogates(it) for name, it in item.items()} for item in value]
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def to_cell(value: Any) -> Any:
+    """For CSV. Lines stay lines, but neither a terminal nor a spreadsheet acts on the text."""
+    if isinstance(value, list):
+        return json.dumps(without_surrogates(value), ensure_ascii=False).translate(_CONTROLS)
+    if not isinstance(value, str):
+        return to_jsonable(value)
+    text = without_surrogates(value).translate(_CONTROLS)
+    return "'" + text if _FORMULA.match(text) else text
 
 
 def print_json(value: Any) -> None:

@@ -1,3 +1,4 @@
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -5,55 +6,44 @@ import click
 
 from eventstore import Store
 from eventstore_projections import list_archives
-from eventstore_projections.kinds import Selection, all_kinds, select
+from eventstore_projections.kinds import Selection
 from eventstore_tools import _options as options
-from eventstore_tools._output import FailedError, brief, count, safe
+from eventstore_tools._output import brief, count, safe
+from eventstore_tools._selection import selected, selection_options
 
 _NAMES_SHOWN = 20
 
 
-def _selector_options(command: options.F) -> options.F:
-    """An option for each selector of each kind."""
-    for selector in reversed([selector for kind in all_kinds() for selector in kind.selectors]):
-        flag = options.flag_of(selector.name)
-        if selector.takes_criteria:
-            option = options.criteria(flag, help=f"{selector.help} Repeatable.")
-        else:
-            option = click.option(*filter(None, [selector.short, flag]), help=selector.help)
-        command = option(command)
-    return command
-
-
 @click.command("erase", short_help="Make something as if it never was.")
-@click.argument("stream", required=False)
-@_selector_options
+@click.argument("name", metavar="[STREAM]", required=False)
+@selection_options
 @click.option("--reason", default="request", help="Stays in the log for good: name nobody.")
+@click.option("--dry-run", is_flag=True, help="Only show what would go.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-def command(stream: str | None, reason: str, yes: bool, **selectors: Any) -> None:
-    """Make a stream, or what the options name, as if it never was.
+def command(name: str | None, reason: str, dry_run: bool, yes: bool, **selectors: Any) -> None:
+    """Make a stream, and all that the options name, as if it never was. It is one removal.
 
     No restore brings it back. Run `compact` afterwards to take the bytes off the disk. A VALUE is
     read as JSON if it can be, so the text 42 is written '"42"'.
     """
-    given = {name: value for name, value in selectors.items() if value not in (None, {})}
-    kinds = [kind for kind in all_kinds() if any(it.name in given for it in kind.selectors)]
-    if len(kinds) + (stream is not None) != 1:
-        raise click.UsageError("Name one thing to erase.")
-    store = options.open_store(write=True)
+    if name is not None:
+        selectors["stream"] += (name,)
+    if not any(selectors.values()):
+        raise click.UsageError("Name something to erase.")
+    store = options.open_store(write=not dry_run)
 
-    def find() -> Selection:
-        if stream is None:
-            return select(store, **given)
-        return Selection([stream] if store.version(stream) else [])
+    def find(quietly: bool = False) -> Selection:
+        return selected(store, selectors, quietly=quietly) or Selection()
 
-    if not (found := find()):
-        raise FailedError("Nothing matches, so nothing was erased.")
-    events = found.erase(store, dry_run=True).events
-    click.echo(f"This erases {count(events, 'event')}, for good, of:")
-    _list(store, found)
+    found = find()
+    events = count(found.erase(store, dry_run=True).events, "event")
+    click.echo(f"This {'would erase' if dry_run else 'erases'} {events}, for good, of:")
+    _list(store, found, None if dry_run else _NAMES_SHOWN)
+    if dry_run:
+        return
     if not yes:
         click.confirm("Erase them?", abort=True)
-    removal = store.atomically(lambda: find().erase(store, reason=reason))
+    removal = store.atomically(lambda: find(quietly=True).erase(store, reason=reason))
     click.echo(f"Erased {count(removal.events, 'event')}.")
     click.echo(
         "Their bytes stay in the store's files until `eventstore compact`. Out of reach are:"
@@ -62,13 +52,12 @@ def command(stream: str | None, reason: str, yes: bool, **selectors: Any) -> Non
         click.echo(f"  {safe(place)}")
 
 
-def _list(store: Store, found: Selection) -> None:
-    events = store.events_at(found.offsets[:_NAMES_SHOWN])
-    names = [*found.streams, *(f"{e.time.isoformat()}  {brief(e.data)}" for e in events)]
-    for name in names[:_NAMES_SHOWN]:
+def _list(store: Store, found: Selection, most: int | None) -> None:
+    events = (f"{e.time.isoformat()}  {brief(e.data)}" for e in store.events_at(found.offsets))
+    for name in islice(chain(found.streams, events), most):
         click.echo(f"  {safe(name)}")
-    if (more := len(found.streams) + len(found.offsets) - _NAMES_SHOWN) > 0:
-        click.echo(f"  and {more:,} more")
+    if most and (more := len(found.streams) + len(found.offsets) - most) > 0:
+        click.echo(f"  and {more:,} more, which --dry-run lists")
 
 
 def _out_of_reach(store: Store) -> list[str]:

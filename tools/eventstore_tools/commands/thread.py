@@ -1,3 +1,5 @@
+import sys
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -5,7 +7,7 @@ import click
 from msgspec.structs import asdict
 
 import eventstore
-from eventstore_projections import FieldChange
+from eventstore_projections import FieldChange, diff_values, read_messages
 from eventstore_projections.threads import Step, Threads
 from eventstore_tools import _options as options
 from eventstore_tools._changes import changes_as_json, field_lines, print_lines
@@ -130,19 +132,20 @@ def show(
     """
     state = Threads(options.open_store()).state(thread_id, checkpoint, at=at, namespace=namespace)
     print_json(state if as_json else state.values)
-    if state.unreduced and not as_json:
-        channels = safe(", ".join(state.unreduced))
-        click.echo(f"Shown as written, without the graph's reducer: {channels}.", err=True)
+    _note_unreduced(state.unreduced)
+
+
+def _note_unreduced(channels: Iterable[str]) -> None:
+    if names := safe(", ".join(sorted(channels))):
+        click.echo(f"Shown as written, without the graph's reducer: {names}.", err=True)
 
 
 def _gist(value: Any) -> Any:
     """A message by its role and text, which would otherwise be cut off by its other fields."""
     if isinstance(value, list):
         return [*map(_gist, value)]
-    if isinstance(value, dict) and "content" in value and value.keys() & {"role", "type"}:
-        role = str(value.get("role") or value.get("type"))
-        return {role: value["content"] or value.get("tool_calls") or ""}
-    return value
+    said = [{it.role: it.text or it.tool_calls or it.blocks or ""} for it in read_messages(value)]
+    return said[0] if len(said) == 1 else said or value
 
 
 def _print(differences: list[FieldChange], full: bool) -> None:
@@ -164,7 +167,10 @@ def diff(
     thread_id: str, before: str, after: str | None, namespace: str, full: bool, as_json: bool
 ) -> None:
     """Show what differs between two checkpoints, or between one and the latest."""
-    differences = Threads(options.open_store()).diff(thread_id, before, after, namespace=namespace)
+    threads = Threads(options.open_store())
+    old, new = (threads.state(thread_id, id, namespace=namespace) for id in (before, after))
+    differences = [*diff_values(old.values, new.values)]
+    _note_unreduced({*old.unreduced, *new.unreduced} & {it.path[0] for it in differences})
     if as_json:
         print_json(changes_as_json(differences))
     else:
@@ -186,6 +192,7 @@ def changes(
     found = threads.changes(thread_id, channel, namespace=namespace, limit=limit)
     if not found and limit != 0:
         raise FailedError(f"Thread {thread_id!r} has no channel {channel!r}.")
+    _note_unreduced({channel for change in found if change.is_unreduced})
     if as_json:
         print_json([asdict(c) | {"differences": changes_as_json(c.differences)} for c in found])
         return
@@ -213,9 +220,15 @@ def copy(thread_id: str, new_id: str | None, to: str | None) -> None:
 @command.command("delete")
 @_thread
 @click.option("--dry-run", is_flag=True, help="Only count.")
-def delete(thread_id: str, dry_run: bool) -> None:
-    """Erase a thread. Its bytes leave the disk at the next compaction."""
-    removal = Threads(options.open_store(write=not dry_run)).delete(thread_id, dry_run=dry_run)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask, even on a terminal.")
+def delete(thread_id: str, dry_run: bool, yes: bool) -> None:
+    """Erase a thread. On a terminal it asks first. The bytes go at the next compaction."""
+    threads = Threads(options.open_store(write=not dry_run))
+    asks = not (dry_run or yes) and sys.stdin is not None and sys.stdin.isatty()
+    if asks and (events := threads.delete(thread_id, dry_run=True).events):
+        question = f"Erase thread {thread_id!r}, {count(events, 'event')}, for good?"
+        click.confirm(safe(question), abort=True, err=True)
+    removal = threads.delete(thread_id, dry_run=dry_run)
     if not removal.events:
         raise FailedError(f"There is no thread {thread_id!r}.")
     click.echo(f"{'Would erase' if dry_run else 'Erased'} {count(removal.events, 'event')}.")
