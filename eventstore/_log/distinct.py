@@ -12,7 +12,6 @@ from typing import Any
 
 from msgspec.structs import force_setattr
 
-from eventstore._aio import check_not_cancelled
 from eventstore._errors import CorruptionError
 from eventstore._event import Event
 from eventstore._format import rows
@@ -43,7 +42,6 @@ class DistinctReader:
     def read(self, offsets: Iterable[int]) -> Iterator[Event]:
         count = LARGEST_PAGE
         for page in batches(offsets):
-            check_not_cancelled()
             left = [pair for pair in self._headers(page) if self._wanted(pair[0])]
             while left:
                 some = [body for _, body in left[:count]]
