@@ -1,4 +1,4 @@
-"""A kind that is described in one file gets all of the upkeep."""
+"""A kind that is described in one file gets all of the upkeep, and search."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import pytest
 from eventstore import InvalidInputError, stream_name
 from eventstore_projections import Retention, kinds, measure_usage
 from support.cli import COMMAND, run
-from support.toy_kind import Colours, Toys, paint
+from support.toy_kind import Colours, Toys, paint, speak
 
 
 @pytest.fixture
@@ -44,6 +44,23 @@ def test_prune_and_erase_know_it(command, store):
     assert [event.data for event in store.read(prefix="$toy/")] == ["green", "red"]
     command("erase", "--toybox", "ana", "--yes")
     assert store.streams("$toy/") == ["$toy/anabel/car"]
+
+
+def test_search_and_messages_know_it(command, store):
+    for box, words in [("ana", "Red is best"), ("anabel", "Red again"), ("ana", "Vroom")]:
+        speak(store, box, "doll", words)
+
+    def rows(*words):
+        return map(json.loads, command(*words, "--toybox", "ana", "--json").splitlines())
+
+    assert [(hit["kind"], hit["name"], hit["snippet"]) for hit in rows("search", "red")] == [
+        ("toy", "doll in ana", "Red is best"),
+        ("toy", "car in ana", "red"),
+    ]
+    assert [(row["role"], row["text"], row["is_current"]) for row in rows("messages")] == [
+        ("toy", "Red is best", False),
+        ("toy", "Vroom", True),
+    ]
 
 
 def test_a_program_registers_it(store, toys):

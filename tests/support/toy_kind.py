@@ -25,6 +25,15 @@ class Toys(Kind):
     def projections(self, store):
         return [Colours()]
 
+    def name_of(self, stream):
+        return "{1} in {0}".format(*stream_parts(stream))
+
+    def content(self, store, event):
+        """What a toy says is stored backwards."""
+        if event.type == "Spoke":
+            return {"role": "toy", "content": event.data[::-1]}, event.meta
+        return event.data, event.meta
+
     def prune(self, pruner, limits):
         store = pruner.store
         for stream in store.streams("$toy/"):
@@ -40,3 +49,7 @@ class Toys(Kind):
 
 def paint(store, box, toy, colour):
     store.append(stream_name("toy", box, toy), "Painted", colour)
+
+
+def speak(store, box, toy, words):
+    store.append(stream_name("toy", box, toy), "Spoke", words[::-1])

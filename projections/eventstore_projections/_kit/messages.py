@@ -27,6 +27,10 @@ _ROLES = {
     **dict.fromkeys(["system", "developer"], "system"),
     **dict.fromkeys(["tool", "function"], "tool"),
 }
+_HOSTED_CALLS = frozenset(
+    f"{tool}_call"
+    for tool in ("web_search", "file_search", "code_interpreter", "image_generation", "mcp")
+)
 # Where a format has no field for it, this is how frameworks and tools tell a model of a failure.
 _FAILURE = re.compile(
     r"\s*(\w*(Error|Exception)|ERROR|error):|Error (invoking|executing) tool"
@@ -147,9 +151,7 @@ def _responses_item(fields: Fields) -> list[Message] | None:
     if type.endswith("_call_output") and "call_id" in fields:
         found = _result({"content": fields.get("output"), "tool_use_id": fields["call_id"]})
         return [replace(found, is_error=found.is_error or has_failed)]
-    if not type.endswith("_call") or (type.endswith("tool_call") and "args" in fields):
-        return None
-    if "call_id" not in fields and not (id and ("status" in fields or "server_label" in fields)):
+    if type not in _HOSTED_CALLS and not (type.endswith("_call") and "call_id" in fields):
         return None
     call = _call({"name": type.removesuffix("_call")} | fields)
     is_invalid = "arguments" in fields and isinstance(call["arguments"], str)

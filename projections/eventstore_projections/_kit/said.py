@@ -77,12 +77,12 @@ def said_in(
     everything: list[Said] = []
     held: list[Said] = []
     for event in events:
-        messages = [*messages_within(read(event))]
+        messages = [*messages_within(data := read(event))]
         earlier = held if has_versions or (has_versions is None and _grew(held, messages)) else []
         pairs = [*pair_off(messages, earlier)]
         for said in earlier:
             said.status = "removed"
-        if messages or has_versions:
+        if messages or (has_versions and data is not None):
             held = []
         for message, known in zip(messages, pairs, strict=True):
             held.append(known or Said(message, event.offset, event.time))

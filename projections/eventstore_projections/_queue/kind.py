@@ -14,6 +14,7 @@ class JobKind(Kind):
     name, plural = "job", "jobs"
     roots = ("$job",)
     limits = (Limit("jobs_older_than", "Drop jobs that ended so long ago.", is_age=True),)
+    has_versions = False
 
     def projections(self, store: Store) -> Iterator[Projection[Any] | Index]:
         yield Submissions()

@@ -116,8 +116,8 @@ def _sent_to(saved: Saved) -> list[str]:
 
 
 def node_of(write: Write, sent_to: Callable[[], Sequence[str | None]]) -> str | None:
-    if write.path.startswith(_PULLED):
-        return write.path.removeprefix(_PULLED)
+    if _PULLED in write.path:  # with durability="exit", after the number of its step
+        return write.path.partition(_PULLED)[2]
     number = write.path.removeprefix(_PUSHED).partition(",")[0]
     nodes = sent_to() if number.isdecimal() else ()
     return nodes[int(number)] if nodes and int(number) < len(nodes) else None

@@ -46,13 +46,13 @@ def unreduced(seed: Any, writes: list[Any]) -> Reduced:
 
 def as_items(channel: str, write: Any) -> list[Any]:
     """A write's items, with a bare text or a pair as the message that LangChain makes of it."""
-    items = write if isinstance(write, list) and not read_messages(write) else [write]
+    items = write if isinstance(write, list) else [write]
     return [_as_message(channel, item) for item in items]
 
 
 def _as_message(channel: str, item: Any) -> Any:
     if type(item) is str and channel == "messages":  # not the note of an unreadable value
-        item = ["user", item]
+        return {"content": item, "type": "human"}
     if isinstance(item, list) and (found := read_messages(item)):
         return {"content": item[1], "type": _TYPES.get(found[-1].role, found[-1].role)}
     return item

@@ -32,8 +32,8 @@ from eventstore_projections.threads._index import Entry, Key, ThreadIndex
 from eventstore_projections.threads._plain import Unreadable, readable
 from eventstore_projections.threads._reducers import as_items
 
-_ONLY_COPIES = (history.SENDS, "__interrupt__", "__error__")
 _INPUT = "__start__"
+_ONLY_COPIES = (_INPUT, history.SENDS, "__interrupt__", "__error__")
 # deepagents leaves what it summarizes in the state, and notes from where the model still sees it.
 _SUMMARY, _CUTOFF = "_summarization_event", "cutoff_index"
 
@@ -131,7 +131,9 @@ class _Reader:
         for channel, value in stored_values(event):
             if channel == history.SENDS:
                 self._sent_to[entry.key] = _targets(readable(value))
-            elif channel not in _ONLY_COPIES and (channel != _INPUT or isinstance(value, list)):
+            elif channel == _INPUT and value and typed(value)[0] == LIST:
+                self._needs_whole = True  # its items are about to be written as they are
+            elif channel not in _ONLY_COPIES:
                 nearby = [*self._neighbours(entry), *chain(*now.values())]
                 pools = held.get(channel, []), nearby, offered
                 now[channel] = self._take_state(entry, self._messages_in(value), pools)
@@ -173,7 +175,9 @@ class _Reader:
         paired: list[Said | None] = [None] * len(messages)
         for pool in filter(None, pools):
             left = [number for number, said in enumerate(paired) if said is None]
-            for number, said in zip(left, pair_off((messages[n] for n in left), pool), strict=True):
+            taken = {*map(id, paired)}
+            free = [said for said in pool if id(said) not in taken]
+            for number, said in zip(left, pair_off((messages[n] for n in left), free), strict=True):
                 paired[number] = said
         idless = []
         for message, said in zip(messages, paired, strict=True):
