@@ -145,12 +145,12 @@ def test_comparing_two_points(demo, visit):
 def test_following_a_live_append(store, visit):
     page = visit("events")
     expect(page.get_by_text("No events")).to_be_visible()
-    page.get_by_role("searchbox").fill("order")
+    page.locator("#toolbar").get_by_role("searchbox").fill("order")
     store.append("order-7", "Paid", {"sum": 5})
     store.append("noise", "Ignored")
     expect(page.locator("#head")).to_have_text("of 2")
     expect(page.locator(".event")).to_have_text([re.compile(r"Paidorder-7\{sum: 5\}")])
-    expect(page.get_by_role("searchbox")).to_be_focused()
+    expect(page.locator("#toolbar").get_by_role("searchbox")).to_be_focused()
 
     page.get_by_role("button", name="Live").click()
     store.append("order-8", "Paid")

@@ -13,7 +13,16 @@ from starlette.routing import Route
 
 from eventstore import EventStoreError, InvalidInputError, Store
 from eventstore.toolkit import to_jsonable
-from eventstore_tools.ui import _events, _records, _state, _storage, _threads, _timeline, _values
+from eventstore_tools.ui import (
+    _events,
+    _records,
+    _search,
+    _state,
+    _storage,
+    _threads,
+    _timeline,
+    _values,
+)
 from eventstore_tools.ui._query import Query
 
 _ASSETS = Path(__file__).parent / "assets"
@@ -43,6 +52,7 @@ _ANSWERS: dict[str, Callable[[Store, Query], object]] = {
     "threads": _threads.threads,
     "thread": _threads.thread,
     "thread-value": _threads.value,
+    "search": _search.hits,
     "usage": _storage.usage,
     "verify": _storage.verify,
 }

@@ -59,12 +59,16 @@ def rows(fields: Iterable[FieldChange], most: int = MOST_FIELDS) -> Json:
     return {"fields": shown, "more_fields": sum(1 for _ in remaining)}
 
 
+def path_text(path: tuple[Any, ...]) -> str:
+    steps = (f".{label(k)}" if isinstance(k, str) else f"[{label(k)}]" for k in path)
+    return "".join(steps).removeprefix(".")
+
+
 def _row(field: FieldChange) -> Json:
     before, after = _from_where_they_part(field.before, field.after)
-    path = "".join(f".{label(k)}" if isinstance(k, str) else f"[{label(k)}]" for k in field.path)
     width = _WIDTH if field.path or field.kind == "changed" else _WIDTH // 2
     return {
-        "path": path.removeprefix("."),
+        "path": path_text(field.path),
         "before": None if field.kind == "added" else preview(before, width),
         "after": None if field.kind == "removed" else preview(after, width),
     }

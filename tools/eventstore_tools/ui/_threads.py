@@ -5,54 +5,70 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from eventstore import HistoryPrunedError, Store
-from eventstore_projections import FieldChange
+from msgspec.structs import asdict
+
+from eventstore import Event, HistoryPrunedError, Store
+from eventstore_projections import FieldChange, Message, MessageRow, diff_values, read_messages
 from eventstore_projections.threads import Step, Thread, ThreadNotFoundError, Threads, ThreadState
 from eventstore_tools.ui import _messages as messages
 from eventstore_tools.ui import _values as values
 from eventstore_tools.ui._changes import rows
-from eventstore_tools.ui._messages import gist
+from eventstore_tools.ui._messages import Spoken, gist
 from eventstore_tools.ui._query import NotFoundError, Query
 from eventstore_tools.ui._values import Json
 
 _THREADS, _STEPS, _SUBGRAPHS, _MESSAGES, _CHANNELS = 50, 500, 50, 100, 200
+_FILTERED_THREADS = 500  # in one request; the page offers to go on
 _HALTS = {"__interrupt__": "interrupt", "__error__": "error"}
 
 
 def threads(store: Store, query: Query) -> Json:
-    reader = Threads(store)
-    found = reader.list(query.text("find"), limit=query.number("start") + _THREADS + 1)
-    page, next_start = query.page(found, _THREADS)
-    return {"threads": [_summary(reader, it) for it in page], "next": next_start}
+    """With ``errors``, only those in which a tool failed, from among the next so many."""
+    reader, start, only_errors = Threads(store), query.number("start"), query.text("errors")
+    most = _FILTERED_THREADS if only_errors else _THREADS
+    found = reader.list(query.text("find"), limit=start + most + 1)[start:]
+    page: list[Json] = []
+    for number, it in enumerate(found):
+        if len(page) == _THREADS or number == most:
+            return {"threads": page, "next": start + number}
+        spoken = messages.spoken_in(store, it.id)
+        if not only_errors or any(row.is_error for row in spoken.rows):
+            page.append(_summary(reader, it, spoken))
+    return {"threads": page, "next": None}
 
 
-def _summary(reader: Threads, thread: Thread) -> Json:
+def _summary(reader: Threads, thread: Thread, spoken: Spoken) -> Json:
     shown: Json = {"id": thread.id, "steps": thread.checkpoints, "updated": thread.updated_at}
+    shown |= {"opening": messages.opening_words(spoken.rows), **spoken.totals()}
     with suppress(HistoryPrunedError, ThreadNotFoundError):
         latest = reader.history(thread.id, limit=1)
         if latest and latest[0].size_bytes <= values.LARGE_BYTES:
-            state = reader.state(thread.id)
-            channel = _conversation_channel(state)
-            shown["opening"] = channel and messages.opening_words(state.values[channel])
-            shown["halt"] = next((halt["kind"] for halt in _halts(state)), None)
+            shown["halt"] = next((halt["kind"] for halt in _halts(reader.state(thread.id))), None)
     return shown
 
 
 def thread(store: Store, query: Query) -> Json:
-    """At the step that is named, or else at the last one up to the point."""
+    """At the step that is named, or that an ``event`` belongs to, or the last up to the point."""
     reader, id, namespace = Threads(store), query.text("id"), query.text("namespace")
-    everything = reader.history(id, namespace=None)
+    everything, named = reader.history(id, namespace=None), query.text("step")
+    if offset := query.number("event"):
+        namespace, named = _step_showing(values.event_at(store, offset, data=False), everything)
     steps = [step for step in everything if step.namespace == namespace]
     if namespace and not steps:
         raise NotFoundError(f"The thread has no subgraph {namespace!r:.200}.")
-    at, named = query.offset(), query.text("step")
+    at, spoken = query.offset(), messages.spoken_in(store, id)
     chosen = named or next((step.checkpoint_id for step in steps if step.offset <= at), None)
-    position = next((n for n, step in enumerate(steps) if step.checkpoint_id == chosen), 0)
-    first = max(min(position - _STEPS // 2, len(steps) - _STEPS), 0)
+    failed = {row.offset for row in spoken.rows if row.is_error}
+    listed = [step for step in steps if step.offset in failed or not query.text("errors")]
+    failed_graphs = {step.namespace for step in everything if step.offset in failed}
     shown: Json = {
-        "steps": steps[first : first + _STEPS][::-1],
+        "steps": _labelled(_around(listed, chosen), spoken.rows),
         "total_steps": len(steps),
-        "subgraphs": _subgraphs(everything, at),
+        "subgraphs": [
+            asdict(step) | {"has_errors": step.namespace in failed_graphs}
+            for step in _subgraphs(everything, at)
+        ],
+        **spoken.totals(),
     }
     if chosen is None:
         return shown
@@ -60,7 +76,34 @@ def thread(store: Store, query: Query) -> Json:
         state = reader.state(id, chosen, namespace=namespace)
     except HistoryPrunedError as error:
         return shown | {"problem": str(error)}
-    return shown | _state(state, _differences(reader, id, state), query.number("start"))
+    fields, unreduced = _differences(reader, id, state)
+    origins = _origins(_conversation(state), state.step, everything, spoken.rows)
+    return shown | _state(state, fields, origins, query) | {"unreduced": unreduced}
+
+
+def _step_showing(event: Event, newest_first: list[Step]) -> tuple[str, str]:
+    """What a task wrote, or a caller gave as input, shows in the step that follows."""
+    namespace, id = event.meta.get("ns", ""), str(event.meta.get("id", ""))
+    own = [step for step in reversed(newest_first) if step.namespace == namespace]
+    if any(step.offset == event.offset and step.source != "input" for step in own):
+        return namespace, id
+    return namespace, next((step.checkpoint_id for step in own if step.parent_id == id), id)
+
+
+def _around(newest_first: list[Step], chosen: str | None) -> list[Step]:
+    position = next((n for n, it in enumerate(newest_first) if it.checkpoint_id == chosen), 0)
+    first = max(min(position - _STEPS // 2, len(newest_first) - _STEPS), 0)
+    return newest_first[first : first + _STEPS][::-1]
+
+
+def _labelled(steps: list[Step], rows: list[MessageRow]) -> list[Json]:
+    said: dict[int, list[MessageRow]] = {step.offset: [] for step in steps}
+    for row in rows:
+        said.get(row.offset, []).append(row)
+    return [
+        asdict(step) | {"said": messages.label_of(own) if (own := said[step.offset]) else None}
+        for step in steps
+    ]
 
 
 def _subgraphs(newest_first: list[Step], at: int) -> list[Step]:
@@ -70,22 +113,51 @@ def _subgraphs(newest_first: list[Step], at: int) -> list[Step]:
     return sorted(nearest, key=lambda step: step.offset)
 
 
-def _differences(reader: Threads, id: str, state: ThreadState) -> list[FieldChange] | None:
-    """From the step before; ``None`` if that has been pruned."""
-    step = state.step
-    if step.parent_id is None:
-        return [FieldChange((name,), "added", None, gist(it)) for name, it in state.values.items()]
-    try:
-        found = reader.diff(id, step.parent_id, step.checkpoint_id, namespace=step.namespace)
-    except (HistoryPrunedError, ThreadNotFoundError):
-        return None
-    return [FieldChange(it.path, it.kind, gist(it.before), gist(it.after)) for it in found]
+def _differences(
+    reader: Threads, id: str, state: ThreadState
+) -> tuple[list[FieldChange] | None, list[str]]:
+    """From the step before, unless that has been pruned; and the channels that are unreduced."""
+    step, before, unreduced = state.step, {}, state.unreduced
+    if step.parent_id is not None:
+        try:
+            parent = reader.state(id, step.parent_id, namespace=step.namespace)
+        except (HistoryPrunedError, ThreadNotFoundError):
+            return None, unreduced
+        before, unreduced = parent.values, sorted({*unreduced, *parent.unreduced})
+    found = diff_values(before, state.values)
+    return [it._replace(before=gist(it.before), after=gist(it.after)) for it in found], unreduced
 
 
-def _state(state: ThreadState, fields: list[FieldChange] | None, skipped: int) -> Json:
+def _conversation(state: ThreadState) -> list[tuple[int, Message]]:
+    """Each message, with the position of its item in the channel."""
     channel = _conversation_channel(state)
-    names = list(state.values)
-    conversation = state.values[channel] if channel else []
+    items = enumerate(state.values[channel] if channel else ())
+    return [(position, message) for position, item in items for message in read_messages(item)]
+
+
+def _origins(
+    conversation: list[tuple[int, Message]], step: Step, steps: list[Step], rows: list[MessageRow]
+) -> list[Step | None]:
+    """The step at which each was said. One without an id must be of this step's ancestors."""
+    by_id = {(it.namespace, it.checkpoint_id): it for it in steps}
+    by_offset, ancestry = {it.offset: it for it in steps}, {step.offset}
+    while (parent := by_id.get((step.namespace, step.parent_id or ""))) and (
+        parent.offset < step.offset
+    ):
+        ancestry.add((step := parent).offset)
+    offsets: dict[tuple[str | None, str, str], list[int]] = {}
+    for row in rows:
+        if row.id or row.offset in ancestry:
+            offsets.setdefault((row.id, row.role, row.text), []).append(row.offset)
+    found = (offsets.get((it.id, it.role, it.text)) for _, it in reversed(conversation))
+    return [by_offset.get(own.pop()) if own else None for own in found][::-1]
+
+
+def _state(
+    state: ThreadState, fields: list[FieldChange] | None, origins: list[Step | None], query: Query
+) -> Json:
+    channel, conversation = _conversation_channel(state), _conversation(state)
+    names, skipped, wanted = list(state.values), query.number("start"), query.text("mark")
     end = max(len(conversation) - skipped, 0)
     start = max(end - _MESSAGES, 0)
     touched = {f.path[1:2] for f in fields or () if f.path[0] == channel and not _is_dropped(f)}
@@ -94,9 +166,13 @@ def _state(state: ThreadState, fields: list[FieldChange] | None, skipped: int) -
         "halts": _halts(state),
         "diff": None if fields is None else rows(fields),
         "messages": [
-            messages.readable(conversation[n], [names.index(channel or ""), n])
-            | {"is_fresh": bool(touched & {(), (n,)})}
-            for n in range(start, end)
+            messages.readable(message, [len(names), n])
+            | {
+                "is_fresh": bool(touched & {(), (position,)}),
+                "is_marked": bool(wanted) and wanted in message.text,
+                "origin": origins[n],
+            }
+            for n, (position, message) in enumerate(conversation[start:end], start)
         ],
         "next": skipped + _MESSAGES if start else None,
         "channels": [
@@ -132,8 +208,10 @@ def _asked(item: Any) -> str:
 
 
 def value(store: Store, query: Query) -> Json:
-    """A page of a part of a step's state."""
+    """A page of a part of a step's state. Its messages follow its last channel."""
     if not (step := query.text("step")):
         raise NotFoundError("Name a step of the thread.")
     state = Threads(store).state(query.text("id"), step, namespace=query.text("namespace"))
-    return values.page(values.descend(state.values, query.path()), query.number("start"))
+    root = [*state.values.values(), [messages.parts_of(it) for _, it in _conversation(state)]]
+    part = values.descend(root, path) if (path := query.path()) else state.values
+    return values.page(part, query.number("start"))

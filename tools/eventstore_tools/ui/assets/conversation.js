@@ -7,7 +7,10 @@ import { contents } from "./tree.js";
 const ROLES = new Set(["user", "assistant", "tool", "system"]);
 const CODE = /^[+-]?( {4}|\t)/m; // text whose indentation matters
 
-export function message({ role, name, parts, calls, is_error, is_fresh }, source, reveal) {
+/** `origin` is a link to the step at which it was said. */
+export function message(said, source, reveal, origin) {
+  const { role, name, parts, calls, is_error, is_fresh, is_marked } = said;
+  const classes = [ROLES.has(role) && role, is_fresh && "fresh", is_marked && "marked"];
   const part = ({ page, path }) =>
     h(
       "div",
@@ -24,8 +27,8 @@ export function message({ role, name, parts, calls, is_error, is_fresh }, source
     );
   return h(
     "article.message",
-    { class: `${ROLES.has(role) ? role : ""} ${is_fresh ? "fresh" : ""}`, "data-reveal": reveal },
-    h("div.role", role),
+    { class: classes.filter(Boolean).join(" "), "data-reveal": reveal },
+    h("div.speaker", h("div.role", role), origin),
     h(
       "div.said",
       (name || is_error) && h("div.heading", name && h("b.mono", name), is_error && badge("error")),

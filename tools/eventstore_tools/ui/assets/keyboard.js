@@ -26,7 +26,8 @@ const ACTIONS = new Map([
   ["k", () => moveToRow(-1)],
   ["c", () => go(href("compare", { from: offset(), at: null }))],
   ["g", () => byId("point").focus()],
-  ["/", () => document.querySelector("#toolbar input")?.focus()],
+  ["s", () => byId("search").focus()],
+  ["/", () => (document.querySelector("#toolbar input") ?? byId("search")).focus()],
   ["?", () => byId("help").togglePopover()],
 ]);
 

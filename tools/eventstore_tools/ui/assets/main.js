@@ -35,7 +35,7 @@ async function draw() {
   clearTimeout(dimming);
   if (drawing !== own) return;
   byId("view").classList.remove("slow");
-  const subject = [route.view, params.id, params.key, params.start, params.until].join();
+  const subject = [route.view, params.id, params.key, params.find, params.start, params.until].join();
   keepingPlace(byId("view"), subject === drawn.subject, () => update(byId("view"), [content]));
   drawn.subject = subject;
   drawing = null;

@@ -113,7 +113,7 @@ function details(event) {
         kind === "thread" &&
           h(
             "a",
-            { href: href("thread", { id: parts[0], at: offset }) },
+            { href: href("thread", { id: parts[0], event: offset }) },
             "Read it as a conversation",
           ),
       ],

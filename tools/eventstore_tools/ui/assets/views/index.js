@@ -3,6 +3,7 @@
 //   title, tab       its name, and the tab that it belongs under if it has none of its own
 //   hasPast          whether it shows the point that the timeline is at
 //   isCostly         whether it is left alone when the log grows
+//   kind, open(hit)  the kind that it shows, if any, and its address for a hit of the search
 //   toolbar(params)  controls, which keep the focus while the view is redrawn
 //   render(params)   a promise of its content
 
@@ -12,6 +13,7 @@ import { episodes } from "./episodes.js";
 import { events } from "./events.js";
 import { jobs } from "./jobs.js";
 import { key } from "./key.js";
+import { search } from "./search.js";
 import { ledger, session, sessions } from "./sessions.js";
 import { state } from "./state.js";
 import { storage } from "./storage.js";
@@ -42,6 +44,7 @@ const VIEWS = new Map(
     episodes,
     jobs,
     storage,
+    search,
   }),
 );
 
@@ -49,5 +52,7 @@ const unknown = {
   title: "Not found",
   render: () => empty("There is no such view", "Choose one above."),
 };
+
+export const viewOfKind = (kind) => [...VIEWS.values()].find((view) => view.kind === kind);
 
 export const viewOf = (name) => VIEWS.get(name) ?? unknown;

@@ -12,6 +12,8 @@ export const key = {
   title: "Key",
   tab: "state",
   hasPast: true,
+  kind: "key",
+  open: ({ parts: [namespace, key], offset }) => href("key", { namespace, key, at: offset }),
   toolbar: ({ namespace = "default", key }) =>
     h(
       "h1",

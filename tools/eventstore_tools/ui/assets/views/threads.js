@@ -1,14 +1,15 @@
 // LangGraph threads: the list, and one thread at one of its steps.
 
-import { here, href } from "../address.js";
+import { adjust, here, href } from "../address.js";
 import { ask } from "../api.js";
 import { fields } from "../changes.js";
 import { halt, message } from "../conversation.js";
 import { h } from "../dom.js";
-import { number, size, when } from "../format.js";
+import { count, number, size, when } from "../format.js";
 import { graph } from "../graph.js";
 import {
   badge,
+  choice,
   code,
   empty,
   facts,
@@ -24,18 +25,36 @@ import { tree } from "../tree.js";
 const COLUMNS = [
   ["Thread", "third"],
   ["Begins", "optional"],
-  ["", "short"],
+  ["", "marks"],
+  ["Tokens", "short number optional"],
   ["Steps", "short number"],
   ["Updated", "stamp optional"],
 ];
 
+const SHOWN = [
+  ["", "All"],
+  ["1", "Only with tool errors"],
+];
+
+const tokens = ({ input_tokens, output_tokens }) =>
+  input_tokens + output_tokens > 0 &&
+  h(
+    "span",
+    { title: `${number(input_tokens)} in, ${number(output_tokens)} out` },
+    number(input_tokens + output_tokens),
+  );
+
 export const threads = {
   title: "Threads",
-  toolbar: () => filter("Ids that begin with…"),
+  toolbar: () => [filter("Ids that begin with…"), choice("errors", "Which threads", SHOWN)],
 
-  async render({ find, start }) {
-    const found = await ask("threads", { find, start });
+  async render({ find, errors, start }) {
+    const found = await ask("threads", { find, errors, start });
     if (!found.threads.length) {
+      if (errors) {
+        const among = found.next || start ? "these threads" : find ? "such a thread" : "any thread";
+        return pane(empty(`No tool failed in ${among}`), pager(found.next, "Older", "Newest"));
+      }
       if (find) return empty("No thread's id begins so", "The filter is exact, and minds case.");
       return empty(
         "No threads yet",
@@ -44,12 +63,19 @@ export const threads = {
         ".",
       );
     }
-    const row = ({ id, opening, halt, steps, updated }) => [
-      h("a.mono", { href: href("thread", { id, at: null }), "data-row": "" }, id),
-      opening,
-      halt && (halt === "error" ? badge("error") : badge("interrupted", "warn")),
-      number(steps),
-      when(updated),
+    const address = ({ id, first_error }) =>
+      href("thread", { id, at: null, event: errors ? first_error : null });
+    const row = (it) => [
+      h("a.mono", { href: address(it), "data-row": "" }, it.id),
+      it.opening,
+      [
+        it.errors > 0 && badge(count(it.errors, "tool error"), "bad"),
+        it.halt && (it.halt === "error" ? badge("error") : badge("interrupted", "warn")),
+        it.is_partial && badge("unreadable"),
+      ],
+      tokens(it),
+      number(it.steps),
+      when(it.updated),
     ];
     return pane(table(COLUMNS, found.threads.map(row)), pager(found.next, "Older", "Newest"));
   },
@@ -59,13 +85,21 @@ export const thread = {
   title: "Thread",
   tab: "threads",
   hasPast: true,
+  kind: "thread",
+  open: ({ parts, offset, snippet }) =>
+    href("thread", { id: parts[0], event: offset, mark: snippet[1] }),
   toolbar: ({ id }) => [
     h("h1", h("a", { href: href("threads") }, "Threads"), h("span.mono", id)),
+    choice("errors", "Which steps", SHOWN),
     h("span.hint", h("kbd", "j"), " ", h("kbd", "k"), " move through the steps."),
   ],
 
-  async render({ id, namespace, step, at, start }) {
-    const found = await ask("thread", { id, namespace, step, at, start });
+  async render({ id, namespace, step, at, start, event, errors, mark }) {
+    const found = await ask("thread", { id, namespace, step, at, start, event, errors, mark });
+    if (event && found.step) {
+      namespace = found.step.namespace;
+      adjust({ ...place(found.step), event: null });
+    }
     if (!found.step) {
       const why = found.problem
         ? empty("This step has been pruned", found.problem)
@@ -73,19 +107,26 @@ export const thread = {
             "No step up to this point",
             "The thread began later, or its earlier steps were pruned.",
           );
-      return split("with-lead", steps(found, namespace), pane(why));
+      return split("with-lead", steps(found, namespace, errors), pane(why));
     }
     const where = { id, namespace, step: found.step.checkpoint_id };
     const load = (path, start) => ask("thread-value", { ...where, path: path.join("."), start });
     const source = { id, version: where.step, load };
     return split(
       "thread",
-      steps(found, namespace),
+      steps(found, namespace, errors),
       conversation(found, source),
       details(found, source),
     );
   },
 };
+
+const place = ({ namespace, checkpoint_id, offset }) => ({
+  namespace: namespace || null,
+  step: checkpoint_id,
+  at: String(offset),
+  start: null,
+});
 
 const SOURCES = new Map([
   ["input", "input"],
@@ -98,30 +139,36 @@ const nameOf = ({ nodes, source }) => nodes.join(", ") || SOURCES.get(source) ||
 /** A namespace is NODE:TASK for each graph on the way down, joined by "|". */
 const nodesOf = (namespace) => namespace.replace(/:[^|]*/g, "").replaceAll("|", " › ");
 
-function steps({ steps, total_steps, subgraphs, step: chosen }, namespace) {
+function steps({ steps, total_steps, subgraphs, step: chosen }, namespace, onlyErrors) {
   const { picture, ancestry } = graph(steps, chosen?.checkpoint_id);
   function row(it, n) {
     const isChosen = it.checkpoint_id === chosen?.checkpoint_id;
-    const address = here({ step: it.checkpoint_id, at: it.offset, start: null });
     return h(
       "a.turn",
       {
-        href: address,
+        href: here(place(it)),
+        title: it.said?.text,
         "data-row": "",
-        class: !ancestry.has(n) && "dim",
+        class: !onlyErrors && !ancestry.has(n) && "dim",
         "aria-current": isChosen && "true",
         "data-reveal": isChosen && `turn ${it.offset}`,
       },
       h("span.offset", String(it.step ?? "")),
-      h("span.clipped", nameOf(it)),
+      h("span.clipped.maker", nameOf(it)),
+      it.said && h("span.clipped.gist", it.said.text || it.said.role),
+      it.said?.is_error && badge("error"),
       it.children > 1 && badge("forks", "busy"),
     );
   }
   const graphs = [
     [here({ namespace: null, step: null, start: null }), "Main graph", !namespace],
     ...subgraphs.map((it) => [
-      here({ namespace: it.namespace, step: it.checkpoint_id, at: it.offset, start: null }),
-      [h("span.offset", `#${number(it.offset)} `), nodesOf(it.namespace)],
+      here(place(it)),
+      [
+        h("span.offset", `#${number(it.offset)} `),
+        nodesOf(it.namespace),
+        it.has_errors && [" ", badge("error")],
+      ],
       it.namespace === namespace,
     ]),
   ];
@@ -131,26 +178,43 @@ function steps({ steps, total_steps, subgraphs, step: chosen }, namespace) {
       steps.length < total_steps ? `${steps.length} of ${number(total_steps)} steps` : "Steps",
     ),
     subgraphs.length > 0 && h("div.graphs", segments(graphs)),
-    h("div.turns", picture, h("div", steps.map(row))),
+    h("div.turns", onlyErrors ? h("span") : picture, h("div", steps.map(row))),
   );
 }
 
-function conversation({ messages, halts, next, step }, source) {
-  const fresh = messages.findIndex((it) => it.is_fresh);
+const unreducedNotice = (channels) =>
+  channels.length > 0 &&
+  h(
+    "p.notice.warn.unreduced",
+    "Only the graph has the reducer of ",
+    h("span.mono", channels.join(", ")),
+    ". Shown here is what was written to it, which may not be its value.",
+  );
+
+const origin = (step) =>
+  step && h("a.offset", { href: here(place(step)), title: "Go to its step" }, `step ${step.step}`);
+
+function conversation(found, source) {
+  const { messages, halts, next, step, unreduced } = found;
+  const marked = messages.findIndex((it) => it.is_fresh && it.is_marked);
+  const fresh = marked < 0 ? messages.findIndex((it) => it.is_fresh) : marked;
   const shown = halts.length ? -1 : fresh < 0 ? messages.length - 1 : fresh;
+  const spent = tokens(found);
   return pane(
-    h("h2", "Conversation"),
+    h("h2", "Conversation", spent && h("span.dim", spent, " tokens in the thread")),
+    unreducedNotice(unreduced),
     pager(next, "Earlier messages", "Latest"),
-    messages.map((it, n) => message(it, source, n === shown && step.checkpoint_id)),
+    messages.map((it, n) => message(it, source, n === shown && step.checkpoint_id, origin(it.origin))),
     !messages.length && h("p.dim", "The state holds no messages at this step."),
     halts.map((it) => halt(it, step.checkpoint_id)),
   );
 }
 
-function details({ step, diff, channels }, source) {
+function details({ step, diff, channels, unreduced }, source) {
   const changed =
     diff && (diff.fields.length ? h("div.brief", fields(diff)) : h("p.dim", "Nothing."));
   return pane(
+    unreducedNotice(unreduced),
     h("h2", "What this step changed"),
     changed ?? h("p.notice", "The step before it has been pruned."),
     h("h2", "State"),
