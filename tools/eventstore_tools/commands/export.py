@@ -1,5 +1,5 @@
 import sys
-from typing import IO
+from typing import IO, Any
 
 import click
 
@@ -8,13 +8,18 @@ from eventstore import Export, Point
 from eventstore_tools import _options as options
 from eventstore_tools._isolation import CrashError, Progress, in_child
 from eventstore_tools._output import FailedError, count, safe
+from eventstore_tools._selection import selected, selection_options
 
 
 @click.command("export")
+@selection_options
 @click.option("--until", type=options.POINT, help="Stop at this point.")
 @options.as_json
-def command(until: Point | None, as_json: bool) -> None:
+def command(until: Point | None, as_json: bool, **selectors: Any) -> None:
     """Write the whole log to stdout as JSON Lines, for `import`.
+
+    With options that select, which add up, it writes an extract: those events, and only the digests
+    and times of the rest. That verifies against the whole log's fingerprint.
 
     Of a damaged store it writes what can be read, lists the rest on stderr, and exits with 1.
     """
@@ -22,7 +27,9 @@ def command(until: Point | None, as_json: bool) -> None:
 
     def export(progress: Progress, output: IO[bytes]) -> Export:
         with eventstore.open(location, readonly=True) as store:
-            return store.export(output, until=until, progress=progress)
+            found = selected(store, selectors)
+            only: Any = {"streams": found.streams, "offsets": found.offsets} if found else {}
+            return store.export(output, until=until, progress=progress, **only)
 
     if sys.stdout.isatty():
         raise FailedError("An export is for a file or a pipe: eventstore export > log.jsonl", 2)
