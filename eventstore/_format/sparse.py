@@ -35,6 +35,9 @@ _IS_LITERAL = LITERAL[0]
 class SparseList(dict[int, Any]):
     """Some items of a long list, by their positions."""
 
+    def __init__(self, items: Iterable[tuple[int, Any]] = ()) -> None:
+        super().__init__(items)
+
 
 class _Items:
     """A list or a map that is being read."""

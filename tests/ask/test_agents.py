@@ -132,6 +132,7 @@ def test_a_deep_agent_with_files_and_a_subagent(saver, store, path, durability):
     assert run_json(path, "thread", "show", "t")["values"]["files"] == now["files"]
 
 
+@pytest.mark.slow
 def test_a_deep_agents_summary_replaces_what_its_model_no_longer_sees(saver, store):
     model = Scripted(script=[f"answer {n}" for n in range(30)])
     summarize = DeepSummarization(

@@ -10,9 +10,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import duckdb
+import msgspec
 import pandas
 import pytest
 from anthropic.types import Message as AnthropicMessage
+from hypothesis import given
+from hypothesis import strategies as st
 from langchain_core.load import dumpd
 from langchain_core.messages import (
     AIMessage,
@@ -167,6 +170,24 @@ def test_each_shape_is_read(value, expected):
     assert [replace(it, id=None) if "lc_" in (it.id or "") else it for it in found] == expected
 
 
+FIELDS = (
+    "role type content tool_calls function text output call_id usage choices object data summary"
+)
+WORDS = "user tool ai tool_use tool_result function_call_output mcp_call reasoning response {}"
+lookalikes = st.recursive(
+    st.sampled_from([None, 1, b"x", *WORDS.split()]),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(FIELDS.split()), inner)
+    ),
+)
+
+
+@given(lookalikes, st.sampled_from(WORDS.split()), st.sampled_from(["role", "type", "object"]))
+def test_data_that_only_resembles_a_message_gives_typed_fields_or_nothing(value, word, field):
+    for message in read_messages(dict.fromkeys(FIELDS.split(), value) | {field: word}):
+        assert msgspec.convert(msgspec.structs.asdict(message), Message) == message
+
+
 def turn(role, text):
     return {"role": role, "content": text}
 
@@ -279,12 +300,12 @@ def test_the_real_runs_come_back_as_they_were_said(store, real_data):
     lines = (real_data / "agent-runs.jsonl").read_text(encoding="utf-8").split("\n")
     graph = chain(EventLogSaver(store), MessagesState, idle=lambda _: {})
     for recorded in map(json.loads, filter(None, lines)):
-        given = [it | {"content": it["content"] or ""} for it in recorded["messages"]]
-        for start in range(0, len(given), 10):
-            graph.invoke({"messages": given[start : start + 10]}, config(recorded["id"]))
+        turns = [it | {"content": it["content"] or ""} for it in recorded["messages"]]
+        for start in range(0, len(turns), 10):
+            graph.invoke({"messages": turns[start : start + 10]}, config(recorded["id"]))
         rows = messages(store, thread=recorded["id"])
         assert [(row.role, row.text, len(row.tool_calls)) for row in rows] == [
-            (it["role"], it["content"], len(it.get("tool_calls") or ())) for it in given
+            (it["role"], it["content"], len(it.get("tool_calls") or ())) for it in turns
         ]
 
 

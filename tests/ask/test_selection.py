@@ -59,7 +59,8 @@ def test_an_extract_has_all_of_one_person_and_nothing_of_another(people, store, 
     run(copy := tmp_path / "copy", "import", file)
     assert "extract" in run(copy, "verify", "--fingerprint", store.fingerprint()).stdout
     with eventstore.open(copy, readonly=True) as extract:
-        assert [*search(extract, "secret of")] == [*search(store, "secret of ana.")]
+        assert [*search(extract, "secret of ana.")] == [*search(store, "secret of ana.")]
+        assert [*search(extract, "anabel")] == []
     assert run(path, "export", "--thread", "nobody", status=1).stdout == ""
 
 

@@ -4,17 +4,20 @@ import multiprocessing
 import threading
 from typing import Annotated, TypedDict
 
+import pytest
 from langchain_core.messages import AIMessage
 from langgraph.channels import DeltaChannel
 from langgraph.graph import MessagesState
 from playwright.sync_api import expect
 
+import eventstore
 from eventstore import NewEvent
 from eventstore_projections import Keys
 from eventstore_projections.langgraph import EventLogSaver
 from eventstore_tools.ui import _search
 from support.graphs import chain, chat, config, delta_state, say
 from support.toy_kind import paint
+from ui.conftest import serving
 from ui.test_server import ask
 
 
@@ -98,6 +101,15 @@ def test_paging_hits_misses_none(server, store):
     store.append("s", "T", [f"walrus {n}" for n in range(600)])
     assert ask(server, "search", find="walrus")["ending"] == "cut"
     assert "no regular expression" in ask(server, "search", 400, find="(", regex=1)["message"]
+
+
+@pytest.mark.slow
+def test_the_child_that_searches_leaves_a_servers_connections_alone(location):
+    with eventstore.open(location) as store, serving(location) as server:
+        for count in (1, 2):
+            store.append("s", "T", "walrus " * 200)
+            assert len(ask(server, "search", find="walrus")["hits"]) == count
+            assert ask(server, "about")["head"] == count
 
 
 def test_a_pathological_expression_is_stopped_while_the_page_still_answers(

@@ -56,7 +56,7 @@ def readable(value: Value | None) -> Any:
     if kind in (LIST, TRANSCRIPT):
         read = readable if kind == LIST else lambda pair: pair and readable(pair[1])
         if isinstance(content, SparseList):
-            return SparseList({position: read(item) for position, item in content.items()})
+            return SparseList((position, read(item)) for position, item in content.items())
         return [item and read(item) for item in content]
     if kind == SNAPSHOT:
         return readable(content)

@@ -142,10 +142,12 @@ def _note_unreduced(channels: Iterable[str]) -> None:
 
 def _gist(value: Any) -> Any:
     """A message by its role and text, which would otherwise be cut off by its other fields."""
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [*map(_gist, value)]
-    said = [{it.role: it.text or it.tool_calls or it.blocks or ""} for it in read_messages(value)]
-    return said[0] if len(said) == 1 else said or value
+    said = [(it.role, it.text or it.tool_calls or it.blocks or "") for it in read_messages(value)]
+    if len(said) == 1 and value.get("type") in ("human", "ai"):  # as the rest of the state has it
+        return {value["type"]: said[0][1]}
+    return [{role: text} for role, text in said] if len(said) > 1 else dict(said) or value
 
 
 def _print(differences: list[FieldChange], full: bool) -> None:
