@@ -18,6 +18,7 @@ from eventstore._arguments import Duration, check_count, parse_time, to_seconds
 from eventstore._cache import CacheSection
 from eventstore._derived import first_rows as skip_scan
 from eventstore._diagnostics import diagnose
+from eventstore._distinct import read_distinct
 from eventstore._errors import InvalidInputError
 from eventstore._event import Event, NewEvent, Point, check_new_events
 from eventstore._format.index_keys import IndexKey, KeyRange
@@ -30,6 +31,7 @@ from eventstore._format.names import (
     check_name,
     name_tuple,
 )
+from eventstore._format.sparse import SparseList
 from eventstore._format.values import is_identical
 from eventstore._log import lasts, marks
 from eventstore._log.append import Batch
@@ -57,6 +59,7 @@ __all__ = [
     "ItemSteps",
     "Lock",
     "Pause",
+    "SparseList",
     "Steps",
     "Task",
     "after_fork",
@@ -75,6 +78,7 @@ __all__ = [
     "named_lock",
     "next_event",
     "parse_time",
+    "read_distinct",
     "read_together",
     "removed_since",
     "replace_file",

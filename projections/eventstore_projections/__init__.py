@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from eventstore_projections._kit.attribution import attributed as attributed
     from eventstore_projections._kit.diff import FieldChange as FieldChange
     from eventstore_projections._kit.diff import diff_values as diff_values
+    from eventstore_projections._kit.messages import Message as Message
+    from eventstore_projections._kit.messages import MessageRow as MessageRow
+    from eventstore_projections._kit.messages import read_messages as read_messages
     from eventstore_projections._kit.text_files import parse_json as parse_json
     from eventstore_projections._kit.waiting import WaitTimeoutError as WaitTimeoutError
     from eventstore_projections._manager.json_import import JsonImport as JsonImport
@@ -48,10 +51,13 @@ if TYPE_CHECKING:
     from eventstore_projections._upkeep.health import Health as Health
     from eventstore_projections._upkeep.health import HealthCheck as HealthCheck
     from eventstore_projections._upkeep.health import check_health as check_health
+    from eventstore_projections._upkeep.messages import messages as messages
     from eventstore_projections._upkeep.replay import replay_fold as replay_fold
     from eventstore_projections._upkeep.replay import replay_keys as replay_keys
     from eventstore_projections._upkeep.retention import Retention as Retention
     from eventstore_projections._upkeep.retention import list_archives as list_archives
+    from eventstore_projections._upkeep.search import Hit as Hit
+    from eventstore_projections._upkeep.search import search as search
     from eventstore_projections._upkeep.usage import GroupUsage as GroupUsage
     from eventstore_projections._upkeep.usage import StoreUsage as StoreUsage
     from eventstore_projections._upkeep.usage import measure_usage as measure_usage
@@ -71,6 +77,7 @@ else:
             "_keys.keys": "KeyDifference Keys",
             "_kit.attribution": "attributed",
             "_kit.diff": "FieldChange diff_values",
+            "_kit.messages": "Message MessageRow read_messages",
             "_kit.text_files": "parse_json",
             "_kit.waiting": "WaitTimeoutError",
             "_manager.json_import": "JsonImport import_json import_json_folder",
@@ -89,8 +96,10 @@ else:
             "_upkeep.checkpoints": "list_checkpoints",
             "_upkeep.find": "find_events",
             "_upkeep.health": "Health HealthCheck check_health",
+            "_upkeep.messages": "messages",
             "_upkeep.replay": "replay_fold replay_keys",
             "_upkeep.retention": "Retention list_archives",
+            "_upkeep.search": "Hit search",
             "_upkeep.usage": "GroupUsage StoreUsage measure_usage",
             "kinds": "built_in_projections",
         },

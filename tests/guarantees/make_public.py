@@ -135,7 +135,7 @@ def is_kept_by(old, new):
     """Whether every call that fits the line ``old`` also fits the line ``new``."""
     (name, before), (new_name, after) = name_and_parameters(old), name_and_parameters(new)
     if name != new_name or before is None or after is None:
-        return old == new
+        return new in (old, f"{old} repeated")
     is_optional = all("=" in added or added[0] == "*" for added in after[len(before) :])
     return after[: len(before)] == before and is_optional
 
