@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
 from typing import Any, Literal, NamedTuple
 
 from eventstore.toolkit import is_identical
-
-_MAX_ALIGNED_ITEMS = 2000  # aligning is quadratic at worst; longer stretches are paired by position
+from eventstore_projections._kit.alignment import unlike_stretches
 
 
 class FieldChange(NamedTuple):
@@ -53,10 +51,10 @@ def _unlike_stretches(before: Sequence[Any], after: Sequence[Any]) -> list[tuple
     while start < min(old_end, new_end) and is_identical(before[old_end - 1], after[new_end - 1]):
         old_end, new_end = old_end - 1, new_end - 1
     old, new = range(start, old_end), range(start, new_end)
-    if not old or not new or max(len(old), len(new)) > _MAX_ALIGNED_ITEMS:
+    if not old or not new:
         return [(old, new)]
-    matcher = SequenceMatcher(None, _labels(before, old), _labels(after, new))
-    return [(old[a:b], new[c:d]) for tag, a, b, c, d in matcher.get_opcodes() if tag != "equal"]
+    stretches = unlike_stretches(_labels(before, old), _labels(after, new))
+    return [(old[a.start : a.stop], new[b.start : b.stop]) for a, b in stretches]
 
 
 def _labels(items: Sequence[Any], indexes: range) -> list[object]:

@@ -22,6 +22,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from eventstore_projections._kit.alignment import matches
 from eventstore_projections._kit.text_files import (
     FilePath,
     check_is_merged,
@@ -86,6 +87,14 @@ def join(lines: Sequence[Line]) -> str:
 def newline_of(text: str) -> str:
     first = _LINE.match(text)
     return "\r\n" if first and first[2] == "\r\n" else "\n"
+
+
+def with_lines(text: str, lines: Sequence[str]) -> str:
+    """``text`` with more lines at its end, which end as its own do."""
+    newline = newline_of(text)
+    if lines and text and not text.endswith(("\n", "\r")):
+        text += newline
+    return text + "".join(line + newline for line in lines)
 
 
 def with_endings(lines: Sequence[Line], newline: str) -> list[Line]:
@@ -183,10 +192,20 @@ def _common(one: list[int | str], other: list[int | str]) -> list[tuple[int, int
         return list(enumerate(within))
     if (within := _within(other, one)) is not None:
         return [(i, j) for j, i in enumerate(within)]
-    from difflib import SequenceMatcher
-
-    blocks = SequenceMatcher(lambda key: key == "", one, other).get_matching_blocks()
-    return [(i + n, j + n) for i, j, size in blocks if any(one[i : i + size]) for n in range(size)]
+    shared = set(one).intersection(other) - {""}  # blank lines alone do not make texts alike
+    left, right = ([n for n, key in enumerate(it) if key in shared] for it in (one, other))
+    pairs = {
+        left[i]: right[j] for i, j in matches([one[n] for n in left], [other[n] for n in right])
+    }
+    taken = set(pairs.values())
+    for start, place in list(pairs.items()):
+        for step in (1, -1):
+            i, j = start + step, place + step
+            while one[i : i + 1] == other[j : j + 1] == [""] and i not in pairs and j not in taken:
+                pairs[i] = j
+                taken.add(j)
+                i, j = i + step, j + step
+    return list(pairs.items())
 
 
 def _within(few: list[int | str], many: list[int | str]) -> list[int] | None:
