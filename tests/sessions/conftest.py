@@ -1,6 +1,10 @@
+import os
+
 import pytest
 
+import eventstore
 from eventstore_projections import Keys, Ledger, Sessions
+from support.repositories import GIT_VARIABLES, Tree
 
 
 @pytest.fixture(autouse=True)
@@ -41,3 +45,30 @@ def work(sessions):
             pass
 
     return work
+
+
+@pytest.fixture
+def plain_git(monkeypatch, tmp_path_factory):
+    """Git without the machine's settings. Each merge starts Python, which may keep its bytecode."""
+    for name in [name for name in os.environ if name.startswith(("GIT_", "CLAUDE_", "CODEX_"))]:
+        monkeypatch.delenv(name)
+    for name, value in GIT_VARIABLES.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
+
+
+@pytest.fixture
+def bare(plain_git, tmp_path):
+    """A repository with nothing in it."""
+    return Tree.new(tmp_path.resolve() / "main")
+
+
+@pytest.fixture
+def main(bare):
+    """A project with one commit, whose store must still verify when the test ends."""
+    bare.run("init")
+    bare.commit("init")
+    yield bare
+    with eventstore.open(bare.path / ".git" / "eventstore", readonly=True) as store:
+        assert store.verify().ok

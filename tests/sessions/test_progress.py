@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import eventstore
 from eventstore_projections import FileContentError, Ledger, LedgerFinding, LedgerImport, Sessions
-from eventstore_projections._sessions.ledger import shared_file as _shared_file
+from eventstore_projections._kit import shared_file as _shared_file
 
 NOTES = "# Notes é 日本語\n\n- [ ] one\n"
 OLD = (

@@ -8,7 +8,7 @@ import eventstore
 from eventstore import StorageError
 from eventstore.toolkit import is_identical
 from eventstore_projections import FileContentError, Keys, Ledger
-from eventstore_projections._sessions.ledger import shared_file as _shared_file
+from eventstore_projections._kit import shared_file as _shared_file
 
 INEXACT = {"at": datetime(2026, 1, 1, tzinfo=UTC), 1: (b"\0", Decimal("1.10")), "s": {"\ud800"}}
 

@@ -199,3 +199,47 @@ def test_without_a_location_the_environment_names_the_store(store, tmp_path, mon
     monkeypatch.setenv("EVENTSTORE_URL", store.location)
     with StateManager() as inherited, StateManager({"data_dir": tmp_path / "own"}) as own:
         assert inherited.store.location == store.location != own.store.location
+
+
+@pytest.mark.parametrize(
+    "written", ["${STATE_DIR}/x", "$STATE_DIR/x", "%STATE_DIR%/x", "${UNSET_DIR:-there}/x"]
+)
+def test_a_variable_in_data_dir_is_filled_in(tmp_path, monkeypatch, written):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("STATE_DIR", "there")
+    (tmp_path / "config.yaml").write_text(f"data_dir: '{written}'")
+    StateManager.from_file("config.yaml").close()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["config.yaml", "there"]
+    assert (tmp_path / "there" / "x" / "eventstore.json").exists()
+
+
+@pytest.mark.parametrize("written", ["${UNSET_DIR}/x", "$UNSET_DIR/x", "${EMPTY}/x", "${A B}/x"])
+def test_a_variable_that_is_not_set_makes_no_folder(tmp_path, monkeypatch, written):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("EMPTY", "")
+    with pytest.raises(ConfigError, match=r"data_dir .* variable"):
+        StateManager({"data_dir": written})
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_store_in_a_folder_named_after_a_variable_still_opens(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("STATE_DIR", "there")
+    with StateManager({"data_dir": "$${STATE_DIR}/x"}) as state:
+        state.save_state("k", 1)
+    with pytest.warns(UserWarning, match="read as written"):
+        state = StateManager({"data_dir": "${STATE_DIR}/x"})
+    with state:
+        assert state.load_state("k") == 1
+
+
+def test_variables_serve_every_setting_but_part_of_a_password(monkeypatch):
+    monkeypatch.setenv("PORT", "6543")
+    monkeypatch.setenv("SECRET", "sesame")
+
+    def url(password):
+        database = {"host": "db-${PORT}", "port": "${PORT}", "user": "u", "password": password}
+        return read_config({"backend": "postgresql", "db_config": database}).location
+
+    assert url("${SECRET}") == "postgresql://u:sesame@db-6543:6543/eventstore"
+    assert "u:a%24%7BSECRET%7D@" in url("a${SECRET}")

@@ -13,6 +13,8 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from eventstore_projections._errors import ConfigError
+from eventstore_projections._kit.project import DEFAULT_LOCATION, LOCATION_VARIABLE
+from eventstore_projections._kit.variables import BRACED, expand
 
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Days = Annotated[float, Meta(gt=0, le=365_000)]
@@ -81,8 +83,8 @@ class Config(Struct, frozen=True):
     @property
     def location(self) -> str:
         if self.backend in ("lmdb", "json"):
-            inherited = os.environ.get("EVENTSTORE_URL") if self.backend == "lmdb" else None
-            return self.data_dir or inherited or "./data/state"
+            inherited = os.environ.get(LOCATION_VARIABLE) if self.backend == "lmdb" else None
+            return self.data_dir or inherited or DEFAULT_LOCATION
         if self.db_config is None:
             raise ConfigError(f"The backend {self.backend} needs db_config: a url, or a host.")
         return self.db_config.to_url(self.backend)
@@ -135,15 +137,31 @@ def _read_section(cls: type[Struct], settings: object, path: str, source: str) -
         elif key in _SECTIONS:
             fields[key] = _read_section(_SECTIONS[key], value, f"{key}.", source)
         else:
-            fields[key] = _read_value(value, types[key], path + key, source)
+            fields[key] = _read_value(
+                _expanded(value, path + key, source), types[key], path + key, source
+            )
     return cls(**fields)
+
+
+def _expanded(value: Any, path: str, source: str) -> Any:
+    """With environment variables filled in. A password is one variable, or else is as written."""
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str) or (path == "db_config.password" and not BRACED.fullmatch(text)):
+        return value
+    if path == "data_dir" and os.path.exists(text):
+        if "${" in text or text.startswith(("$", "%")):
+            warnings.warn(
+                f"{source}: data_dir is read as written, since there is a folder named {text!r}. "
+                "Move it to where the variable points.",
+                stacklevel=5,
+            )
+        return text
+    return expand(text, f"{source}: {path}", is_path=path == "data_dir")
 
 
 def _read_value(value: Any, type: Any, path: str, source: str) -> Any:
     if isinstance(value, timedelta) and path.endswith(("_days", "_interval")):
         value /= timedelta(days=1) if path.endswith("_days") else timedelta(seconds=1)
-    elif isinstance(value, os.PathLike):
-        value = os.fspath(value)
     elif isinstance(value, str) and type is bool:
         value = _BOOLEANS.get(value.lower(), value)
     elif isinstance(value, str) and value.lower() == "none" and ".max_" in path:

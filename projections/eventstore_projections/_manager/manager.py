@@ -15,8 +15,10 @@ from eventstore_projections._episodes.episodes import Episode, Episodes, Introsp
 from eventstore_projections._errors import UnknownStatePointError
 from eventstore_projections._keys.events import KeyChange, is_live, to_save
 from eventstore_projections._keys.keys import Keys
-from eventstore_projections._kit.attribution import attributed
+from eventstore_projections._keys.worktree import NAMESPACE, update_files
+from eventstore_projections._kit.attribution import project_of, session_id
 from eventstore_projections._kit.deadlines import deadline_after
+from eventstore_projections._kit.project import Project
 from eventstore_projections._kit.text_files import FilePath, read_yaml
 from eventstore_projections._manager.background import BackgroundTasks
 from eventstore_projections._manager.config import Config, read_config
@@ -30,6 +32,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Default = TypeVar("Default")
+
+
+def _open(config: Config) -> Store:
+    cache_bytes = int(config.memory_limits.max_memory_mb * 2**20)
+    if config.backend == "lmdb" and (project := Project.find(store=config.data_dir)):
+        return project.open(cache_bytes=cache_bytes)
+    return eventstore.open(config.location, cache_bytes=cache_bytes)
 
 
 class StateManager:
@@ -56,10 +65,7 @@ class StateManager:
     def _start(self, config: Config, store: Store | None) -> None:
         self._config = config
         self._owns_store = store is None
-        cache_bytes = int(config.memory_limits.max_memory_mb * 2**20)
-        self.store = (
-            eventstore.open(config.location, cache_bytes=cache_bytes) if store is None else store
-        )
+        self.store = _open(config) if store is None else store
         self._keys = Keys(self.store)
         count, age = config.max_episodes, config.max_episode_age
         self._episodes = Episodes(self.store, max_count=count, max_age=age)
@@ -106,6 +112,7 @@ class StateManager:
         """Put on disk what ``async_writes`` holds, prune what is due, and update the JSON files."""
         self._writes.flush()
         self._background.prune()
+        update_files(self.store)
         if self._files is not None:
             self._files.update()
 
@@ -114,7 +121,15 @@ class StateManager:
 
         Keep it short, and free of other effects: it may be run more than once.
         """
-        return self._writes.atomically(work)
+        result = self._writes.atomically(work)
+        update_files(self.store)
+        return result
+
+    def _show(self, namespace: str) -> None:
+        """In a project ``STATE.json`` follows at once, before git can change the branch."""
+        if namespace == NAMESPACE and project_of(self.store):
+            self._writes.flush()
+            update_files(self.store)
 
     # Keys
 
@@ -130,6 +145,7 @@ class StateManager:
         """Save a value. With a ``ttl`` it is short-term, and absent once that has passed."""
         deadline = None if ttl is None else deadline_after(self.store, ttl, "ttl")
         self._writes.add(to_save(key, value, namespace, meta, deadline), self._guards)
+        self._show(namespace)
         if ttl is not None:
             self._background.saved_short_term()
 
@@ -183,6 +199,7 @@ class StateManager:
     def delete_state(self, key: str, namespace: str = "default") -> None:
         """Delete a key. One that is missing is no error."""
         self._writes.delete(key, namespace)
+        self._show(namespace)
 
     def clear_namespace(self, namespace: str) -> None:
         """Delete the keys of a namespace and of those below it: ``user:ana``, not ``users``."""
@@ -293,7 +310,9 @@ class StateManager:
     def checkpoint(self) -> str:
         """Take a checkpoint, which stays until it is deleted, and return its id."""
         self._writes.flush()
-        return self.store.checkpoint(meta=attributed())
+        self._keys._table.catch_up(NAMESPACE)
+        session = session_id(self.store)
+        return self.store.checkpoint(meta={"session": session} if session else {})
 
     def list_checkpoints(self) -> list[dict[str, Any]]:
         """The checkpoints that are kept, oldest first."""

@@ -1,20 +1,24 @@
 """Sessions' events, and the index that finds them without a search.
 
     $session/<id>    all that is known of one session, so that erasing it leaves nothing
-    $sessions        the session index: offsets and times, and never a name
+    $sessions        the session index: offsets, times and digests, and never a name
 
 The commit that opens or ends a session also appends to the session index. Its last event lists what
 is open, and all of them list the ends in order, however many sessions or other events there are.
+Beside each open session it has a digest of its process and one of its worktree and branch. So one
+read tells which sessions matter here, and one session of each process tells whether it lives.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from eventstore import Event, Store, stream_name, stream_parts
-from eventstore.toolkit import check_name
+from eventstore.toolkit import REMOVALS_STREAM, check_name
+from eventstore_projections._kit.merge import digest
 from eventstore_projections._sessions.line import Entry, format_line, parse_line, stamp_of
 
 PREFIX = "$session/"
@@ -22,6 +26,12 @@ STARTED, UPDATED, CONTINUED = "$SessionStarted", "$SessionUpdated", "$SessionCon
 ENDED, IMPORTED, DELETED = "$SessionEnded", "$SessionImported", "$SessionDeleted"
 
 INDEX, CHANGED = "$sessions", "$RosterChanged"
+
+FEW = 5
+"""So many open sessions are simply read. More are counted by the index, which must be exact."""
+
+Place = Mapping[str, Any]
+"""Where a session is in a project: ``worktree``, ``root``, ``branch`` and ``commit``."""
 
 
 class End(NamedTuple):
@@ -68,19 +78,91 @@ def line_of(end: Event) -> str:
     return str(end.data["line"]) if end.type == IMPORTED else format_line(entry_of(end))
 
 
-def add(store: Store, events: Sequence[Event]) -> None:
-    """Enter events that open, end or delete sessions. Call it in the commit that appends them."""
-    streams = {event.stream for event in events}
-    still_open = [event.offset for event in openings(store) if event.stream not in streams]
-    opened = [event.offset for event in events if event.type in (STARTED, CONTINUED)]
-    ends = [[e.offset, entry_of(e).stamp] for e in events if e.type in (ENDED, IMPORTED)]
-    store.append(INDEX, CHANGED, {"open": still_open + opened, "ended": ends})
+def place_digest(place: Place | None) -> int:
+    return _digest(place and [place["worktree"], place["branch"]])
 
 
-def openings(store: Store) -> list[Event]:
-    """The event that started or continued each session that is open, without its data."""
-    last = store.last(INDEX)
-    return list(store.events_at(last.data["open"], data=False)) if last else []
+def _digest(value: Any) -> int:
+    return int(str(digest(value))[:12], 16) if value else 0
+
+
+class Roster:
+    """The session index at one of its events."""
+
+    def __init__(self, store: Store, event: Event | None = None) -> None:
+        self._store = store
+        event = event or store.last(INDEX)
+        self._data: dict[str, Any] = event.data if event else {"open": [], "last": 0}
+        self._removals: int | None = None
+
+    @cached_property
+    def open(self) -> dict[int, tuple[int, int]]:
+        """By the offset that opened it: the digests of a session's process and place, or 0."""
+        data = self._data
+        if len(data["open"]) > FEW:
+            self._removals = self._store.version(REMOVALS_STREAM)
+        if "places" not in data:  # as the first release wrote it
+            return {it.offset: _digests(it) for it in self._store.events_at(data["open"])}
+        rows = zip(data["processes"], data["places"], strict=True)
+        found = dict(zip(data["open"], rows, strict=True))
+        if self._removals in (None, data["removals"]):
+            return found
+        return {it.offset: found[it.offset] for it in self._store.events_at(found, data=False)}
+
+    def open_at(self, place: Place | None) -> list[int]:
+        """Those of a worktree and branch, and those that have none. With ``None``, all."""
+        wanted = (0, place_digest(place))
+        return [n for n, (_, where) in self.open.items() if place is None or where in wanted]
+
+    def by_process(self) -> list[list[int]]:
+        groups: dict[int, list[int]] = {}
+        for offset, (process, _) in self.open.items():
+            groups.setdefault(process, []).append(offset)
+        return [group for process, group in groups.items() if process]
+
+    def last_end(self, at_hand: Iterable[Event] = ()) -> Event | None:
+        """The end of the last session, passing over those that were deleted."""
+        if (offset := self._data.get("last")) == 0:
+            return None
+        known = chain(at_hand, _lazily_at(self._store, offset))
+        if last := next((event for event in known if event.offset == offset), None):
+            return last
+        for end in latest_ends(self._store):
+            if not any(self._store.read(end.stream, types=DELETED, after=end.offset, data=False)):
+                return end
+        return None
+
+    def add(self, events: Sequence[Event], openings: Collection[int] = ()) -> None:
+        """Enter events of sessions, in the commit that appends them.
+
+        ``openings`` are the offsets that opened those of the sessions that were open.
+        """
+        still_open, last = dict(self.open), self._data.get("last")
+        ends = [[e.offset, entry_of(e).stamp] for e in events if e.type in (ENDED, IMPORTED)]
+        for event in events:
+            if event.type == UPDATED:  # it has moved to another branch
+                where = place_digest(event.data["place"])
+                still_open |= {n: (still_open[n][0], where) for n in openings if n in still_open}
+                continue
+            for offset in openings:
+                still_open.pop(offset, None)
+            if event.type in (STARTED, CONTINUED):
+                still_open[event.offset] = _digests(event)
+            else:
+                last = None if event.type == DELETED else event.offset
+        data = {"open": list(still_open), "ended": ends, "last": last, "removals": self._removals}
+        data["processes"] = [process for process, _ in still_open.values()]
+        data["places"] = [place for _, place in still_open.values()]
+        self._store.append(INDEX, CHANGED, data)
+
+
+def _digests(opening: Event) -> tuple[int, int]:
+    return _digest(opening.data.get("process")), place_digest(opening.data.get("place"))
+
+
+def _lazily_at(store: Store, offset: int | None) -> Iterator[Event]:
+    if offset:
+        yield from store.events_at([offset])
 
 
 def ends(store: Store, after: int, until: int) -> list[End]:
@@ -96,17 +178,12 @@ def latest_ends(store: Store) -> Iterator[Event]:
 
 
 def last_end(store: Store) -> Event | None:
-    """The end of the last session, passing over those that were deleted."""
-    for end in latest_ends(store):
-        if not any(store.read(end.stream, types=DELETED, after=end.offset, data=False)):
-            return end
-    return None
+    return Roster(store).last_end()
 
 
 def spans(store: Store, after: int, until: int, most_ends: int | None) -> Iterator[SessionSpan]:
     """Those that reach between two offsets: of open sessions, then of the latest ends."""
-    still_open = store.events_at(event.offset for event in openings(store))
-    for last in chain(still_open, islice(latest_ends(store), most_ends)):
+    for last in chain(store.events_at(Roster(store).open), islice(latest_ends(store), most_ends)):
         is_ended = last.type == ENDED
         if last.type == IMPORTED or (is_ended and last.offset <= after):
             continue

@@ -21,7 +21,8 @@ _UNSAFE = re.compile(
 _SHORT = {"\\": "\\\\", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
 _UNSHORT = {spelled: character for character, spelled in _SHORT.items()}
 _SPELLED = re.compile(r"\\(?:[\\nrt]|u[0-9a-f]{4})")
-_START = re.compile(r"\[([0-9-]{10}[ T][0-9:]{8}[0-9.:+Z-]{0,16})\] Session ")
+STAMP = r"\[([0-9-]{10}[ T][0-9:]{8}[0-9.:+Z-]{0,16})\]"
+_START = re.compile(STAMP + " Session ")
 _HEAD = re.compile(_START.pattern + r"(.{1,30000}?): ")
 _REST = re.compile(r"(.*) \[([^\[\]]*)\] -> (.*)")
 
@@ -48,19 +49,19 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(_spell, text)
 
 
-def _escape(text: str, delimiters: str | None = None) -> str:
+def escape(text: str, delimiters: str | None = None) -> str:
     text = printable(text.replace("\\", "\\\\"))
     return re.sub(delimiters, _spell, text) if delimiters else text
 
 
-def _unescape(text: str) -> str:
+def unescape(text: str) -> str:
     return _SPELLED.sub(lambda found: _UNSHORT.get(found[0]) or chr(int(found[0][2:], 16)), text)
 
 
 def format_line(entry: Entry) -> str:
-    id, task = _escape(entry.id, ":(?= )"), _escape(entry.task)
-    mode = _escape(entry.mode, r"[\[\]]")
-    result = _escape(entry.result, r"\](?= ->)|\s$")  # editors trim a space at the end
+    id, task = escape(entry.id, ":(?= )"), escape(entry.task)
+    mode = escape(entry.mode, r"[\[\]]")
+    result = escape(entry.result, r"\](?= ->)|\s$")  # editors trim a space at the end
     return f"[{entry.stamp}] Session {id}: {task} [{mode}] -> {result}"
 
 
@@ -74,7 +75,7 @@ def parse_line(text: str) -> Entry | None:
         parse_time(head[1]).astimezone(UTC)
     except (ValueError, OverflowError):
         return None
-    return Entry(head[1], *map(_unescape, (head[2], rest[1], rest[2], rest[3].rstrip())))
+    return Entry(head[1], *map(unescape, (head[2], rest[1], rest[2], rest[3].rstrip())))
 
 
 def identity_of(text: str) -> tuple[str, str] | None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 from typing import Any, Literal, Protocol
 
 from eventstore import Event, InvalidInputError, Store, stream_parts
@@ -14,7 +15,7 @@ from eventstore.toolkit import check_name, is_alive, parse_time
 from eventstore_projections._aio_types import SessionAio
 from eventstore_projections._kit.arguments import as_stored
 from eventstore_projections._kit.deadlines import has_expired
-from eventstore_projections._kit.lease import holding
+from eventstore_projections._kit.lease import LEASE
 from eventstore_projections._sessions.index import (
     CONTINUED,
     DELETED,
@@ -22,9 +23,11 @@ from eventstore_projections._sessions.index import (
     IMPORTED,
     STARTED,
     UPDATED,
+    Place,
 )
 
 _TYPES = (STARTED, UPDATED, CONTINUED, ENDED, IMPORTED, DELETED)
+_OF_A_PROJECT = ("worktree", "branch", "commit_before", "commit_after")
 
 
 class _Source(Protocol):
@@ -51,6 +54,17 @@ class Session:
     result: str | None = None
     status: Literal["open", "running", "interrupted", "ended"] = "open"
     """``running`` is in a process; ``interrupted`` has lost it, which is not yet recorded."""
+    worktree: str | None = None
+    """In a project, its root folder where the session ran."""
+    branch: str | None = None
+    """In a project, the branch that the session was last on."""
+    commit_before: str | None = None
+    commit_after: str | None = None
+    _place: Place | None = field(default=None, repr=False, compare=False)
+    _opening: Event | None = field(default=None, repr=False, compare=False)
+    """While it is open, the event that started or continued it."""
+    _holder: Event | None = field(default=None, repr=False, compare=False)
+    """While a process has it, the event that last took or extended its lease."""
 
     @property
     def aio(self) -> SessionAio:
@@ -66,46 +80,59 @@ class Session:
         vars(self).update(vars(self._sessions.end(self.id, result)))
 
     def as_dict(self) -> dict[str, Any]:
-        """The fields, with the id as ``session_id``."""
-        fields = {name: value for name, value in vars(self).items() if name != "_sessions"}
+        """The fields, with the id as ``session_id``. Those of a project are there only in one."""
+        hidden = _OF_A_PROJECT if self._place is None else ()
+        fields = {n: it for n, it in vars(self).items() if n[0] != "_" and n not in hidden}
         return {"session_id": fields.pop("id"), **fields}
 
 
-def replay(sessions: _Source, stream: str, until: int | None = None) -> Session | None:
-    session = None
-    for event in sessions.store.read(stream, types=_TYPES, until=until):
-        session = _apply(sessions, session, event)
-    return session
+def replay(sessions: _Source, events: Iterable[Event]) -> list[Session]:
+    """The sessions that these events make, in the order of their first events."""
+    found: dict[str, Session | None] = {}
+    for event in events:
+        found[event.stream] = apply(sessions, found.get(event.stream), event)
+    return [session for session in found.values() if session is not None]
 
 
-def _apply(sessions: _Source, session: Session | None, event: Event) -> Session | None:
+def apply(sessions: _Source, session: Session | None, event: Event) -> Session | None:
     data = event.data
     if event.type in (STARTED, IMPORTED):
         time = parse_time(data["time"]) if event.type == IMPORTED else event.time
         session = Session(sessions, stream_parts(event.stream)[0], "", "", {}, time)
     if session is None or event.type == DELETED:
         return None
+    if LEASE in event.meta:
+        session._holder = event if event.meta[LEASE] else None
+    if event.type not in _TYPES:
+        return session
     session.task, session.mode = data.get("task", session.task), data.get("mode", session.mode)
     session.metadata |= data.get("metadata", {})
-    if event.type == CONTINUED:
+    if place := data.get("place"):
+        session._place, session.worktree, session.branch = place, place["root"], place["branch"]
+        session.commit_after = place["commit"] if event.type == ENDED else None
+        if event.type == STARTED:
+            session.commit_before = place["commit"]
+    if event.type in (STARTED, CONTINUED):
         session.status, session.result, session.ended_at = "open", None, None
+        session._opening = event
     elif event.type in (ENDED, IMPORTED):
         time = session.started_at if event.type == IMPORTED else event.time
         session.status, session.result, session.ended_at = "ended", data["result"], time
+        session._opening = None
     return session
 
 
-def status_of(store: Store, stream: str) -> Literal["open", "running", "interrupted"]:
-    """Of a session that has not ended."""
-    holder = holding(store, stream)
-    if holder is None:
-        return "open"
-    opening = next(store.read(stream, types=(STARTED, CONTINUED), reverse=True), None)
-    process = opening and opening.data.get("process")
-    alive = is_alive(process) if process else None
-    if alive is None:
-        alive = not has_expired(holder, store.now())
-    return "running" if alive else "interrupted"
+def with_statuses(store: Store, sessions: list[Session]) -> list[Session]:
+    """Say of those that a process holds whether it still runs."""
+    now = cache(store.now)
+    is_there = cache(lambda process: is_alive(dict(process)) if process else None)
+    for session in sessions:
+        if session._opening is not None and session._holder is not None:
+            alive = is_there(tuple(session._opening.data.get("process", {}).items()))
+            if alive is None:
+                alive = not has_expired(session._holder, now())
+            session.status = "running" if alive else "interrupted"
+    return sessions
 
 
 def start_of(

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
 import msgspec
 
-from eventstore import NewEvent, Store
+from eventstore import Event, NewEvent, Store
 from eventstore_projections._sessions import index
 from eventstore_projections._sessions.ledger import layout as layouts
 from eventstore_projections._sessions.ledger import text as texts
 from eventstore_projections._sessions.ledger.text import Line
-from eventstore_projections._sessions.line import parse_line
+from eventstore_projections._sessions.line import Entry, parse_line
 
-_MAX_ID_CHARACTERS = 4000  # leaves room to number the repeats
+MAX_ID_CHARACTERS = 4000  # leaves room to number the repeats
 
 
 class LedgerImport(msgspec.Struct, frozen=True):
@@ -50,23 +51,31 @@ def import_lines(store: Store, found: list[Line], source: str) -> LedgerImport:
 
 def _with_sessions(store: Store, lines: list[Line], wanted: Counter[str]) -> tuple[list[Line], int]:
     """Make sessions of the lines that are ``wanted`` and in the ledger's format."""
-    events: dict[int, NewEvent] = {}
+    entries = {
+        n: parse_line(it.text) for n, it in enumerate(lines) if not it.end and wanted[it.text]
+    }
+    places = {
+        n: entry for n, entry in entries.items() if entry and len(entry.id) <= MAX_ID_CHARACTERS
+    }
+    ends = import_sessions(store, [(lines[n].text, entry) for n, entry in places.items()])
+    made = {n: layouts.to_line(e, lines[n].ending) for n, e in zip(places, ends, strict=True)}
+    return [made.get(n, line) for n, line in enumerate(lines)], len(made)
+
+
+def import_sessions(store: Store, lines: Sequence[tuple[str, Entry]]) -> list[Event]:
+    """Append a session for each line. Call it within ``store.atomically``."""
+    events: dict[str, NewEvent] = {}
     repeats: Counter[str] = Counter()
-    taken: set[str] = set()
-    for n, line in enumerate(lines):
-        entry = None if line.end or not wanted[line.text] else parse_line(line.text)
-        if entry is None or len(entry.id) > _MAX_ID_CHARACTERS:
-            continue
+    for line, entry in lines:
         stream = None
-        while stream is None or stream in taken or store.version(stream):
+        while stream is None or stream in events or store.version(stream):
             repeats[entry.id] += 1
             stream = index.session_stream(index.repeat_id(entry.id, repeats[entry.id]))
-        taken.add(stream)
         data = {"task": entry.task, "mode": entry.mode, "result": entry.result}
-        data |= {"time": entry.stamp, "line": line.text}
-        events[n] = NewEvent(stream, index.IMPORTED, data)
+        events[stream] = NewEvent(
+            stream, index.IMPORTED, data | {"time": entry.stamp, "line": line}
+        )
     ends = store.append_many(events.values())
     if ends:
-        index.add(store, ends)
-    made = {n: layouts.to_line(e, lines[n].ending) for n, e in zip(events, ends, strict=True)}
-    return [made.get(n, line) for n, line in enumerate(lines)], len(made)
+        index.Roster(store).add(ends)
+    return ends

@@ -24,15 +24,15 @@ from eventstore_projections._keys.events import (
     to_save,
 )
 from eventstore_projections._keys.keys import Keys, write
+from eventstore_projections._keys.worktree import MARK as MARK
+from eventstore_projections._keys.worktree import NAMESPACE as NAMESPACE
+from eventstore_projections._keys.worktree import OUR_FIELDS, parse_state
+from eventstore_projections._kit import shared_file
 from eventstore_projections._kit.attribution import attributed
-from eventstore_projections._kit.text_files import parse_json, problem
+from eventstore_projections._kit.deadlines import deadline_of
+from eventstore_projections._kit.merge import ABSENT, digest, merge, shown
 from eventstore_projections._sessions import index
-from eventstore_projections._sessions.ledger import shared_file
-from eventstore_projections._sessions.ledger.merge import ABSENT, digest, merge, shown
 
-NAMESPACE = "agent"
-MARK = "_eventstore"
-OUR_FIELDS = ("last_updated", "last_session")
 STREAM, EDITED, TAKEN = "$ledger/state", "$StateFileEdited", "$StateFileTaken"
 
 _RECENT_CHANGES = 1000
@@ -58,14 +58,13 @@ class StateFile:
         self._store = store
         self._keys = Keys(store)
         self.path = path
+        self._unedited: bytes | None = None  # the file as we last left it
 
     def read(self) -> Found:
         content = shared_file.read(self.path)
         if content is None:
             return Found(None, {}, None, {}, 0)
-        fields = parse_json(content, self.path)
-        if not isinstance(fields, dict):
-            raise problem(self.path, 1, "must hold one JSON object")
+        fields = parse_state(content, self.path)
         modified_ns = 0
         with suppress(OSError):
             modified_ns = self.path.stat().st_mtime_ns
@@ -76,10 +75,18 @@ class StateFile:
                 return Found(content, fields, offset, digests, modified_ns)
         return Found(content, fields, None, {}, modified_ns)
 
-    def update(self) -> None:
-        """Take the file's edits into the log, and only then replace it."""
-        found = self.take_edits()
-        shared_file.write(self.path, found.content, self.render())
+    def update(self, end: Event | None) -> dict[str, Any]:
+        """Take the file's edits into the log, and only then replace it. Returns its fields."""
+        content, (fields, wanted) = shared_file.read(self.path), self._render(end)
+        if content not in (wanted, self._unedited):
+            content = self.take_edits().content
+            fields, wanted = self._render(end)
+        shared_file.write(self.path, content, wanted)
+        self._unedited = wanted
+        return fields
+
+    def is_unedited(self) -> bool:
+        return shared_file.read(self.path) in (None, self._unedited)
 
     def take_edits(self) -> Found:
         found = self.read()
@@ -138,28 +145,36 @@ class StateFile:
         return [n for n, s in streams.items() if n in found.fields and not self._store.version(s)]
 
     def render(self) -> bytes:
+        return self._render(index.last_end(self._store))[1]
+
+    def _render(self, end: Event | None) -> tuple[dict[str, Any], bytes]:
         """The same log gives the same bytes: the offset is the last that bears on them."""
         store = self._store
         (prefix,) = namespace_prefixes(NAMESPACE, nested=False)
-        end = index.last_end(store)  # first, so that the keys are no older than it
-        events, now = list(store.latest(prefix)), store.now()
-        fields = {
-            KeyChange.from_event(e).key: to_jsonable(e.data) for e in events if is_live(e, now)
-        }
-        offset = max([event.offset for event in events] + [end.offset if end else 0])
-        time = store.time_at(offset).isoformat()
+        changes = {KeyChange.from_event(event).key: event for event in store.latest(prefix)}
+        events = [*changes.values(), *filter(None, [end])]
+        newest = max(events, key=lambda event: event.offset, default=None)
+        offset, time = (newest.offset, newest.time) if newest else (0, store.time_at(0))
+        now = store.now() if any(map(deadline_of, changes.values())) else time
+        fields = {key: to_jsonable(e.data) for key, e in changes.items() if is_live(e, now)}
         fields.pop(MARK, None)
-        fields["last_updated"] = time
-        fields["last_session"] = end and self._last_session(end)
+        fields["last_updated"] = time.isoformat()
+        fields["last_session"] = end and last_session(end) | {
+            "features": self._features_at(end, changes.get("features"))
+        }
         digests = {name: digest(value) for name, value in fields.items()}
-        mark = json.dumps({"offset": offset, "time": time, "digests": digests})
+        mark = json.dumps({"offset": offset, "time": time.isoformat(), "digests": digests})
         body = json.dumps(fields, ensure_ascii=False, indent=2).removesuffix("\n}")
-        return f'{body},\n  "{MARK}": {mark}\n}}\n'.encode(errors="backslashreplace")
+        return fields, f'{body},\n  "{MARK}": {mark}\n}}\n'.encode(errors="backslashreplace")
 
-    def _last_session(self, end: Event) -> dict[str, Any]:
-        features = None
+    def _features_at(self, end: Event, latest: Event | None) -> Any:
+        if latest is None or latest.offset < end.offset:
+            return to_jsonable(latest.data) if latest and is_live(latest, end.time) else None
         with suppress(HistoryPrunedError):
-            features = self._keys.load("features", None, NAMESPACE, end.offset)
-        _, id, task, mode, result = index.entry_of(end)
-        fields = {"session_id": id, "task": task, "mode": mode, "result": result}
-        return fields | {"features": to_jsonable(features)}
+            return to_jsonable(self._keys.load("features", None, NAMESPACE, end.offset))
+        return None
+
+
+def last_session(end: Event) -> dict[str, Any]:
+    _, id, task, mode, result = index.entry_of(end)
+    return {"session_id": id, "task": task, "mode": mode, "result": result}

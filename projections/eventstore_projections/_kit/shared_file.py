@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
+
+from blake3 import blake3
 
 from eventstore import StorageError
 from eventstore.toolkit import replace_file, temporary_lock
 from eventstore_projections._kit.text_files import read_bytes
 
+T = TypeVar("T")
+
 _LOCK = ".eventstore-ledger.lock"
+_ATTEMPTS = 8
 
 
 class FileChangedError(StorageError):
@@ -39,6 +45,17 @@ def locked(directory: Path) -> Iterator[None]:
         yield
 
 
+def retrying(update: Callable[[], T]) -> T:
+    for _ in range(_ATTEMPTS - 1):
+        with suppress(FileChangedError):
+            return update()
+    return update()
+
+
+def digest(content: bytes | None) -> str | None:
+    return None if content is None else blake3(content).hexdigest(16)
+
+
 def read(path: Path) -> bytes | None:
     return read_bytes(path) if os.path.exists(path) else None
 
@@ -51,6 +68,7 @@ def write(path: Path, old: bytes | None, new: bytes) -> None:
         if old is not None and new.startswith(old):
             _append(path, old, new[len(old) :])
         else:
+            path.parent.mkdir(parents=True, exist_ok=True)
             replace_file(path, new, mode=0o666, last_check=lambda: _check_unchanged(path, old))
 
 

@@ -1,0 +1,45 @@
+"""What a ``PROGRESS.md`` says, read from its lines alone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from eventstore_projections._sessions.line import STAMP, Entry, parse_line
+from eventstore_projections._sessions.notes import Note, parse_note, still_open
+
+_OURS = re.compile(STAMP + r" (?:(Session) |(?:Note|Decision|Next|Closed) [0-9a-f]{8}: .)")
+_TIME = slice(1, 20)
+
+
+def is_ours(line: str) -> bool:
+    """Whether it has the form of a session's line or a note's."""
+    found = _OURS.match(line)
+    return found is not None and (not found[2] or "] -> " in line)
+
+
+def split_lines(text: str) -> list[str]:
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return lines if lines[-1] else lines[:-1]
+
+
+class Contents:
+    """A session's line is parsed only when it is asked for: there may be very many."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self.session_lines: list[str] = []
+        self.other_lines: list[str] = []
+        notes: list[Note] = []
+        for line in lines:
+            if not is_ours(line):
+                self.other_lines.append(line)
+            elif note := parse_note(line):
+                notes.append(note)
+            else:
+                self.session_lines.append(line)
+        self.notes = still_open(notes)
+
+    def latest_sessions(self) -> Iterator[tuple[str, Entry]]:
+        """With their lines, newest first. After a merge that is not the order of the file."""
+        in_order = sorted(self.session_lines, key=lambda line: line[_TIME].replace("T", " "))
+        return ((line, entry) for line in reversed(in_order) if (entry := parse_line(line)))

@@ -1,0 +1,53 @@
+"""Where a session is, in a project: its worktree, branch and commit."""
+
+from __future__ import annotations
+
+from eventstore import Store
+from eventstore_projections._kit.attribution import project_of, session_id
+from eventstore_projections._sessions import index
+from eventstore_projections._sessions.index import Place
+
+
+def here(store: Store) -> Place | None:
+    if (project := project_of(store)) is None:
+        return None
+    worktree = {"worktree": project._worktree_id(store), "root": str(project.root)}
+    return worktree | {"branch": project.branch, "commit": project._commit}
+
+
+def of_end(own: Place | None, ender: Place | None, result: str) -> Place | None:
+    """A session may change its branch. One that was interrupted had no part in what came later."""
+    if own is None or index.place_digest(own) == index.place_digest(ender):
+        return ender
+    if ender and ender["worktree"] == own["worktree"] and result != "interrupted":
+        return ender
+    return {**own, "commit": None}
+
+
+def follow(store: Store) -> None:
+    """If the current session has gone to another branch, say so, in case it never ends."""
+    if not (id := session_id(store)) or not id.isprintable() or (place := here(store)) is None:
+        return
+    stream = index.session_stream(id)
+    types = index.STARTED, index.CONTINUED, index.UPDATED, index.ENDED, index.DELETED
+
+    def opening_if_moved() -> list[int]:
+        last = None
+        for event in store.read(stream, types=types, reverse=True):
+            if event.type in (index.ENDED, index.DELETED):
+                break
+            last = last or event.data.get("place")
+            if event.type != index.UPDATED:
+                is_ours = last and last["worktree"] == place["worktree"]
+                return (
+                    [event.offset] if last and is_ours and last["branch"] != place["branch"] else []
+                )
+        return []
+
+    def move() -> None:
+        if openings := opening_if_moved():
+            moved = store.append(stream, index.UPDATED, {"place": place}, meta={"session": id})
+            index.Roster(store).add([moved], openings)
+
+    if opening_if_moved():
+        store.atomically(move)
