@@ -1,14 +1,18 @@
-"""Whether a session, or the summary, costs more in a store with a long past."""
+"""Whether a session, or the summary, costs more with a long past or beside many others."""
 
 from __future__ import annotations
 
+import json
+import os
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
 from harness import SMALL_VALUE, Figures, Options, compare, scratch, seconds
 
 import eventstore
-from eventstore_projections import Ledger, Sessions
+from eventstore_projections import Ledger, Project, Sessions, init_project
 
 
 def _fill(store: eventstore.Store, folder: Path, past_sessions: int, other_events: int) -> None:
@@ -50,3 +54,56 @@ def run(options: Options) -> None:
             f"{past:,} sessions, {others:,} events": partial(_measure, old, folder / "old"),
         }
         compare("Sessions, with their files", contenders, options.rounds)
+    _beside_open_ones(options)
+    _commands(options)
+
+
+def _beside_open_ones(options: Options) -> None:
+    def session(store: eventstore.Store) -> None:
+        with Sessions(store).run("t", directory=store.location, quiet=True):
+            pass
+
+    def measure(store: eventstore.Store) -> Figures:
+        return {"ms a session": 1000 * seconds(partial(session, store), 5)}
+
+    many = options.size(1000, 10)
+    with eventstore.open() as alone, eventstore.open() as crowded:
+        crowded.atomically(lambda: [Sessions(crowded).start("t") for _ in range(many)])
+        contenders = {"alone": partial(measure, alone), f"{many:,} open": partial(measure, crowded)}
+        compare("A session beside open ones", contenders, options.rounds)
+
+
+def _commands(options: Options) -> None:
+    """Each is a process of its own. ``get`` is also timed on a small store outside any project."""
+    past = options.size(10_000, 20)
+    with scratch() as folder:
+        (project := folder / "project").mkdir()
+        subprocess.run(["git", "init", "-q", project], check=True)
+        init_project(project)
+        with Project.find(project).open() as store:
+            _fill(store, project, past, 0)
+
+        def command(where: Path, *words: str, event: str = "", text: str = "") -> Figures:
+            with open(project / "PROGRESS.md", "a") as file:
+                file.write(text)
+            given = json.dumps({"session_id": "a", "cwd": str(project), "hook_event_name": event})
+            words, before = (sys.executable, "-m", "eventstore_tools", *words), os.times()
+            run = partial(subprocess.run, words, cwd=where, input=given.encode(), check=True)
+            took = seconds(partial(run, stdout=subprocess.DEVNULL))
+            return {
+                "ms": 1000 * took,
+                "ms of CPU": 1000 * (sum(os.times()[2:4]) - sum(before[2:4])),
+            }
+
+        for where in folder, project:
+            command(where, "set", "k", "1")
+        contenders = {
+            "get, in no project": partial(command, folder, "get", "k"),
+            "get": partial(command, project, "get", "k"),
+            "brief": partial(command, project, "brief"),
+            "hook, at the start": partial(command, project, "hook", event="SessionStart"),
+            "hook, at the end, after an edit": partial(
+                command, project, "hook", event="SessionEnd", text="more\n"
+            ),
+        }
+        compare(f"Commands in a project of {past:,} sessions", contenders, options.rounds)

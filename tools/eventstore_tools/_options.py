@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import click
 
 import eventstore
+import eventstore_projections as projections  # its names are imported when they are used
+from eventstore_tools._output import FailedError
 from eventstore_tools._points import DurationType, PointType
 
 T = TypeVar("T")
@@ -19,16 +23,76 @@ SESSION_VARIABLE = "EVENTSTORE_SESSION"
 DEFAULT_LOCATION = "./data/state"
 
 
-def location() -> str:
-    """The location as the user gave it, password and all."""
+def plain_location() -> str:
+    """The location outside a project, password and all."""
     return str(click.get_current_context().find_root().params["location"])
 
 
-def open_store(*, write: bool = False) -> eventstore.Store:
-    """The store, which must be there. It is closed when the command ends."""
+def given_location() -> str | None:
+    """What ``--store`` says."""
+    source = click.get_current_context().find_root().get_parameter_source("location")
+    return plain_location() if source is click.core.ParameterSource.COMMANDLINE else None
+
+
+def project() -> projections.Project | None:
+    """The project that the working directory is in, unless ``--store`` names another store."""
+    known = click.get_current_context().meta
+    if "project" not in known:
+        known["project"] = projections.Project.find(store=given_location())
+    found: projections.Project | None = known["project"]
+    return found
+
+
+def location() -> str:
+    """The store's location, password and all."""
+    return found.location if (found := project()) else plain_location()
+
+
+def warn(message: str) -> None:
+    click.echo(f"Warning: {FailedError(message).message}", err=True)
+
+
+def warn_of_git() -> None:
+    for warning in found.warnings() if (found := project()) else ():
+        warn(warning)
+
+
+def open_store(*, write: bool = False, create: bool = True) -> eventstore.Store:
+    """The store, which must be there; but a project's is made from its files, if ``create``.
+
+    It is closed when the command ends.
+    """
     context = click.get_current_context()
+    if found := project():
+        return _open_in(found, write, create)
     existing = context.with_resource(eventstore.open(location(), readonly=True))
     return context.with_resource(eventstore.open(location())) if write else existing
+
+
+def _open_in(project: projections.Project, write: bool, create: bool) -> eventstore.Store:
+    """The log first takes in the files. One that is broken stops only a command that needs it."""
+    context = click.get_current_context()
+    if not create:
+        project.open(readonly=True).close()
+    try:
+        store = context.with_resource(project.open())
+    except eventstore.StorageError:
+        if write:
+            raise
+        return context.with_resource(project.open(readonly=True))
+    ledger = projections.Ledger(store)
+
+    def update(files: bool) -> None:
+        with suppress(eventstore.InvalidInputError):
+            ledger.update(files=files)
+
+    update(files=False)
+    if not write:
+        return context.with_resource(project.open(readonly=True))
+    is_a_person = sys.stdin is not None and sys.stdin.isatty()
+    context.with_resource(projections.HostedSessions(store).acting(guess=not is_a_person))
+    context.call_on_close(lambda: update(files=True))
+    return store
 
 
 def open_or_create(rehearse: Callable[[eventstore.Store], object]) -> eventstore.Store:

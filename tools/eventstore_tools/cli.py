@@ -5,7 +5,9 @@ from __future__ import annotations
 import io
 import os
 import sys
+from collections.abc import Sequence
 from importlib import import_module
+from itertools import pairwise
 from typing import Any
 
 import click
@@ -30,6 +32,22 @@ class _Commands(click.Group):
             return None
         command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
         return command
+
+    def main(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:
+        """A hook that exits with 2 blocks the agent, so there even a usage error exits with 1."""
+        words = list(sys.argv[1:] if args is None else args)
+        try:
+            return super().main(args, *more, **options)
+        except SystemExit as exit:
+            if exit.code == 2 and "hook" in words and self._command_in(words) in ("hook", None):
+                sys.exit(1)
+            raise
+
+    def _command_in(self, words: list[str]) -> str | None:
+        names = self.list_commands(click.Context(self))
+        return next(
+            (it for last, it in pairwise(["", *words]) if it in names and last != "--store"), None
+        )
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -56,7 +74,8 @@ class _Commands(click.Group):
     metavar="LOCATION",
     envvar=LOCATION_VARIABLE,
     default=DEFAULT_LOCATION,
-    help=f"A folder or a URL. Default: ${LOCATION_VARIABLE}, then {DEFAULT_LOCATION}.",
+    help=f"A folder or a URL. Default: ${LOCATION_VARIABLE}, then the project's, then "
+    f"{DEFAULT_LOCATION}.",
 )
 @click.version_option(package_name="agent-eventstore")
 def cli(location: str) -> None:

@@ -57,9 +57,10 @@ def _open(
 ) -> None:
     sessions.recover()
     Ledger(sessions.store, directory).update()
-    summary = None if quiet else format_summary(sessions.summary())
+    summary = None if quiet else format_summary(sessions.summary(limit=5))
     session = begin()
     if summary is not None:
+        options.warn_of_git()
         click.echo(summary, err=True)
     if as_json:
         print_json(session.as_dict())
@@ -84,7 +85,11 @@ def end(id: str | None, result: str, metadata: dict[str, Any], directory: str) -
 def _given_or_only(sessions: Sessions, id: str | None) -> str:
     if id is not None or (id := os.environ.get(options.SESSION_VARIABLE)):
         return id
-    ids = [session.id for session in sessions.unfinished() if session.status == "open"]
+    root = str(project.root) if (project := options.project()) else None
+    found = sessions.unfinished(everywhere=True)  # it may have changed its branch
+    ids = [
+        it.id for it in found if it.status == "open" and it.worktree in (None, root or it.worktree)
+    ]
     if len(ids) > 1:
         raise FailedError(f"{len(ids)} sessions are open. Name one, such as {ids[-1]}.", 2)
     if not ids:
@@ -94,18 +99,29 @@ def _given_or_only(sessions: Sessions, id: str | None) -> str:
 
 @command.command("list")
 @click.option("--unfinished", is_flag=True, help="Only those without a result.")
+@click.option("--branch", help="Only those that were last on this branch.")
 @options.as_json
-def list_(unfinished: bool, as_json: bool) -> None:
-    """List the sessions, oldest first."""
+def list_(unfinished: bool, branch: str | None, as_json: bool) -> None:
+    """List the sessions of every branch, oldest first."""
     sessions = Sessions(options.open_store())
-    found = sessions.unfinished() if unfinished else sessions.list()
+    found = sessions.unfinished(everywhere=True) if unfinished else sessions.list()
+    found = [session for session in found if branch in (None, session.branch)]
     if as_json:
         print_json([session.as_dict() for session in found])
-    else:
-        rows = (
-            [s.id, when(s.started_at), s.mode, s.result or s.status, s.task[:200]] for s in found
-        )
-        print_table(["ID", "STARTED", "MODE", "RESULT", "TASK"], rows)
+        return
+    has_branches = any(session.branch for session in found)
+    rows = (
+        [
+            s.id,
+            when(s.started_at),
+            *[s.branch or ""] * has_branches,
+            s.mode,
+            s.result or s.status,
+            s.task[:200],
+        ]
+        for s in found
+    )
+    print_table(["ID", "STARTED", *["BRANCH"] * has_branches, "MODE", "RESULT", "TASK"], rows)
 
 
 @command.command()
@@ -122,7 +138,7 @@ def show(id: str, as_json: bool) -> None:
     times["ended_at"] = "" if session.ended_at is None else when(session.ended_at)
     for name, value in (session.as_dict() | times).items():
         if value:
-            click.echo(f"{name:<12}{safe(value) if isinstance(value, str) else to_json(value)}")
+            click.echo(f"{name:<11} {safe(value) if isinstance(value, str) else to_json(value)}")
 
 
 @command.command()

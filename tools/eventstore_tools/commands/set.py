@@ -20,3 +20,5 @@ def command(key: str, text: str, namespace: str, ttl: timedelta | None) -> None:
     except FileContentError as error:
         raise FailedError(f"""{error} Text needs JSON's quotes: '"like this"'.""", 2) from error
     options.write(lambda store: Keys(store).save(key, value, namespace, ttl=ttl))
+    if namespace == "agent":
+        options.warn_of_git()

@@ -9,7 +9,8 @@ from eventstore_tools._output import print_json
 @options.as_json
 def command(as_json: bool) -> None:
     """Print the phase, the last session, the features and any unfinished sessions."""
-    summary = Sessions(options.open_store()).summary()
+    summary = Sessions(options.open_store()).summary(limit=None if as_json else 5)
+    options.warn_of_git()
     if as_json:
         print_json(summary)
     else:
