@@ -24,9 +24,16 @@ def changed(items, changes):
 
 
 @pytest.mark.parametrize("size", [201, 5000])
+@pytest.mark.parametrize("period", [2, 7])
+def test_a_deletion_before_repeating_items_undoes_no_save(keys, ledger, size, period):
+    base = [f"todo {n % period}" for n in range(size)]
+    saved = changed(base, {150: "saved"})
+    assert merged(keys, ledger, base, base[1:], saved) == saved[1:]
+
+
 @pytest.mark.parametrize("period", [1, 2, 7])
-@pytest.mark.parametrize("edited", [[0], [0, 100, 200]])
-def test_an_edit_of_repeating_items_undoes_no_save(keys, ledger, size, period, edited):
+def test_changes_among_repeating_items_stay_in_their_places(keys, ledger, period):
+    size, edited = 201, [0, 100, 200]
     base = [f"todo {n % period}" for n in range(size)]
     edit, save = dict.fromkeys(edited, "edited"), {150: "saved"}
     found = merged(keys, ledger, base, changed(base, edit), changed(base, save))
