@@ -40,7 +40,7 @@ def test_the_client_drives_every_tool(main):
         async with connected(main) as (client, call):
             tools = (await client.list_tools()).tools
             assert all(it.description and not it.annotations.destructive_hint for it in tools)
-            names = "add_note brief close_note get_key key_history set_key"
+            names = "add_note brief close_note get_key key_history search set_key"
             assert sorted(it.name for it in tools) == names.split()
 
             id = await call("add_note", text="Cap the retries", kind="next")
@@ -76,6 +76,26 @@ def test_the_client_drives_every_tool(main):
                 "set_key", fails=True, key="big", namespace="default", field="f", value_json="1"
             )
             await call("brief", fails=True, max_chars=10**6)
+
+    asyncio.run(drive())
+
+
+def test_search_finds_what_an_abandoned_branch_wrote(main):
+    main.git("switch", "-qc", "attempt")
+    main.append("A Zebra by hand\n")
+    main.run("note", "A zebra in a note")
+    main.work("a", task="Paint the zebra")
+    main.commit()
+    main.git("switch", "-q", "main")
+    main.git("branch", "-D", "attempt")
+
+    async def drive():
+        async with connected(main) as (_, call):
+            found = data(await call("search", text="ZEBRA"))
+            assert "session a: Paint the zebra" in found and "A zebra in a note" in found
+            assert found.count("PROGRESS.md: A Zebra by hand") == 1
+            assert (await call("search", text="zebra", limit=1)).endswith("There are more.")
+            assert await call("search", text="giraffe") == "Nothing was found."
 
     asyncio.run(drive())
 

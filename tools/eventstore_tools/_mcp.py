@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import wraps
 from typing import Annotated, Any, Literal, ParamSpec
 
+import eventstore_projections as projections
 from eventstore import EventStoreError, InvalidInputError, MissingExtraError, Store
 from eventstore.toolkit import to_jsonable
 from eventstore_projections import (
@@ -117,6 +118,19 @@ class _Tools:
         ]
         return _rows(rows, limit, "That key has no history.")
 
+    def search(self, text: str, limit: Limit = 10) -> str:
+        """Find text, in any case, in notes, sessions, keys and PROGRESS.md, newest first. It covers
+        all the past and every branch, abandoned ones too: the brief says what holds now."""
+        with suppress(FileContentError):
+            self._ledger.update(files=False)
+        unreadable: list[str] = []
+        hits = projections.search(
+            self._store, text, limit=limit + 1, on_unreadable=unreadable.append
+        )
+        rows = [f"{when(it.time)} {it.kind} {it.name:.80}: {it.snippet}" for it in hits]
+        unread = f"\n{len(unreadable):,} encrypted or binary values were not searched."
+        return _rows(rows, limit, "Nothing was found.") + unread * bool(unreadable)
+
 
 def _json(value: Any) -> str:
     return safe(json.dumps(to_jsonable(value), ensure_ascii=False))
@@ -156,4 +170,5 @@ def make_server(store: Store) -> MCPServer[Any]:
     add(tools.get_key, only_reads=True)
     add(tools.set_key, only_reads=False)
     add(tools.key_history, only_reads=True)
+    add(tools.search, only_reads=True)
     return server
