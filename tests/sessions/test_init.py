@@ -197,6 +197,19 @@ def test_a_store_that_cannot_be_made_names_the_way_out(main):
     assert "Last session: none" in main.out("brief")
 
 
+def test_a_store_that_cannot_be_written_answers_only_for_its_own_branch(main, monkeypatch):
+    main.set("phase", "other")
+    access = os.access
+    monkeypatch.setattr(
+        os, "access", lambda path, mode: ".git" not in str(path) and access(path, mode)
+    )
+    assert "sandbox" in main.run("note", "x", status=1).stderr
+    assert main.out("get", "phase", "-n", "agent") == '"other"'
+    main.git("reset", "--hard")
+    assert "sandbox" in main.run("get", "phase", "-n", "agent", status=1).stderr
+    assert "other" not in main.out("brief").replace("others", "")
+
+
 def test_a_moved_repository_keeps_its_history(bare, tmp_path):
     bare.run("init")
     bare.work("a", phase="one")

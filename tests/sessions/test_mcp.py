@@ -100,6 +100,7 @@ def test_search_finds_what_an_abandoned_branch_wrote(main):
     asyncio.run(drive())
 
 
+@pytest.mark.slow
 def test_several_servers_on_one_store_lose_no_write(main):
     async def write(name, all_there):
         async with connected(main) as (_, call):

@@ -79,7 +79,10 @@ def _open_in(project: projections.Project, write: bool, create: bool) -> eventst
     except eventstore.StorageError:
         if write:
             raise
-        return context.with_resource(project.open(readonly=True))
+        store = context.with_resource(project.open(readonly=True))
+        if any(finding.kind == "edited" for finding in projections.Ledger(store).check()):
+            raise  # it would answer for another branch
+        return store
     ledger = projections.Ledger(store)
 
     def update(files: bool) -> None:

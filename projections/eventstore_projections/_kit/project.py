@@ -135,6 +135,8 @@ class Project:
         location = self.location
         is_new = "://" not in location and not os.path.exists(location)
         try:
+            if not readonly and os.path.isdir(location) and not os.access(location, os.W_OK):
+                raise StorageError(f"The store at {location} cannot be written.")
             store = eventstore.open(location, readonly=readonly, **options)
         except StorageError as error:
             if "://" in location:
