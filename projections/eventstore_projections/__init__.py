@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from eventstore_projections._kit.messages import Message as Message
     from eventstore_projections._kit.messages import MessageRow as MessageRow
     from eventstore_projections._kit.messages import read_messages as read_messages
+    from eventstore_projections._kit.project import Project as Project
+    from eventstore_projections._kit.shared_file import (
+        FileChangedError as FileChangedError,
+    )
     from eventstore_projections._kit.text_files import parse_json as parse_json
     from eventstore_projections._kit.waiting import WaitTimeoutError as WaitTimeoutError
     from eventstore_projections._manager.json_import import JsonImport as JsonImport
@@ -36,13 +40,16 @@ if TYPE_CHECKING:
     from eventstore_projections._queue.queue import JobFailedError as JobFailedError
     from eventstore_projections._queue.queue import Ticket as Ticket
     from eventstore_projections._queue.queue import WorkQueue as WorkQueue
+    from eventstore_projections._sessions.brief import Brief as Brief
+    from eventstore_projections._sessions.hosted import HostedSessions as HostedSessions
     from eventstore_projections._sessions.index import SessionSpan as SessionSpan
+    from eventstore_projections._sessions.init import init_project as init_project
+    from eventstore_projections._sessions.ledger.finding import LedgerFinding as LedgerFinding
+    from eventstore_projections._sessions.ledger.git_merge import prepare_merge as prepare_merge
     from eventstore_projections._sessions.ledger.importing import LedgerImport as LedgerImport
     from eventstore_projections._sessions.ledger.ledger import Ledger as Ledger
-    from eventstore_projections._sessions.ledger.ledger import LedgerFinding as LedgerFinding
-    from eventstore_projections._sessions.ledger.shared_file import (
-        FileChangedError as FileChangedError,
-    )
+    from eventstore_projections._sessions.ledger.overwritten import Overwritten as Overwritten
+    from eventstore_projections._sessions.notes import Note as Note
     from eventstore_projections._sessions.session import Session as Session
     from eventstore_projections._sessions.sessions import Sessions as Sessions
     from eventstore_projections._sessions.summary import format_summary as format_summary
@@ -88,8 +95,16 @@ else:
             "_queue.queue": "Job JobFailedError Ticket WorkQueue",
             "_sessions.index": "SessionSpan",
             "_sessions.ledger.importing": "LedgerImport",
-            "_sessions.ledger.ledger": "Ledger LedgerFinding",
-            "_sessions.ledger.shared_file": "FileChangedError",
+            "_sessions.ledger.ledger": "Ledger",
+            "_kit.project": "Project",
+            "_sessions.brief": "Brief",
+            "_sessions.hosted": "HostedSessions",
+            "_sessions.init": "init_project",
+            "_sessions.ledger.finding": "LedgerFinding",
+            "_sessions.ledger.git_merge": "prepare_merge",
+            "_sessions.ledger.overwritten": "Overwritten",
+            "_sessions.notes": "Note",
+            "_kit.shared_file": "FileChangedError",
             "_sessions.session": "Session",
             "_sessions.sessions": "Sessions",
             "_sessions.summary": "format_summary",

@@ -15,8 +15,10 @@ from eventstore_projections._models.schema import Model
 from eventstore_projections._queue.jobs import JobRecord, JobState
 from eventstore_projections._queue.queue import Job, Ticket
 from eventstore_projections._sessions.index import SessionSpan
+from eventstore_projections._sessions.ledger.finding import LedgerFinding
 from eventstore_projections._sessions.ledger.importing import LedgerImport
-from eventstore_projections._sessions.ledger.ledger import LedgerFinding
+from eventstore_projections._sessions.ledger.overwritten import Overwritten
+from eventstore_projections._sessions.notes import Note, NoteKind
 from eventstore_projections._sessions.session import Session
 from eventstore_projections.threads._history import ChannelChange, Step, ThreadState
 from eventstore_projections.threads._threads import Thread
@@ -34,6 +36,11 @@ class AccumulatorAio(Generic[Model]):
         """Append an update, unless the state that it leads to would not fit the model."""
     def get(self, at: Point | None = None) -> Coroutine[Any, Any, Model]:
         """The state, now or at a point."""
+
+class BriefAio:
+    def __init__(self, target: object) -> None: ...
+    def text(self, max_chars: int = 4000) -> Coroutine[Any, Any, str]:
+        """Where things stand, in lines that together have at most ``max_chars`` characters."""
 
 class CacheAio:
     def __init__(self, target: object) -> None: ...
@@ -68,6 +75,19 @@ class EpisodesAio:
         self, criteria: Mapping[str, Any], *, reason: str = "request", dry_run: bool = False
     ) -> Coroutine[Any, Any, Removal]:
         """Make those that match, archived or not, as if they never were."""
+
+class HostedSessionsAio:
+    def __init__(self, target: object) -> None: ...
+    def start(
+        self, id: str, task: str | None = None, transcript: str | None = None
+    ) -> Coroutine[Any, Any, Session]:
+        """Start or continue a session, and end those that have long been silent as ``interrupted``."""
+    def end(self, id: str, reason: str | None = None) -> Coroutine[Any, Any, Session | None]:
+        """End a session, unless it has ended. One with no task takes its last commit's subject."""
+    def acting(
+        self, id: str | None = None, *, guess: bool = True
+    ) -> AbstractAsyncContextManager[None]:
+        """Attribute a block's writes to a session: this one, or else the agent's own."""
 
 class JobAio:
     def __init__(self, target: object) -> None: ...
@@ -191,8 +211,18 @@ class LedgerAio:
     def __init__(self, target: object) -> None: ...
     def text(self) -> Coroutine[Any, Any, str]:
         """The ledger as the log has it, with others' text in place. Lines end in ``\\n``."""
-    def update(self) -> Coroutine[Any, Any, None]:
+    def update(self, *, files: bool = True) -> Coroutine[Any, Any, None]:
         """Take what others wrote into the log, and bring both files up to date."""
+    def note(self, text: str, kind: NoteKind = "note") -> Coroutine[Any, Any, Note]:
+        """Write a note, a ``decision`` or a ``next`` step: an event, and a line in the file."""
+    def notes(self) -> Coroutine[Any, Any, list[Note]]:
+        """Those in the file that have not been closed, oldest first."""
+    def close_note(self, id: str, text: str = "done") -> Coroutine[Any, Any, None]:
+        """Add a line that closes a next step, or that withdraws a note or a decision."""
+    def overwritten(self) -> Coroutine[Any, Any, list[Overwritten]]:
+        """The lines that the log saw in ``PROGRESS.md``, on this branch, and that it now lacks."""
+    def restore(self, offset: int | None = None) -> Coroutine[Any, Any, Overwritten]:
+        """Put one such loss back, beside what is there now: by default the latest not by git."""
     def check(self) -> Coroutine[Any, Any, list[LedgerFinding]]:
         """Compare the files with the log, and change neither."""
     def import_file(self, path: FilePath) -> Coroutine[Any, Any, LedgerImport]:
@@ -205,23 +235,23 @@ class SessionAio:
     def end(self, result: str = "success") -> Coroutine[Any, Any, None]:
         """End the session now."""
     def as_dict(self) -> Coroutine[Any, Any, dict[str, Any]]:
-        """The fields, with the id as ``session_id``."""
+        """The fields, with the id as ``session_id``. Those of a project are there only in one."""
 
 class SessionsAio:
     def __init__(self, target: object) -> None: ...
     def get(self, id: str) -> Coroutine[Any, Any, Session | None]:
         """The session with this id, unless there is none or it was deleted."""
     def list(self) -> Coroutine[Any, Any, Sequence[Session]]:
-        """All sessions, in the order in which they entered the log."""
-    def unfinished(self) -> Coroutine[Any, Any, Sequence[Session]]:
+        """All sessions, of every branch, in the order in which they entered the log."""
+    def unfinished(self, *, everywhere: bool = False) -> Coroutine[Any, Any, Sequence[Session]]:
         """The sessions that have no result yet, oldest first."""
     def last(self) -> Coroutine[Any, Any, Session | None]:
-        """The session that ended last, with the result of that end."""
+        """The session that ended last, with that end's result; in a project, on this branch."""
     def spans(
         self, after: Point = 0, until: Point | None = None, *, among_last: int | None = None
     ) -> _Iterable[SessionSpan]:
         """When sessions ran between two points: those that are open, then the latest ends."""
-    def summary(self) -> Coroutine[Any, Any, dict[str, Any]]:
+    def summary(self, *, limit: int | None = None) -> Coroutine[Any, Any, dict[str, Any]]:
         """Where things stand: ``phase``, ``last_session``, ``features`` and ``unfinished``."""
     def start(
         self,

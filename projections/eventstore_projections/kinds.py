@@ -21,6 +21,7 @@ from eventstore_projections._kit.messages import Said
 from eventstore_projections._memories.kind import MemoryKind
 from eventstore_projections._queue.kind import JobKind
 from eventstore_projections._sessions.kind import SessionKind
+from eventstore_projections._sessions.project_kinds import NoteKind, WorktreeKind
 from eventstore_projections.threads._kind import ThreadKind
 
 __all__ = [
@@ -42,6 +43,8 @@ _OURS = (
     EpisodeKind,
     ThreadKind,
     SessionKind,
+    NoteKind,
+    WorktreeKind,
     JobKind,
     CacheKind,
     MemoryKind,

@@ -115,9 +115,10 @@ def test_the_old_store_holds_every_type_of_event_that_the_source_names(old):
     folders = [Path(package.__file__).parent for package in (eventstore, eventstore_projections)]
     source = "".join(file.read_text() for folder in folders for file in folder.rglob("*.py"))
     named = set(re.findall(r'"(\$[A-Z]\w+)"', source))
-    later = "".join(file.read_text() for file in FOLDER.parent.glob("*1/export.jsonl"))
-    pinned = {event.type for event in old.read(data=False) if event.type[0] == "$"}
-    assert pinned | set(re.findall(r'"type":"(\$[A-Z]\w+)"', later)) == named
+    pinned = {event.type for event in old.read(data=False)}
+    for export in FOLDER.parent.glob("*1/export.jsonl"):
+        pinned |= set(re.findall(r'"type": ?"(\$\w+)"', export.read_text("utf-8")))
+    assert {type for type in pinned if type[0] == "$"} == named
 
 
 @pytest.mark.parametrize("name", VALUES)

@@ -61,14 +61,14 @@ def test_another_store_is_not_in_the_session(store, sessions, other):
         asyncio.run(Keys(other).aio.save("aio", 1))
         Episodes(other).record({})
         WorkQueue(other, "q").submit("key", {})
-        other.append("s", "T", meta=attributed())
+        other.append("s", "T", meta=attributed(other))
         with StateManager({"persistence": {"async_writes": True}}, store=other) as state:
             state.save_state("buffered", 1)
             state.checkpoint()
         assert not [event for event in other.read() if "session" in repr((event.meta, event.data))]
         assert Keys(other).save("k", 2, meta={"session": "a"}).meta == {"session": "a"}
         with eventstore.open(store.location) as again:
-            assert Keys(again).save("k", 1).meta == attributed() == {"session": "a"}
+            assert Keys(again).save("k", 1).meta == attributed(store) == {"session": "a"}
 
 
 def test_sessions_on_two_stores_each_get_their_own(keys, sessions, other):

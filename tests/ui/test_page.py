@@ -81,7 +81,7 @@ def test_the_timeline_marks_sessions_checkpoints_and_restores(demo, visit):
 
 def test_scrubbing_by_mouse_and_by_keys(store, visit):
     keys = Keys(store)
-    keys.store.append_many(to_save("counter", n) for n in range(1, 101))
+    keys.store.append_many(to_save(keys.store, "counter", n) for n in range(1, 101))
     store.append("other", "Noise")
     page = visit()
     value = row_of(page, "counter").locator(".value")

@@ -137,7 +137,7 @@ def test_a_change_deep_in_a_long_text_is_shown(server, store):
 
 def test_the_key_that_changed_is_shown_whatever_its_page(server, store):
     keys = Keys(store)
-    keys.store.append_many(to_save(f"key-{n:03}", n) for n in range(250))
+    keys.store.append_many(to_save(keys.store, f"key-{n:03}", n) for n in range(250))
     first, last = ask(server, "state"), ask(server, "state", start=200)
     assert [key["key"] for key in first["keys"][-2:]] == ["key-049", "key-249"]
     assert (first["next"], len(last["keys"]), last["next"]) == (50, 50, None)
@@ -145,7 +145,7 @@ def test_the_key_that_changed_is_shown_whatever_its_page(server, store):
 
 def test_paging_events_misses_none(server, store):
     keys = Keys(store)
-    keys.store.append_many(to_save(f"key-{n % 2}", n) for n in range(450))
+    keys.store.append_many(to_save(keys.store, f"key-{n % 2}", n) for n in range(450))
     for wanted in ({"find": "KEY-1"}, {"stream": "$key/default/key-1"}):
         seen, until = [], store.head
         while until:
@@ -238,7 +238,7 @@ def test_a_shell_reads_the_location_in_a_command(tmp_path, monkeypatch, home):
 def test_a_restore_stays_one_when_a_key_of_it_is_erased(server, store):
     keys = Keys(store)
     for value in (1, 2):
-        keys.store.append_many(to_save(name, value) for name in "abc")
+        keys.store.append_many(to_save(keys.store, name, value) for name in "abc")
     run(store.location, "restore", "3")
     run(store.location, "erase", "--key", "b", "--yes")
     assert ask(server, "restores", until=store.head) == [

@@ -28,7 +28,7 @@ def run(options: Options) -> None:
 
 def _fill(path: Path, size: int) -> Path:
     with eventstore.open(path) as store:
-        saves = [to_save(f"key-{n}", SMALL_VALUE) for n in range(_KEYS)]
+        saves = [to_save(store, f"key-{n}", SMALL_VALUE) for n in range(_KEYS)]
         while (left := size - store.head) > 0:
             store.append_many(saves * min(20, left // _KEYS))
     return path

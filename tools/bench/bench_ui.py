@@ -90,7 +90,9 @@ def _long_log(path: Path, size: int) -> Path:
         for number in range(size // each):
             session = sessions.start(f"Task {number}")
             value = SMALL_VALUE | {"count": number}
-            store.append_many([to_save(f"key-{n}", value) for n in range(_KEYS)] * (each // _KEYS))
+            store.append_many(
+                [to_save(store, f"key-{n}", value) for n in range(_KEYS)] * (each // _KEYS)
+            )
             session.end()
             store.checkpoint()
     return path

@@ -97,7 +97,7 @@ class Cache:
     def set(self, kind: str, query: Any, value: Any) -> None:
         """Keep a value for its kind's TTL."""
         stream = self._prefix(kind) + _hash(query)
-        meta = attributed(self._expiry(kind) | RELEASED)
+        meta = attributed(self.store, self._expiry(kind) | RELEASED)
         self._sweeper.wrote(self.store.append(stream, SET, value, meta=meta).size_bytes)
 
     def get_or_compute(
@@ -124,7 +124,7 @@ class Cache:
             lasts = [e for e in self.store.latest(prefix, data=False) if len(e.stream) == length]
             values = [last for last in lasts if self._is_live(last)]
             doomed = values + [last for last in lasts if last.meta.get(LEASE)]
-            meta = attributed({EXPIRES_AT: self.store.now()} | RELEASED)
+            meta = attributed(self.store, {EXPIRES_AT: self.store.now()} | RELEASED)
             self.store.append_many(NewEvent(e.stream, INVALIDATED, meta=meta) for e in doomed)
             return len(values)
 

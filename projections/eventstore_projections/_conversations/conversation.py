@@ -45,7 +45,7 @@ class Conversation:
     def add(self, items: Iterable[Any] | None) -> None:
         if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable | None):
             raise InvalidInputError(f"items must be a list, not {type(items).__name__}.")
-        meta = attributed()
+        meta = attributed(self._store)
         if events := [NewEvent(self._stream, ADDED, item, meta=meta) for item in items or ()]:
             self._store.append_many(events, data=False)
 
@@ -53,13 +53,13 @@ class Conversation:
         def pop_last() -> Any:
             if (last := next(self.newest_first(), None)) is None:
                 return None
-            self._store.append(self._stream, POPPED, last.offset, meta=attributed())
+            self._store.append(self._stream, POPPED, last.offset, meta=attributed(self._store))
             return last.data
 
         return self._store.atomically(pop_last)
 
     def clear(self) -> None:
-        self._store.append(self._stream, CLEARED, meta=attributed())
+        self._store.append(self._stream, CLEARED, meta=attributed(self._store))
 
     def newest_first(self) -> Iterator[Event]:
         popped: set[int] = set()

@@ -66,7 +66,7 @@ class SessionTables:
             try:
                 if (item := json.loads(content)) is None:
                     raise ValueError("it is null")
-                meta = attributed(imported=row, created_at=created_at)
+                meta = attributed(store, imported=row, created_at=created_at)
                 events.append(NewEvent(stream, ADDED, item, meta=meta))
             except (TypeError, ValueError, RecursionError) as error:
                 cause = f"its row {shown(row)} cannot be read ({error!s:.200})"
@@ -106,7 +106,7 @@ def _follow(store: Store, stream: str, wanted: list[NewEvent]) -> int | str:
         return 0 if all(known) else "it has new items, but the store's has gone on without them"
     current = [*Conversation(store, stream).newest_first()][::-1]
     same = sum(takewhile(bool, map(_is_same, current, wanted)))
-    meta = attributed(imported=True)
+    meta = attributed(store, imported=True)
     pops = [NewEvent(stream, POPPED, event.offset, meta=meta) for event in current[same:][::-1]]
     store.append_many([*pops, *wanted[same:]], data=False)
     return len(wanted) - same

@@ -28,11 +28,13 @@ class RecordType(NamedTuple):
     noun: str
 
     def to_event(
-        self, data: Any, *, id: str | None = None, timestamp: str | None = None
+        self, store: Store, data: Any, *, id: str | None = None, timestamp: str | None = None
     ) -> NewEvent:
         """An import passes the id and the time that it found."""
         id = f"{self.noun}-{os.urandom(8).hex()}" if id is None else id
-        return NewEvent(self.stream, self.type, data, meta=attributed(id=id, timestamp=timestamp))
+        return NewEvent(
+            self.stream, self.type, data, meta=attributed(store, id=id, timestamp=timestamp)
+        )
 
     def to_episode(self, event: Event | NewEvent) -> Episode:
         timestamp = event.meta.get("timestamp") or _time_of(event).isoformat()
@@ -67,7 +69,7 @@ class Episodes:
 
     def record(self, data: Any) -> str:
         """Record one, and return its id."""
-        (event,) = self.store.append_many([self._type.to_event(data)])
+        (event,) = self.store.append_many([self._type.to_event(self.store, data)])
         return str(event.meta["id"])
 
     def recent(self, limit: int | None = 5, archived: bool = False) -> list[Episode]:

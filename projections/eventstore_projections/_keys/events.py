@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from eventstore import Event, InvalidInputError, NewEvent, stream_name, stream_parts
+from eventstore import Event, InvalidInputError, NewEvent, Store, stream_name, stream_parts
 from eventstore.toolkit import check_name
 from eventstore_projections._kit.attribution import attributed
 from eventstore_projections._kit.deadlines import deadline_of, has_expired
@@ -88,6 +88,7 @@ def namespace_prefixes(namespace: str | None, *, nested: bool = True) -> list[st
 
 
 def to_save(
+    store: Store,
     key: str,
     value: Any,
     namespace: str = "default",
@@ -95,13 +96,15 @@ def to_save(
     expires_at: datetime | None = None,
     version: int | None = None,
 ) -> NewEvent:
-    meta = attributed(meta, expires_at=expires_at, restored_from=None)
+    meta = attributed(store, meta, expires_at=expires_at, restored_from=None)
     stream = key_stream(key, namespace)
     return NewEvent(stream, SAVED, value, meta=meta or None, expected_version=version)
 
 
-def to_delete(key: str, namespace: str, meta: Mapping[str, Any] | None = None) -> NewEvent:
-    meta = attributed(meta, expires_at=None, restored_from=None)
+def to_delete(
+    store: Store, key: str, namespace: str, meta: Mapping[str, Any] | None = None
+) -> NewEvent:
+    meta = attributed(store, meta, expires_at=None, restored_from=None)
     return NewEvent(key_stream(key, namespace), DELETED, meta=meta)
 
 

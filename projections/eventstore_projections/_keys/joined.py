@@ -17,7 +17,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from eventstore import Event, LimitError, NewEvent, stream_parts
+from eventstore import Event, LimitError, NewEvent, Store, stream_parts
 from eventstore_projections._keys.events import (
     DELETED,
     PREFIX,
@@ -35,11 +35,11 @@ from eventstore_projections._kit.kind import Selection
 _JOINED = "$joined"
 
 
-def to_joined_save(name: str, value: Any, meta: Mapping[str, Any]) -> NewEvent:
+def to_joined_save(store: Store, name: str, value: Any, meta: Mapping[str, Any]) -> NewEvent:
     namespace, colon, key = name.partition(":")
     if not colon:
         namespace, key = "default", name
-    return to_save(key, value, namespace, meta={_JOINED: True, **meta})
+    return to_save(store, key, value, namespace, meta={_JOINED: True, **meta})
 
 
 class JoinedKeyTable(KeyTable):
@@ -116,7 +116,7 @@ class JoinedKeyTable(KeyTable):
         """Deletes for the saves that stood in for the keys which ``batch`` changes."""
         keys = (new.stream for new in batch if new.stream.startswith(PREFIX))
         found = {event.stream for key in keys if (event := self._stand_in(key, None, False))}
-        return [NewEvent(stream, DELETED, meta=attributed()) for stream in found]
+        return [NewEvent(stream, DELETED, meta=attributed(self.store)) for stream in found]
 
     def colliding_key(self, stream: str, unwritten: Mapping[str, NewEvent]) -> list[str] | None:
         """The namespace and key of another value that the older layout would give the same name."""

@@ -26,12 +26,11 @@ from eventstore_projections._errors import UnknownStatePointError
 from eventstore_projections._keys.events import (
     KeyChange,
     key_stream,
-    namespace_prefixes,
     to_delete,
     to_save,
 )
-from eventstore_projections._keys.joined import JoinedKeyTable
 from eventstore_projections._keys.restore import Restore, RestoreFromCopy
+from eventstore_projections._keys.worktree import WorktreeKeyTable, update_files
 from eventstore_projections._kit.arguments import check_store
 from eventstore_projections._kit.deadlines import deadline_after
 from eventstore_projections._kit.kind import erase_selected
@@ -54,7 +53,7 @@ class Keys:
 
     def __init__(self, store: Store) -> None:
         self.store = check_store(store)
-        self._table = JoinedKeyTable(store)
+        self._table = WorktreeKeyTable(store)
 
     @property
     def aio(self) -> KeysAio:
@@ -75,20 +74,20 @@ class Keys:
     ) -> Event:
         """Save a value. With a ``ttl`` it is short-term, and absent once that has passed."""
         deadline = None if ttl is None else deadline_after(self.store, ttl, "ttl")
-        new = to_save(key, value, namespace, meta, deadline, expected_version)
+        new = to_save(self.store, key, value, namespace, meta, deadline, expected_version)
         return self._table.write([new])[0]
 
     def delete(
         self, key: str, namespace: str = "default", *, meta: Mapping[str, Any] | None = None
     ) -> bool:
         """Delete a key, and say whether it was there. Its history stays."""
-        new = to_delete(key, namespace, meta)
+        new = to_delete(self.store, key, namespace, meta)
 
         def delete_if_there() -> bool:
             is_there = self._live(new.stream, None, data=False) is not None
             return is_there and bool(self._table.write([new]))
 
-        return self.store.atomically(delete_if_there)
+        return self._table.atomically(delete_if_there)
 
     def clear(self, namespace: str) -> int:
         """Delete the keys of a namespace and of those below it, in one commit. Returns how many."""
@@ -96,9 +95,9 @@ class Keys:
 
         def delete_all() -> int:
             found = self.current(namespace, data=False)
-            return len(self._table.write(to_delete(c.key, c.namespace) for c in found))
+            return len(self._table.write(to_delete(self.store, c.key, c.namespace) for c in found))
 
-        return self.store.atomically(delete_all)
+        return self._table.atomically(delete_all)
 
     def restore(
         self, point: Point, namespace: str | None = None, *, source: Store | None = None
@@ -108,12 +107,13 @@ class Keys:
         It is one commit, and can itself be undone. A short-term value keeps its first deadline.
         ``source`` is an archive or backup of this log, for a past that has been pruned here.
         """
-        prefixes = namespace_prefixes(namespace)
-        if source is None:
-            restore = Restore(self._table, self._moment(point)[0], prefixes)
-        else:
-            restore = RestoreFromCopy(self._table, Keys(source)._moment(point)[0], prefixes, source)
-        return [KeyChange.from_event(event) for event in restore.run()]
+        with self._table.restoring(namespace) as prefixes:
+            if source is None:
+                restore = Restore(self._table, self._moment(point)[0], prefixes)
+            else:
+                offset = Keys(source)._moment(point)[0]
+                restore = RestoreFromCopy(self._table, offset, prefixes, source)
+            return [KeyChange.from_event(event) for event in restore.run()]
 
     # Erasing
 
@@ -136,7 +136,9 @@ class Keys:
 
     def _erase(self, key: str | None, namespace: str, reason: str, dry_run: bool) -> Removal:
         select = partial(self._table.select, key, check_name(namespace, "A namespace"))
-        return erase_selected(self.store, select, reason, dry_run)
+        removal = erase_selected(self.store, select, reason, dry_run)
+        update_files(self.store)
+        return removal
 
     # Reading
 
@@ -210,6 +212,7 @@ class Keys:
         A key whose value at that point was pruned raises ``HistoryPrunedError``; or it is left out,
         and ``on_pruned`` is called with its namespace and key.
         """
+        self._table.catch_up(namespace)
         offset, time = self._moment(at)
         tell = None if on_pruned is None else lambda stream: on_pruned(*stream_parts(stream))
         return self._table.current(namespace, nested, offset, time, data, tell)
@@ -283,4 +286,4 @@ class Keys:
 
 def write(store: Store, events: Iterable[NewEvent]) -> list[Event]:
     """Append saves and deletes, and any other events, in one commit."""
-    return JoinedKeyTable(store).write(events)
+    return WorktreeKeyTable(store).write(events)

@@ -6,7 +6,7 @@ from typing import Any
 
 from eventstore import Index, Store, stream_parts
 from eventstore_projections._keys import retention
-from eventstore_projections._keys.joined import JoinedKeyTable
+from eventstore_projections._keys.worktree import WorktreeKeyTable
 from eventstore_projections._kit.deadlines import EXPIRED
 from eventstore_projections._kit.kind import Kind, Limit, Pruner, Selection, Selector
 
@@ -41,4 +41,4 @@ class KeyKind(Kind):
             pruner.prune("superseded", offsets, restorable=True)
 
     def select(self, store: Store, given: dict[str, Any]) -> Selection:
-        return JoinedKeyTable(store).select(given.get("key"), given.get("namespace", "default"))
+        return WorktreeKeyTable(store).select(given.get("key"), given.get("namespace", "default"))

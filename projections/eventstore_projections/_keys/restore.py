@@ -61,7 +61,7 @@ class Restore:
         wanted, found = self._wanted(stream), self._store.last(stream)
         if found is not None and not is_live(found, now):
             found = None
-        meta = attributed(restored_from=self._offset)
+        meta = attributed(self._store, restored_from=self._offset)
         if wanted is None or not is_live(wanted, now):
             return None if found is None else NewEvent(stream, DELETED, meta=meta)
         if found is not None and self._is_same_save(found, wanted):

@@ -136,12 +136,14 @@ class WorktreeState:
             if not (is_edited or has_moved) or digest(shown(current)) == digest(value):
                 continue
             if value is ABSENT:
-                changes.append(to_delete(name, found.namespace, meta))
+                changes.append(to_delete(self._store, name, found.namespace, meta))
             elif save is None or has_moved:
-                changes.append(to_save(name, value, found.namespace, meta))
+                changes.append(to_save(self._store, name, value, found.namespace, meta))
             else:  # what JSON shows inexactly stays exact, unless that very part was edited
                 exact = merge(shown(current), value, current)
-                changes.append(to_save(name, exact, found.namespace, meta, deadline_of(save)))
+                changes.append(
+                    to_save(self._store, name, exact, found.namespace, meta, deadline_of(save))
+                )
         self._store.append_many([*changes, self._seen(found, fields)], data=False)
         return found
 

@@ -7,8 +7,6 @@ A session belongs to one store, and a write to that store is its own if it is ma
    started one. So this holds only for a session that is the whole program's: opened by the main
    thread, outside any event loop. It then takes the threads started since, and a pool's workers;
 3. in a process that ``$EVENTSTORE_SESSION`` names it to.
-
-Metadata is put together before the store is known, so the id in it is a ``PerStore``.
 """
 
 from __future__ import annotations
@@ -24,7 +22,6 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from eventstore import InvalidInputError, Store, stream_name
-from eventstore.toolkit import PerStore
 from eventstore_projections._kit.project import (
     LOCATION_VARIABLE,
     Project,
@@ -88,19 +85,11 @@ def _blocks() -> Sequence[_Block]:
     return [block for block, earlier in newest_first if is_pooled or thread not in earlier]
 
 
-class _SessionId(PerStore):
-    blocks: Sequence[_Block]
-    inherited: str | None
-
-    def for_store(self, store: Store) -> str | None:
-        return _id_for(store, self.blocks, self.inherited)
-
-
-def _id_for(store: Store, blocks: Sequence[_Block], inherited: str | None) -> str | None:
-    for block in blocks:
+def session_id(store: Store) -> str | None:
+    for block in _blocks():
         if block.id and block.location == store.location:
             return block.id
-    if not inherited:
+    if not (inherited := os.environ.get(SESSION_VARIABLE)):
         return None
     if (known := _inherited.get(store)) is None or known[0] != inherited:
         known = _inherited[store] = inherited, _is_meant_for(store, inherited)
@@ -117,10 +106,6 @@ def _is_meant_for(store: Store, id: str) -> bool:
     return bool(store.version(stream_name("session", id)))
 
 
-def session_id(store: Store) -> str | None:
-    return _id_for(store, _blocks(), os.environ.get(SESSION_VARIABLE))
-
-
 def project_of(store: Store) -> Project | None:
     """The worktree in which ``store`` is used: the current session's, or the one it is open for."""
     for block in _blocks():
@@ -129,20 +114,11 @@ def project_of(store: Store) -> Project | None:
     return opened_for(store)
 
 
-def attributed(meta: Mapping[str, Any] | None = None, **fields: Any) -> dict[str, Any]:
-    """Metadata for an event: the current session, ``meta``, and those ``fields`` that are set.
-
-    A store that the session does not belong to leaves its id out.
-    """
-    merged: dict[str, Any] = {}
-    blocks, inherited = _blocks(), os.environ.get(SESSION_VARIABLE)
-    if (
-        likely := next((block.id for block in blocks if block.id), inherited)
-        if blocks
-        else inherited
-    ):
-        merged["session"] = session = _SessionId(likely)
-        session.blocks, session.inherited = blocks, inherited
+def attributed(
+    store: Store, meta: Mapping[str, Any] | None = None, **fields: Any
+) -> dict[str, Any]:
+    """Metadata for an event: the store's current session, ``meta``, and the ``fields`` not None."""
+    merged: dict[str, Any] = {"session": id} if (id := session_id(store)) else {}
     if meta is not None:
         if not isinstance(meta, Mapping) or not fields.keys().isdisjoint(meta):
             raise InvalidInputError(f"meta must be a dict without the keys {sorted(fields)}.")

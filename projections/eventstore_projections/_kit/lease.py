@@ -83,7 +83,7 @@ class Lease:
         self, type: str, data: Any = None, *, meta: Mapping[str, Any] | None = None
     ) -> Event:
         """Append the event that ends the lease, or raise ``LeaseLostError``."""
-        return self._append_as_holder(type, data, attributed(meta) | RELEASED)
+        return self._append_as_holder(type, data, attributed(self._store, meta) | RELEASED)
 
     @contextmanager
     def kept_alive(self) -> Iterator[None]:
@@ -106,7 +106,7 @@ class Lease:
 
     def _held(self, meta: Mapping[str, Any] | None) -> dict[str, Any]:
         deadline = deadline_after(self._store, self.seconds, "A lease")
-        return attributed(meta) | {LEASE: self._token, EXPIRES_AT: deadline}
+        return attributed(self._store, meta) | {LEASE: self._token, EXPIRES_AT: deadline}
 
     def _append(self, type: str, data: Any, meta: dict[str, Any], version: int) -> Event:
         event = self._store.append(self.stream, type, data, meta=meta, expected_version=version)

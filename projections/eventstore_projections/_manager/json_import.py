@@ -31,6 +31,7 @@ from eventstore_projections._keys.events import (
 )
 from eventstore_projections._keys.joined import to_joined_save
 from eventstore_projections._keys.keys import write
+from eventstore_projections._keys.worktree import WorktreeKeyTable
 from eventstore_projections._kit.deadlines import deadline_of
 from eventstore_projections._kit.text_files import FilePath, problem, read_json
 from eventstore_projections._kit.times import time_or
@@ -84,7 +85,8 @@ def import_json(store: Store, path: FilePath, namespace: str = "agent") -> JsonI
                 imported._count(store.atomically(lambda: file.take(found)))
                 return imported
             del content[MARK]
-        saves = [to_save(key, value, namespace, meta) for key, value in content.items()]
+        namespace = WorktreeKeyTable(store).stored_as(namespace)
+        saves = [to_save(store, key, value, namespace, meta) for key, value in content.items()]
     (prefix,) = namespace_prefixes(namespace, nested=False)
 
     def record() -> tuple[JsonImport, list[Event]]:
@@ -140,7 +142,7 @@ def _record_changes(
                 del changes[last.stream]
         elif earlier is not None and earlier.type == SAVED and is_live(last, now):
             namespace, key = stream_parts(last.stream)
-            changes[last.stream] = to_delete(key, namespace, meta={SOURCE: source})
+            changes[last.stream] = to_delete(store, key, namespace, meta={SOURCE: source})
             undone.append(earlier)
     imported._count(write(store, changes.values()))
     return undone
@@ -173,10 +175,10 @@ def import_json_folder(store: Store, folder: FilePath) -> JsonImport:
         cause = f"has no {STATE_FILE}, {EPISODES_FILE} or {CHECKPOINTS_FOLDER}/ to import"
         raise problem(folder, None, cause)
     state_file = folder / STATE_FILE
-    state = _joined_saves(read_json(state_file), state_file) if state_file.exists() else None
-    episodes = _read_episodes(folder / EPISODES_FILE)
+    state = _joined_saves(store, read_json(state_file), state_file) if state_file.exists() else None
+    episodes = _read_episodes(store, folder / EPISODES_FILE)
     left_out = _other_files(folder)
-    checkpoints = _read_checkpoints(folder / CHECKPOINTS_FOLDER, left_out)
+    checkpoints = _read_checkpoints(store, folder / CHECKPOINTS_FOLDER, left_out)
 
     def record() -> JsonImport:
         imported = JsonImport(left_out=left_out)
@@ -224,18 +226,18 @@ def _record_episodes(
     imported.episodes += len(store.append_many(fresh))
 
 
-def _joined_saves(content: Any, path: Path, what: str = "the file") -> Saves:
+def _joined_saves(store: Store, content: Any, path: Path, what: str = "the file") -> Saves:
     saves: Saves = {}
     with _blaming(path):
         for name, value in _object(content, path, what).items():
-            new = to_joined_save(name, value, {SOURCE: _FOLDER})
+            new = to_joined_save(store, name, value, {SOURCE: _FOLDER})
             if saves.setdefault(new.stream, new) is not new:
                 key = stream_parts(new.stream)[1]
                 raise problem(path, None, f"has both {key!r:.80} and 'default:' before it")
     return saves
 
 
-def _read_episodes(path: Path) -> list[NewEvent]:
+def _read_episodes(store: Store, path: Path) -> list[NewEvent]:
     found = read_json(path) if path.exists() else []
     if not isinstance(found, list):
         raise problem(path, None, "the file must hold a JSON list of episodes")
@@ -247,6 +249,7 @@ def _read_episodes(path: Path) -> list[NewEvent]:
             is_wrapped = "data" in item and item.keys() <= {"episode_id", "timestamp", "data"}
             events.append(
                 EPISODES.to_event(
+                    store,
                     item["data"] if is_wrapped else item,
                     id=f"episode-imported-{number}" if id is None else str(id),
                     timestamp=None if timestamp is None else str(timestamp),
@@ -255,7 +258,7 @@ def _read_episodes(path: Path) -> list[NewEvent]:
     return events
 
 
-def _read_checkpoints(folder: Path, left_out: list[str]) -> list[_OldCheckpoint]:
+def _read_checkpoints(store: Store, folder: Path, left_out: list[str]) -> list[_OldCheckpoint]:
     found: dict[str, _OldCheckpoint] = {}
     for path in sorted(folder.glob("[!.]*.json")):
         content = _object(read_json(path), path, "the file")
@@ -264,7 +267,7 @@ def _read_checkpoints(folder: Path, left_out: list[str]) -> list[_OldCheckpoint]
         count = content.get("episode_count", 0)
         if type(count) is not int or count < 0:
             raise problem(path, None, "episode_count must be a whole number")
-        saves = _joined_saves(content.get("memory_store"), path, "memory_store")
+        saves = _joined_saves(store, content.get("memory_store"), path, "memory_store")
         id = str(content.get("checkpoint_id") or path.stem)
         if id in found:
             raise problem(path, None, f"another file has the checkpoint id {id!r:.80} too")

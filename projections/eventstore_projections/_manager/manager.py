@@ -144,7 +144,7 @@ class StateManager:
     ) -> None:
         """Save a value. With a ``ttl`` it is short-term, and absent once that has passed."""
         deadline = None if ttl is None else deadline_after(self.store, ttl, "ttl")
-        self._writes.add(to_save(key, value, namespace, meta, deadline), self._guards)
+        self._writes.add(to_save(self.store, key, value, namespace, meta, deadline), self._guards)
         self._show(namespace)
         if ttl is not None:
             self._background.saved_short_term()
@@ -245,7 +245,7 @@ class StateManager:
 
     def _record(self, records: Episodes, data: Any) -> str:
         timestamp = self.store.now().isoformat() if self._config.persistence.async_writes else None
-        new = records._type.to_event(data, timestamp=timestamp)
+        new = records._type.to_event(self.store, data, timestamp=timestamp)
         self._writes.add(new)
         self._background.recorded_episode()
         return str(new.meta["id"])

@@ -143,7 +143,7 @@ class WriteBuffer(Writes):
                 self.flush_unattended()  # this write is accepted, so it must not raise
 
     def delete(self, key: str, namespace: str) -> None:
-        new = to_delete(key, namespace)
+        new = to_delete(self._store, key, namespace)
         with self._held():
             if (last := self._last_of_stream.get(new.stream)) is None:
                 is_there = self._keys.get(key, namespace, data=False) is not None

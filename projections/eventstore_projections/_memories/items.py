@@ -125,7 +125,9 @@ class Commit:
 
     def delete(self, stream: str) -> None:
         if (last := self.lasts.get(stream)) is not None and is_live(last, self.now):
-            meta = attributed(first=last.meta["first"], expires_at=last.meta.get(EXPIRES_AT))
+            meta = attributed(
+                self._store, first=last.meta["first"], expires_at=last.meta.get(EXPIRES_AT)
+            )
             self._events.append(NewEvent(stream, DELETED, meta=meta))
 
     def append(self) -> list[Event]:
@@ -140,6 +142,6 @@ class Commit:
         meta |= {"embedded_by": embedding and embedding.made_by, "vectors": None}
         if embedding and embedding.vectors:
             meta["vectors"] = self._next_offset()
-            own = attributed(expires_at=meta.get(EXPIRES_AT))
+            own = attributed(self._store, expires_at=meta.get(EXPIRES_AT))
             self._events.append(NewEvent(stream, EMBEDDED, embedding.vectors, meta=own))
-        self._events.append(NewEvent(stream, type, value, meta=attributed(**meta)))
+        self._events.append(NewEvent(stream, type, value, meta=attributed(self._store, **meta)))

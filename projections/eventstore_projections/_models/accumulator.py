@@ -61,7 +61,7 @@ class Accumulator(Generic[Model]):
     def update(self, /, **fields: Any) -> Event:
         """Append an update, unless the state that it leads to would not fit the model."""
         self._schema.check_names(fields)
-        new = NewEvent(self.stream, ACCUMULATED, fields, meta=attributed())
+        new = NewEvent(self.stream, ACCUMULATED, fields, meta=attributed(self.store))
 
         def checked() -> list[NewEvent]:
             state = self.store.project(self._fold)
@@ -74,7 +74,7 @@ class Accumulator(Generic[Model]):
             is_as_checked = self.store.version(self.stream) == version
             return self.store.append_many(events if is_as_checked else checked())[-1]
 
-        version, meta = self.store.version(self.stream), attributed({DEFAULTS: True})
+        version, meta = self.store.version(self.stream), attributed(self.store, {DEFAULTS: True})
         events = checked()  # outside the lock, where it holds up nobody and may save a snapshot
         return self.store.atomically(append)
 

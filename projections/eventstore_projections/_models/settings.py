@@ -180,7 +180,7 @@ class Settings(Generic[Model]):
             if (unset := self._absent(stored.values | saves)) != stored.unset:
                 saves[_UNSET] = unset
             events = [
-                to_save(name, value, self.namespace)
+                to_save(self.store, name, value, self.namespace)
                 for name, value in saves.items()
                 if name not in stored.values or not is_identical(value, stored.values[name])
             ]

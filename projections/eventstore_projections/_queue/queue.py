@@ -207,7 +207,7 @@ class WorkQueue:
 
     def _meta(self, **fields: Any) -> dict[str, Any]:
         actor = f"{platform.node()}:{os.getpid()}" if self._actor is None else self._actor
-        return attributed(actor=actor, **fields)
+        return attributed(self.store, actor=actor, **fields)
 
     def _outcome(self, id: int, timeout: Duration | None) -> Steps[Event]:
         wait = Wait(self.store, timeout)

@@ -285,7 +285,9 @@ class EventLogSaver(FromConnString, BaseCheckpointSaver[Any]):
             Write(task_path, task_id, WRITES_IDX_MAP.get(channel, n), channel, dump(value))
             for n, (channel, value) in enumerate(writes)
         ]:
-            event = events.writes_event(events.stream_of(thread_id), namespace, id, stored)
+            event = events.writes_event(
+                self.store, events.stream_of(thread_id), namespace, id, stored
+            )
             yield from self._writer.put_writes(event, (namespace, id), _callers(config))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:

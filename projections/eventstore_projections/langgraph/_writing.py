@@ -55,7 +55,7 @@ class ThreadWriter:
         changed: Collection[str],
         callers: Any,
     ) -> Steps[None]:
-        event = None if transcript_writes else saved.to_event(stream)
+        event = None if transcript_writes else saved.to_event(self._store, stream)
 
         def append_surely() -> list[Event]:
             index = self._indexes.get(stream)
@@ -67,7 +67,9 @@ class ThreadWriter:
             elif transcript_writes:
                 transcripts.check_replay(index, known, transcript_writes)
                 return []
-            appended = self._store.append_many([event or saved.to_event(stream)], data=False)
+            appended = self._store.append_many(
+                [event or saved.to_event(self._store, stream)], data=False
+            )
             if self._keep_last is not None:
                 retention.apply([self._indexes.get(stream)], self._keep_last, None)
             return appended

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from eventstore import Event, NewEvent, stream_name
+from eventstore import Event, NewEvent, Store, stream_name
 from eventstore.toolkit import check_name
 from eventstore_projections._kit.arguments import as_stored
 from eventstore_projections._kit.attribution import attributed
@@ -115,11 +115,12 @@ class Saved(msgspec.Struct, kw_only=True):
     extra: dict[str, Value] = {}
     """The checkpoint's other "fields", bulky "metadata", or all of it as "whole" if opaque."""
 
-    def to_event(self, stream: str) -> NewEvent:
+    def to_event(self, store: Store, stream: str) -> NewEvent:
         known = self.metadata.get(DELTA_COUNTERS) or () if "whole" in self.extra else self.versions
         absent = [c for c in known if c not in self.values and not c.startswith(_OWN_CHANNELS)]
         snapshots = [c for c, value in self.values.items() if typed(value)[0] == SNAPSHOT]
         meta = attributed(
+            store,
             ns=check_name(self.namespace, "A checkpoint namespace") or None,
             id=check_name(self.id, "A checkpoint id"),
             parent=self.parent,
@@ -181,9 +182,12 @@ class Write(NamedTuple):
     value: Value
 
 
-def writes_event(stream: str, namespace: str, checkpoint_id: str, writes: list[Write]) -> NewEvent:
+def writes_event(
+    store: Store, stream: str, namespace: str, checkpoint_id: str, writes: list[Write]
+) -> NewEvent:
     """``writes`` are of one task."""
     meta = attributed(
+        store,
         ns=check_name(namespace, "A checkpoint namespace") or None,
         id=check_name(checkpoint_id, "A checkpoint id"),
         task=writes[0].task,

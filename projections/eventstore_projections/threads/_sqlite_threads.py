@@ -115,7 +115,7 @@ class _Thread:
             yield from self._events(index, key)
         if self._last_added:  # by which a later import knows the thread, however it is pruned
             namespace, id = self._last_added
-            meta = attributed(ns=namespace or None, id=id)
+            meta = attributed(self._store, ns=namespace or None, id=id)
             yield NewEvent(index.stream, events.IMPORTED, meta=meta)
 
     def _events(self, index: ThreadIndex, key: Key) -> Iterator[NewEvent]:
@@ -139,7 +139,7 @@ class _Thread:
     def _checkpoint(self, stream: str, key: Key) -> Iterator[NewEvent]:
         for row in self._source.rows("checkpoints", self._id, key):
             try:
-                event = to_saved(*key, *row).to_event(stream)
+                event = to_saved(*key, *row).to_event(self._store, stream)
             except (*DECODING_FAILURES, AttributeError) as error:
                 self._leave_out(key[1], f"it cannot be read ({error!s:.200})")
             else:
@@ -166,6 +166,6 @@ class _Thread:
         if writes and self._has_diverged:  # a DeltaChannel of the store's turns would take them in
             return self._leave_out(key[1], f"it has new writes, but {_GONE_ON}")
         for _, own in groupby(sorted(writes), lambda write: write[:2]):
-            yield events.writes_event(index.stream, *key, [*own])
+            yield events.writes_event(self._store, index.stream, *key, [*own])
         self._report.writes += len(writes)
         return None

@@ -70,7 +70,7 @@ class Workload:
         """The three keys are always equal, unless a part of a commit is lost."""
         keys, head = Keys(self.store), self.store.head
         for value in (self._rng.random(), "a bad step"):
-            keys.store.append_many([to_save(key, value) for key in "abc"])
+            keys.store.append_many([to_save(self.store, key, value) for key in "abc"])
             if value != "a bad step":
                 point = self.store.checkpoint()
         assert len(keys.restore(point)) == 3

@@ -16,7 +16,8 @@ def command(context: click.Context, at: Point | None, id: str | None) -> None:
     if context.invoked_subcommand is None:
         if id is not None and parse_point(id) != id:
             raise click.UsageError("That id would be read as an offset or a time.")
-        click.echo(safe(options.open_store(write=True).checkpoint(at, id=id, meta=attributed())))
+        store = options.open_store(write=True)
+        click.echo(safe(store.checkpoint(at, id=id, meta=attributed(store))))
 
 
 @command.command("list")

@@ -82,7 +82,7 @@ def record(store: Store, layout: Layout) -> None:
         "sources": layout.sources,
     }
     type = IMPORTED if layout.sources else RECORDED
-    store.append(STREAM, type, data, meta=attributed())
+    store.append(STREAM, type, data, meta=attributed(store))
 
 
 def _items(store: Store, lines: Sequence[Line]) -> list[str | list[Any]]:

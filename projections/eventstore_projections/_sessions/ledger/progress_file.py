@@ -211,7 +211,7 @@ class ProgressFile:
             "due": [due for due in self._due(last) if due[0] not in written],
             "lost_at": lost_at,
         }
-        new = NewEvent(self._stream, SEEN, items, meta=attributed(meta | change))
+        new = NewEvent(self._stream, SEEN, items, meta=attributed(self._store, meta | change))
         self._store.append_many([new], data=False)
 
     def _itemise(self, lines: list[str], before: Sequence[Item]) -> list[Item]:
@@ -255,7 +255,7 @@ class ProgressFile:
             file, last = self._record(), self._last(data=True)
             events = ends = self._due_here(last, file.branch)
             if note is not None and (line := notes.format_note(note)) not in file.text:
-                new = notes.to_event(note, line, attributed({"branch": file.branch}))
+                new = notes.to_event(note, line, attributed(self._store, {"branch": file.branch}))
                 events = [*ends, *self._store.append_many([new])]
             lines = [line_of(event) for event in events]
             file = self._write(file, texts.with_lines(file.text, lines))

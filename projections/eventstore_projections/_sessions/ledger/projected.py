@@ -108,7 +108,7 @@ class ProjectedLedger:
 
     def add(self, note: notes.Note) -> None:
         line = notes.format_note(note)
-        new = notes.to_event(note, line, attributed())
+        new = notes.to_event(note, line, attributed(self.store))
         self.rewrite(
             lambda text: texts.with_lines(text, [line]), lambda: self.store.append_many([new])
         )

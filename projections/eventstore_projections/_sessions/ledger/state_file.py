@@ -114,7 +114,9 @@ class StateFile:
                 continue
             if name in OUR_FIELDS:
                 if value is not ABSENT:
-                    yield NewEvent(STREAM, EDITED, {name: value}, meta=attributed(meta))
+                    yield NewEvent(
+                        STREAM, EDITED, {name: value}, meta=attributed(self._store, meta)
+                    )
                 continue
             save = self._keys.get(name, NAMESPACE)
             current = ABSENT if save is None else save.value
@@ -122,9 +124,11 @@ class StateFile:
             if digest(shown(merged)) == digest(shown(current)):
                 continue
             if merged is ABSENT:
-                yield to_delete(name, NAMESPACE, meta)
+                yield to_delete(self._store, name, NAMESPACE, meta)
             else:
-                yield to_save(name, merged, NAMESPACE, meta, save.expires_at if save else None)
+                yield to_save(
+                    self._store, name, merged, NAMESPACE, meta, save.expires_at if save else None
+                )
 
     def _base(self, found: Found, name: str) -> Any:
         """A field as the file had it before the edit, if the log still knows."""
