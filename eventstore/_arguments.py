@@ -1,6 +1,7 @@
 """Checks for the numbers, durations and times that callers pass."""
 
 import math
+import re
 from datetime import UTC, datetime, timedelta
 
 from eventstore._errors import InvalidInputError, UnknownPointError
@@ -8,6 +9,8 @@ from eventstore._errors import InvalidInputError, UnknownPointError
 Duration = float | timedelta
 
 _MAX_DURATION_SECONDS = 1000 * 365 * 86_400  # so that any deadline is still a datetime
+# Python would read the offset in 2026-01-16+02:00 as a time of day, and 14.31 as 14:00:00.31.
+_MISREAD_TIME = re.compile(r"\d{4}-?\d\d-?\d\d([+-]|.\d\d(:?\d\d)?[.,])")
 
 
 def to_seconds(duration: Duration, what: str = "A duration") -> float:
@@ -25,7 +28,7 @@ def to_seconds(duration: Duration, what: str = "A duration") -> float:
 def parse_time(text: str) -> datetime:
     """Read an ISO 8601 time, which is UTC unless it says otherwise."""
     try:
-        time = datetime.fromisoformat(text)
+        time = datetime.fromisoformat("" if _MISREAD_TIME.match(text) else text)
     except (TypeError, ValueError):
         raise InvalidInputError(f"{text!r:.100} is not a time such as 2026-01-16T14:31.") from None
     return time if time.tzinfo else time.replace(tzinfo=UTC)

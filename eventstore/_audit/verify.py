@@ -264,7 +264,7 @@ def _check_projections(
         try:
             return replays.first_fault(log, definition)
         except ProjectionError as error:
-            if definition is not KEPT:
+            if definition is not KEPT or isinstance(error.__cause__, MemoryError | RecursionError):
                 raise  # the events are sound by now: the fault is the projection's own
             return _damage(None, str(error))
         except CorruptionError as error:

@@ -27,6 +27,7 @@ from eventstore._copying.tagged import tag, untag
 from eventstore._errors import CorruptionError, FormatError, InvalidInputError
 from eventstore._event import _encode_meta
 from eventstore._format import rows
+from eventstore._format.framing import json_depth
 from eventstore._format.names import REMOVALS_STREAM, check_name, check_stream, to_bytes
 from eventstore._format.records import (
     FIRST_HASH,
@@ -40,7 +41,7 @@ from eventstore._format.records import (
     open_record,
 )
 from eventstore._format.split import INLINE_MAX_BYTES, Tree
-from eventstore._format.values import DECODING_FAILURES, encode, pack
+from eventstore._format.values import DECODING_FAILURES, MAX_DEPTH, encode, pack
 from eventstore._log import streams, tables
 from eventstore._log.log import Log
 from eventstore._log.pieces import find_new
@@ -50,6 +51,7 @@ from eventstore.backends import PIECES, ROWS, Item, Location, Writer
 
 _COMMIT_BYTES = 16 * 1024 * 1024
 _CHUNK_BYTES = 1024 * 1024
+_MAX_LINE_DEPTH = 3 * MAX_DEPTH + 3  # a dict may be a tag, a list of pairs, and a pair
 _MALFORMED = (*DECODING_FAILURES, AttributeError, CorruptionError)
 
 
@@ -153,6 +155,10 @@ class _Importer:
                 self._take(line)
             except _MALFORMED as error:
                 raise _refusal(f"line {number}: {error!s:.200}") from error
+            except RecursionError:
+                if json_depth(text) <= _MAX_LINE_DEPTH:  # the caller had little stack left
+                    raise
+                raise _refusal(f"line {number} nests too deeply") from None
             if report.lost and not self._accept_loss:
                 raise InvalidInputError(
                     f"The export is of a damaged store, and lacks offset {self._offset}. To take "

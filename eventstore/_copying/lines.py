@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
 
+from eventstore._format.dates import AwareTime
+
 FORMAT, VERSION = "eventstore-export", 1
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 2)]
-Time = Annotated[datetime, msgspec.Meta(tz=True)]
+Time = AwareTime
 Removal = Literal["pruned", "erased"]
 
 

@@ -8,12 +8,13 @@ from __future__ import annotations
 import math
 from base64 import b64decode, b64encode
 from collections.abc import Callable
-from datetime import date, datetime, timedelta
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
 from eventstore._errors import CorruptionError
+from eventstore._format.dates import Real
 from eventstore._format.values import MAX_DEPTH, decode, encode, encode_text
 
 _MAX_EXACT_INT = 1 << 53  # beyond it, readers that have only doubles would round
@@ -38,7 +39,7 @@ def tag(value: Any, depth: int = 0) -> Any:
         return {"$int": str(value) if value.bit_length() <= _MAX_DECIMAL_BITS else hex(value)}
     if kind is float and not math.isfinite(value):
         return _checked({"$float": repr(value)}, value)
-    if kind is datetime:
+    if kind is Real.datetime:
         return _checked({"$datetime": value.isoformat()}, value)
     if kind in (tuple, set, frozenset):
         items = value if kind is tuple else sorted(value, key=encode)
@@ -67,7 +68,7 @@ def untag(form: Any) -> Any:
 
 _WRITERS: dict[type, Callable[[Any], object]] = {
     bytes: lambda value: b64encode(value).decode(),
-    date: date.isoformat,
+    Real.date: Real.date.isoformat,
     timedelta: lambda value: [value.days, value.seconds, value.microseconds],
     Decimal: str,
     UUID: str,
@@ -75,8 +76,8 @@ _WRITERS: dict[type, Callable[[Any], object]] = {
 
 _READERS: dict[str, Callable[[Any], object]] = {
     "$bytes": b64decode,
-    "$date": date.fromisoformat,
-    "$datetime": datetime.fromisoformat,
+    "$date": Real.date.fromisoformat,
+    "$datetime": Real.datetime.fromisoformat,
     "$decimal": Decimal,
     "$dict": lambda pairs: {untag(key): untag(item) for key, item in pairs},
     "$float": float,

@@ -43,8 +43,9 @@ def decompress(stored: bytes, max_bytes: int) -> bytes:
     try:
         if method == _ZSTANDARD and 0 <= codec.content_size(payload) <= max_bytes:
             return codec.decompress(payload)
-    except codec.error:
-        pass
+    except codec.error as error:
+        if "Allocation error" in str(error):
+            raise MemoryError("There is not enough memory to decompress a value.") from None
     finally:
         _idle.append(codec)
     raise CorruptionError("compressed data cannot be read")

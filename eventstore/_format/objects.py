@@ -3,58 +3,44 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
-from datetime import date, datetime, timedelta
-from decimal import Decimal
+from collections.abc import Callable, Iterator
 from enum import Enum
+from functools import lru_cache
 from typing import Any, TypeVar
-from uuid import UUID
 
 import msgspec
 
 from eventstore._errors import InvalidValueError
+from eventstore._format import pydantic_types
+from eventstore._format.pydantic_types import is_pydantic_model
+from eventstore._format.subclasses import TO_BASE, to_base
 
 T = TypeVar("T")
 
-# Each goes through the base class, since a subclass may override __str__ and the like.
-_TO_BASE: dict[type, Callable[[Any], object]] = {
-    int: int.__int__,
-    float: float.__float__,
-    str: str.__str__,
-    bytes: bytes.__bytes__,
-    list: list,
-    tuple: tuple,
-    set: set,
-    frozenset: frozenset,
-    dict: dict,
-    datetime: lambda value: datetime.combine(datetime.date(value), datetime.timetz(value)),
-    date: lambda value: date(value.year, value.month, value.day),
-    timedelta: lambda value: timedelta(value.days, value.seconds, value.microseconds),
-    Decimal: Decimal,
-    UUID: lambda value: UUID(int=value.int),
-}
-PLAIN_TYPES = frozenset({type(None), bool, *_TO_BASE})
+PLAIN_TYPES = frozenset({type(None), bool, *TO_BASE})
 
 
 def to_plain(value: Any) -> Any:
     """Lower the outermost object to a plain type, or leave it as it is if it has none."""
-    if type(value) in PLAIN_TYPES:
-        return value
-    if isinstance(value, Enum):
-        return to_plain(value.value)
-    if isinstance(value, msgspec.Struct):
-        return _struct_fields(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if _is_pydantic(type(value)):
-        if value.__pydantic_root_model__:
-            return to_plain(value.root)
-        fields = {name: getattr(value, name) for name in type(value).model_fields}
-        return fields | (value.model_extra or {})
-    for base, to_base in _TO_BASE.items():
-        if isinstance(value, base):
-            return to_base(value)
-    return value
+    kind: Any = type(value)
+    return value if kind in PLAIN_TYPES else _lowering(kind)(value)
+
+
+@lru_cache(maxsize=1024)  # to ask a Pydantic class for what it lacks takes microseconds
+def _lowering(cls: Any) -> Callable[[Any], Any]:
+    if issubclass(cls, Enum):
+        return lambda member: to_plain(member.value)
+    if issubclass(cls, msgspec.Struct):
+        return _struct_fields
+    if dataclasses.is_dataclass(cls):
+        names = [field.name for field in dataclasses.fields(cls)]
+        return lambda value: {name: getattr(value, name) for name in names}
+    if not is_pydantic_model(cls):
+        return to_base
+    if cls.__pydantic_root_model__:
+        return lambda model: to_plain(model.root)
+    names = list(cls.model_fields)
+    return lambda model: {name: getattr(model, name) for name in names} | (model.model_extra or {})
 
 
 def _struct_fields(struct: msgspec.Struct) -> dict[str, Any] | list[Any]:
@@ -68,25 +54,65 @@ def _struct_fields(struct: msgspec.Struct) -> dict[str, Any] | list[Any]:
     return {name: field for name, field in fields.items() if field is not msgspec.UNSET}
 
 
-def _is_pydantic(cls: object) -> bool:
-    return hasattr(cls, "__pydantic_root_model__")
-
-
 def is_model(cls: type) -> bool:
     """Whether instances are stored as their fields."""
-    return issubclass(cls, msgspec.Struct) or dataclasses.is_dataclass(cls) or _is_pydantic(cls)
-
-
-def _build_pydantic(cls: Any, data: Any) -> Any:
-    if not _is_pydantic(cls):
-        raise TypeError(f"{cls!r} is not a type that values come back as")
-    return cls.model_validate(data, by_alias=False, by_name=True, strict=False)
+    return (
+        issubclass(cls, msgspec.Struct) or is_pydantic_model(cls) or dataclasses.is_dataclass(cls)
+    )
 
 
 def convert(data: Any, type: type[T]) -> T:
     """Turn a stored value into ``type``: a dataclass, Struct, Pydantic model or annotation."""
     try:
-        return msgspec.convert(data, type, dec_hook=_build_pydantic)
+        converted: T = _convert(data, type)
     except (msgspec.MsgspecError, TypeError, ValueError) as error:
         name = getattr(type, "__name__", type)
-        raise InvalidValueError(f"The value does not fit {name}: {error}") from None
+        raise InvalidValueError(f"The value does not fit {name}: {error}") from error
+    return converted
+
+
+def _convert(data: Any, annotation: Any) -> Any:
+    if isinstance(annotation, type) and is_pydantic_model(annotation):
+        return pydantic_types.validate(annotation, data)
+    try:
+        return msgspec.convert(data, annotation, dec_hook=_build)
+    except TypeError:  # the annotation is beyond msgspec, as a union of Pydantic models is
+        if not pydantic_types.mentions_pydantic(annotation):
+            raise
+    return pydantic_types.validate(annotation, data)
+
+
+def _build(annotation: Any, data: Any) -> Any:
+    if pydantic_types.is_pydantic_type(annotation):
+        return pydantic_types.validate(annotation, data)
+    from eventstore._format.stand_ins import from_stand_in  # its imports would slow every start
+
+    return from_stand_in(annotation, data, _convert)
+
+
+def loss_in(model: object, stored: Any) -> str | None:
+    """What a model's class would fail to make again from the stand-ins in its stored form."""
+    given, cause = sorted(_not_plain_in(model), key=_as_text), ""
+    try:
+        found = sorted(_not_plain_in(convert(stored, type(model))), key=_as_text)
+    except InvalidValueError as error:
+        found, cause = [], f" ({error.__cause__!s:.200})"
+    if found == given:
+        return None
+    lost = next((value for value in given if value not in found), given[0])
+    return f"{type(model).__name__} would not get its {type(lost).__name__} back{cause}"
+
+
+def _not_plain_in(value: Any) -> Iterator[Any]:
+    """A model within it is left out: it answers for itself."""
+    plain = to_plain(value)
+    if type(plain) not in PLAIN_TYPES:
+        yield plain
+    elif isinstance(plain, dict | list | tuple | set | frozenset):
+        for item in (*plain, *plain.values()) if isinstance(plain, dict) else plain:
+            if not is_model(type(item)):
+                yield from _not_plain_in(item)
+
+
+def _as_text(value: object) -> tuple[str, str]:
+    return str(value), type(value).__name__

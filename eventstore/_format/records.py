@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from operator import itemgetter
-from typing import Annotated, Any
+from typing import Any
 from zlib import crc32
 
 import msgspec
@@ -25,8 +25,15 @@ from blake3 import blake3
 
 from eventstore._errors import CorruptionError
 from eventstore._format.compression import compress, decompress
+from eventstore._format.dates import AwareTime
 from eventstore._format.split import INLINE_MAX_BYTES
-from eventstore._format.values import DECODING_FAILURES, pack, read_extension
+from eventstore._format.values import (
+    DECODING_FAILURES,
+    SHORTAGES,
+    check_is_damage,
+    pack,
+    read_extension,
+)
 
 FIRST_HASH = bytes(32)
 SALT_BYTES = 16
@@ -48,7 +55,7 @@ class Body(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False
 
     salt: bytes
     offset: int
-    time: Annotated[datetime, msgspec.Meta(tz=True)]
+    time: AwareTime
     stream: Any
     version: int
     type: Any
@@ -138,7 +145,9 @@ def decode_body(offset: int, encoded: bytes) -> Body:
             body = _decode_unusual(encoded)
         if body.size > INLINE_MAX_BYTES:
             b"".join(list.__iter__(body.value))  # the quickest check that it is a list of bytes
-    except DECODING_FAILURES as error:
+    except (*DECODING_FAILURES, *SHORTAGES) as error:
+        if isinstance(error, SHORTAGES):
+            check_is_damage(error, encoded)
         raise CorruptionError(f"the event at offset {offset} cannot be decoded") from error
     if body.offset != offset:
         raise CorruptionError(f"offset {offset} holds the event of offset {body.offset}")
@@ -148,7 +157,7 @@ def decode_body(offset: int, encoded: bytes) -> Body:
 def decode_bodies(offsets: list[int], records: Sequence[bytes]) -> Iterable[Body]:
     """Of records that are known to be sound. The usual ones are decoded without a call of ours."""
     if {*map(_kind_of, records)} == {_PLAIN}:
-        with suppress(*DECODING_FAILURES):
+        with suppress(*DECODING_FAILURES, *SHORTAGES):
             bodies: list[Body] = [*map(_decode_usual, map(_plain_body_of, records))]
             if [body.offset for body in bodies if body.size <= INLINE_MAX_BYTES] == offsets:
                 return bodies

@@ -1,10 +1,14 @@
 import asyncio
+import contextlib
+import dataclasses
 import enum
 import operator
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from datetime import time
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, NotRequired, TypedDict
 from uuid import UUID, uuid4
@@ -12,10 +16,13 @@ from uuid import UUID, uuid4
 import msgspec
 import pydantic
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import eventstore
 from eventstore import InvalidInputError, InvalidValueError
 from eventstore_projections import Accumulator
+from eventstore_projections._models.fold import Fold
 
 
 @dataclass
@@ -102,14 +109,25 @@ def test_an_invalid_update_is_refused_and_names_its_field(store, model, bad):
     assert store.head == 0
 
 
+@pytest.fixture
+def applied(monkeypatch):
+    """The offsets of the stored events that any accumulator has applied."""
+    offsets, apply = [], Fold.apply
+
+    def counting(fold, state, event):
+        offsets.extend([event.offset] if isinstance(event, eventstore.Event) else [])
+        return apply(fold, state, event)
+
+    monkeypatch.setattr(Fold, "apply", counting)
+    return offsets
+
+
 @every_model
-def test_snapshots_spare_the_replay_and_change_nothing(store, model, monkeypatch):
+def test_snapshots_spare_the_replay_and_change_nothing(store, model, applied):
     review = Accumulator(store, "review", model)
     for line in range(60):
         review.update(findings=[Finding("a", line)])
-    applied = []
-    apply = review._fold.apply
-    monkeypatch.setattr(review._fold, "apply", lambda s, e: applied.append(e) or apply(s, e))
+    applied.clear()
     assert fields_of(review.get())["findings"] == [Finding("a", line) for line in range(60)]
     assert len(applied) == 10
 
@@ -267,3 +285,205 @@ def test_racing_first_updates_record_one_default(store):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(update, range(16)))
     assert Accumulator(store, "run", RandomDataclass).get().trail[1:] == [UUID(int=0)] * 16
+
+
+@pytest.mark.parametrize("kind", ["pydantic", "dataclass"])
+def test_paths_and_times_are_taken_as_they_are_given_back(store, kind, applied):
+    fields = {"files": Annotated[list[Path], operator.add], "due": time}
+    model = dataclasses.make_dataclass("Task", fields.items())
+    if kind == "pydantic":
+        model = pydantic.create_model("Task", **{name: (it, ...) for name, it in fields.items()})
+    task = Accumulator(store, "task", model)
+    for n in range(55):
+        task.update(files=[Path(f"{n}.py")], due=time(7, n))
+    applied.clear()
+    assert task.get() == model(files=[Path(f"{n}.py") for n in range(55)], due=time(7, 54))
+    assert len(applied) == 5
+
+
+JOINED = {
+    list[int]: ([operator.add, lambda a, b: a + b, lambda a, b: [*a, *b]], st.lists),
+    tuple[int, ...]: ([operator.add], lambda items: st.lists(items).map(tuple)),
+    str: ([operator.add], lambda _: st.text("a\r\n\ud800", max_size=3)),
+    bytes: ([operator.add], lambda _: st.binary(max_size=3)),
+    dict[int, int]: ([operator.or_, lambda a, b: {**a, **b}], lambda n: st.dictionaries(n, n)),
+    set[int]: ([operator.or_], st.sets),
+    frozenset[int]: ([operator.or_], st.frozensets),
+}
+
+
+@given(st.sampled_from(list(JOINED)), st.data())
+def test_a_field_that_grows_in_place_equals_what_its_reducer_gives(store, type, data):
+    reducer = data.draw(st.sampled_from(JOINED[type][0]))
+    updates = data.draw(st.lists(JOINED[type][1](st.integers(0, 5)), min_size=1, max_size=3))
+    joined = Accumulator(store, f"s{store.head}", TypedDict("S", {"x": Annotated[type, reducer]}))
+    for count, update in enumerate(updates, 1):
+        joined.update(x=update)
+        assert joined.get()["x"].__class__ is update.__class__
+        assert joined.get() == joined.get(at=store.head) == {"x": reduce(reducer, updates[:count])}
+        store.snapshot(joined._fold)
+
+
+def keeping_all(old, new):
+    old.extend(new)
+    return old
+
+
+class Tally(TypedDict):
+    seen: Annotated[list[int], keeping_all]
+
+
+def test_a_call_applies_only_what_is_new(store, applied):
+    for n in range(20):
+        Accumulator(store, "s", Tally).update(seen=[n])
+        store.append("other", "T")
+        store.erase("other")
+        assert Accumulator(store, "s", Tally).get() == {"seen": list(range(n + 1))}
+    assert applied == list(store.offsets("s"))
+
+
+def test_an_update_that_only_joins_reads_nothing(store, applied):
+    review = Accumulator(store, "review", AsPydantic)
+    for _ in range(20):
+        review.update(findings=[Finding("a")], owners={"a": "x"}, phase="lint")
+    assert applied == []
+
+
+def test_snapshots_get_rarer_as_the_state_grows(store, monkeypatch):
+    review, replays, project = Accumulator(store, "review", AsTypedDict), [], store.project
+    monkeypatch.setattr(store, "project", lambda fold: replays.append(fold) or project(fold))
+    store.atomically(lambda: [review.update(findings=[Finding("a")]) for _ in range(2500)])
+    assert 5 < len(replays) < 25
+
+
+class AbandonedError(Exception):
+    pass
+
+
+STEPS = ["update", "get", "erase one", "erase all", "prune", "erase other", "snapshot", "abandon"]
+
+
+steps = st.tuples(st.sampled_from(STEPS + ["update"] * 4), st.integers(0, 99))
+
+
+@settings(max_examples=40)
+@given(st.lists(steps, min_size=10, max_size=25))
+def test_what_is_remembered_follows_removals_and_abandoned_transactions(store, path, steps):
+    stream = f"$tally/{store.head}"  # only such a stream can be pruned
+    tally = Accumulator(store, stream, Tally)
+
+    def check():
+        assert tally.get()["seen"] == [n for e in store.read(stream) for n in e.data["seen"]]
+
+    def abandoned(offsets):
+        store.erase(offsets=offsets)
+        tally.update(seen=[-1])
+        check()
+        raise AbandonedError
+
+    with eventstore.open(path) as other:
+        for step, n in steps:
+            offsets = list(other.offsets(stream))
+            one = offsets[n % len(offsets) :][:1] if offsets else []
+            match step:
+                case "update":
+                    Accumulator([store, other][n % 2], stream, Tally).update(seen=[n])
+                case "get":
+                    check()
+                case "erase one":
+                    other.erase(offsets=one)
+                case "erase all":
+                    other.erase(stream)
+                case "prune":
+                    other.prune(lambda _, one=one: one)
+                case "erase other":
+                    other.append("other", "T")
+                    other.erase("other")
+                case "snapshot":
+                    other.snapshot(tally._fold)
+                case "abandon":
+                    with contextlib.suppress(AbandonedError):
+                        store.atomically(lambda one=one: abandoned(one[: len(steps) % 2]))
+    check()
+
+
+def test_an_erasure_by_another_process_counts_in_the_next_check(store, path):
+    class Budget(pydantic.BaseModel):
+        spent: Annotated[int, operator.add, pydantic.Field(le=10)] = 0
+
+    budget = Accumulator(store, "budget", Budget)
+    budget.update(spent=9), budget.update(spent=1)
+    assert budget.get().spent == 10
+    code = "import sys, eventstore; eventstore.open(sys.argv[1]).erase(offsets=[1])"
+    subprocess.run([sys.executable, "-c", code, path], check=True)
+    budget.update(spent=9)
+    assert budget.get().spent == 10
+
+
+def test_neither_a_caller_nor_a_validator_nor_a_refusal_changes_what_is_remembered(store):
+    @dataclass
+    class Review:
+        findings: Annotated[list[Finding], keeping_all]
+        notes: dict = field(default_factory=dict)
+
+        def __post_init__(self):
+            for finding in self.findings:
+                finding.line += 1
+            if len(self.findings) > 2:
+                raise ValueError("too many")
+
+    review = Accumulator(store, "review", Review)
+    review.update(findings=[Finding("a")], notes={"a": [1]})
+    review.update(findings=[Finding("b")])
+    with pytest.raises(InvalidValueError, match="too many"):
+        review.update(findings=[Finding("c")])
+    review.get().notes["a"].append(2)
+    review.get().findings.clear()
+    assert review.get() == Review([Finding("a"), Finding("b")], {"a": [1]})
+
+
+class Bounded(pydantic.BaseModel):
+    items: Annotated[list[int], operator.add, pydantic.Field(max_length=2)] = []
+
+
+class BoundedStruct(msgspec.Struct):
+    items: Annotated[list[int], operator.add, msgspec.Meta(max_length=2)] = []
+
+
+class ByValidator(pydantic.BaseModel):
+    items: Annotated[list[int], operator.add] = []
+
+    @pydantic.field_validator("items")
+    @classmethod
+    def few(cls, items):
+        assert len(items) <= 2
+        return items
+
+
+class ByModel(pydantic.BaseModel):
+    items: Annotated[list[int], operator.add] = []
+
+    @pydantic.model_validator(mode="after")
+    def few(self):
+        assert len(self.items) <= 2
+        return self
+
+
+class ByOtherField(pydantic.BaseModel):
+    items: Annotated[list[int], operator.add] = []
+    most: int = pydantic.Field(2, validate_default=True)
+
+    @pydantic.field_validator("most")
+    @classmethod
+    def few(cls, most, info):
+        assert len(info.data["items"]) <= most
+        return most
+
+
+@pytest.mark.parametrize("model", [Bounded, BoundedStruct, ByValidator, ByModel, ByOtherField])
+def test_a_rule_on_a_joined_field_sees_all_of_it(store, model):
+    bounded = Accumulator(store, "s", model)
+    bounded.update(items=[1]), bounded.update(items=[2])
+    with pytest.raises(InvalidValueError):
+        bounded.update(items=[3])
+    assert bounded.get().items == [1, 2]

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from datetime import time
 from pathlib import Path
 from uuid import UUID, uuid4
 
@@ -240,3 +241,38 @@ def test_a_change_to_a_list_with_an_invalid_item_keeps_the_others(store, model, 
     with pytest.warns(UserWarning, match="'rules' of 'game' is invalid"):
         assert getattr(settings, method)("rules", item).rules == left
     assert open_settings(store, model).get().rules == left
+
+
+URL = pydantic.TypeAdapter(pydantic.HttpUrl).validate_python("https://example.org/")
+
+
+@dataclass
+class Places:
+    root: Path = Path("src")
+    alarm: time = time(7, 30)
+    site: pydantic.HttpUrl = field(default_factory=lambda: URL)
+    recent: list[Path] = field(default_factory=lambda: [Path("first")])
+    label: str = ""
+
+
+class PlacesModel(pydantic.BaseModel):
+    root: Path = Path("src")
+    alarm: time = time(7, 30)
+    site: pydantic.HttpUrl = URL
+    recent: list[Path] = [Path("first")]
+    label: str = ""
+
+
+@pytest.mark.parametrize("model", [Places, PlacesModel])
+def test_what_settings_give_they_also_take(store, model):
+    settings = Settings(store, model)
+    assert settings.add("recent", Path("a")).recent == [Path("first"), Path("a")]
+    assert settings.toggle("recent", Path("first")).recent == [Path("a")]
+    given = settings.get()
+    changed = settings.update(root=given.root / "lib", alarm=given.alarm, site=given.site)
+    assert (
+        changed == Settings(store, model).get() == model(root=Path("src/lib"), recent=[Path("a")])
+    )
+    assert Keys(store).load("alarm", namespace="settings") == "07:30:00"
+    with pytest.raises(InvalidInputError, match=r"value\['label'\].*PosixPath"):
+        settings.update(label=Path("a"))

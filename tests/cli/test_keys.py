@@ -1,11 +1,12 @@
 import json
 import signal
 import subprocess
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from eventstore_projections import Keys
+from eventstore_projections import Episodes, Keys
 from eventstore_tools._points import parse_duration, parse_point
 from support.cli import run, run_json, spawn
 
@@ -76,6 +77,72 @@ def test_points_and_durations():
     texts = ["90", "90s", "1.5m", "1.5 minutes", "90 secs"]
     assert {parse_duration(text) for text in texts} == {timedelta(seconds=90)}
     assert {parse_duration(text) for text in ("5ms", "-1", "1y", "", "9" * 12 + "w")} == {None}
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["prune", "--versions-older-than", "6M"], "minutes or months"),
+        (["prune", "--versions-older-than", "6 months"], "no fixed length"),
+        (["set", "k", "3", "--ttl", "5ms "], "not a duration"),
+        (["restore", "6M ago"], "minutes or months"),
+        (["restore", "5ms ago"], "not a duration"),
+        (["restore", "10 ago"], "needs a unit"),
+        (["restore", "2026-01-16+02:00"], "nor a time"),
+        (["restore", "2026-01-16 14.31"], "nor a time"),
+        (["restore", "01/02/2026"], "nor a time"),
+        (["log", "--since", "20260116"], "Write a time as"),
+        (["log", "--until", "1768573860"], "Write a time as"),
+    ],
+    ids=lambda part: part[-1] if isinstance(part, list) else "",
+)
+def test_what_could_mean_two_things_is_refused(store, words, cause):
+    Keys(store).save("k", 1), Keys(store).save("k", 2)
+    assert cause in run(store.location, *words, status=2).stderr
+    assert store.head == 2
+
+
+@pytest.mark.parametrize("id", ["2026-01-16", "now", "6M ago", "1.2.3", "long ago"])
+def test_a_checkpoint_whose_id_reads_as_a_time_is_still_found(store, id):
+    Keys(store).save("k", 1)
+    store.checkpoint(id=id)
+    Keys(store).save("k", 2)
+    assert run_json(store.location, "get", "k", "--at", id) == 1
+
+
+@pytest.mark.parametrize(
+    ("zone", "point", "note"),
+    [
+        ("CET-1", "2026-01-16 14:31", "2026-01-16 14:31:00 UTC"),
+        ("CET-1", "2026-01-16 14:31Z", None),
+        ("UTC0", "2026-01-16 14:31", None),
+        ("UTC0", "2026-01-16", "2026-01-16 00:00:00 UTC"),
+    ],
+)
+def test_a_time_that_leaves_something_open_is_spelled_out(store, monkeypatch, zone, point, note):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", zone)
+        time.tzset()
+        printed = run(store.location, "log", "--until", point).stderr
+    time.tzset()
+    assert printed == ("" if note is None else f"{point!r} is read as {note}.\n")
+
+
+def test_diff_names_the_events_that_it_does_not_compare(store):
+    Keys(store).save("k", 1)
+    for _ in range(3):
+        store.append("orders", "Placed")
+    Episodes(store).record({"a": 1})
+    store.checkpoint()
+    note = (
+        "Not compared: 4 events outside the keys (3 in 'orders', 1 in episodes). "
+        "See `eventstore log --after 1 --until 6`.\n"
+    )
+    assert run(store.location, "diff", 1).stderr == f"No key differs.\n{note}"
+    assert run(store.location, "diff", 6, 1, "--json").stderr == note
+    assert "4 events" in run(store.location, "diff", 0).stderr
+    assert run(store.location, "diff", 1, "-n", "default").stderr == "No key of default differs.\n"
+    assert run(store.location, "diff", 5).stderr == "No difference was found.\n"
 
 
 def test_the_log_is_filtered(store):

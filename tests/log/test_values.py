@@ -1,8 +1,13 @@
 import enum
-from collections import OrderedDict, namedtuple
-from dataclasses import dataclass
+import re
+from collections import OrderedDict, deque, namedtuple
+from dataclasses import dataclass, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from fractions import Fraction
+from ipaddress import IPv4Address, IPv6Network
+from pathlib import Path
+from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -107,6 +112,75 @@ def test_a_model_comes_back_as_its_class_where_named(store, value):
     assert eventstore.convert(round_trip(store, value), type(value)) == value
 
 
+def model_of(kind, annotation):
+    if kind == "pydantic":
+        return pydantic.create_model("Holder", field=(annotation, ...))
+    make = make_dataclass if kind == "dataclass" else msgspec.defstruct
+    return make("Holder", [("field", annotation)])
+
+
+every_kind = pytest.mark.parametrize("kind", ["dataclass", "struct", "pydantic"])
+URL = pydantic.TypeAdapter(pydantic.HttpUrl).validate_python("https://example.org/a")
+
+
+@every_kind
+@pytest.mark.parametrize(
+    ("annotation", "value", "stored"),
+    [
+        (Path, Path("a/b"), "a/b"),
+        (time, time(7, 30), "07:30:00"),
+        (time | None, time(7, 30, tzinfo=UTC), "07:30:00+00:00"),
+        (pydantic.HttpUrl, URL, "https://example.org/a"),
+        (IPv4Address, IPv4Address("192.0.2.1"), "192.0.2.1"),
+        (IPv6Network, IPv6Network("2001:db8::/32"), "2001:db8::/32"),
+        (re.Pattern, re.compile("a+"), "a+"),
+        (deque[Path], deque([Path("a")]), ["a"]),
+        (dict[Path, set[Path]], {Path("a"): {Path("b"), Path("c")}}, {"a": {"b", "c"}}),
+    ],
+    ids=lambda part: type(part).__name__,
+)
+def test_a_field_may_have_a_type_that_its_model_brings_back(store, kind, annotation, value, stored):
+    model = model_of(kind, annotation)(field=value)
+    (read,) = round_trip(store, [model])
+    assert read == {"field": stored}
+    assert eventstore.convert(read, type(model)) == model
+
+
+def test_each_model_answers_for_its_own_fields(store):
+    inner = model_of("dataclass", tuple[Fraction, complex, ZoneInfo, bytearray])
+    value = inner((Fraction(1, 3), 1j, ZoneInfo("UTC"), bytearray(b"x")))
+    read = round_trip(store, model_of("struct", Any)(value))
+    assert eventstore.convert(read["field"], inner) == value
+
+
+@every_kind
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (Any, Path("a")),
+        (dict[str, Any], {"at": time(1)}),
+        (time, time(1, tzinfo=ZoneInfo("Europe/Berlin"))),
+        (re.Pattern, re.compile("a", re.IGNORECASE)),
+        (pydantic.SecretStr, pydantic.SecretStr("secret")),
+    ],
+    ids=lambda part: type(part).__name__,
+)
+def test_a_field_that_would_come_back_changed_is_refused(store, kind, annotation, value):
+    with pytest.raises(InvalidValueError, match=r"value\['a'\].*(back)"):
+        store.append("s", "T", {"a": model_of(kind, annotation)(field=value)})
+    assert store.head == 0
+
+
+def test_a_union_of_pydantic_models_is_told_apart(store):
+    class Note(pydantic.BaseModel):
+        text: str = pydantic.Field(alias="Text")
+
+    items = [Note(Text="a"), Finding(line=3, at=Point(2))]
+    assert eventstore.convert(round_trip(store, items), list[Finding | Note]) == items
+    holder = model_of("dataclass", list[Finding | Note])
+    assert eventstore.convert(round_trip(store, holder(items)), holder) == holder(items)
+
+
 def test_a_value_that_does_not_fit_the_named_class_is_an_error():
     with pytest.raises(InvalidValueError, match=r"Point.*\$\.x"):
         eventstore.convert({"x": "one"}, Point)
@@ -119,6 +193,7 @@ def test_a_value_that_does_not_fit_the_named_class_is_an_error():
         (Point(print), r"value\['x'\]: builtin_function"),
         ({"a": {1j: 1}}, r"value\['a'\]\.keys\(\): complex"),
         (time(1), "time is not"),
+        ([Point(1), Path("a")], r"value\[1\]: PosixPath is not"),
         (bytearray(b"x"), "bytearray is not"),
         (Point, "type is not"),
         ({"a": {Point(1): 1}}, r"value\['a'\]: a key or set member would come back as a dict"),

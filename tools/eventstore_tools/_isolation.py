@@ -5,6 +5,7 @@ from __future__ import annotations
 import faulthandler
 import io
 import multiprocessing
+import resource
 import signal
 import sys
 import tempfile
@@ -18,13 +19,33 @@ from eventstore_tools._output import FailedError, progress
 T = TypeVar("T")
 Progress = Callable[[int, int], object]
 
+_FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE}
+_SHORT_OF = {signal.SIGKILL: "memory or CPU time", signal.SIGXCPU: "CPU time"}
+
 
 class CrashError(Exception):
+    """The child died as a reader of a damaged page does."""
+
     def __init__(self, exit_code: int, done: int) -> None:
-        cause = signal.strsignal(-exit_code) if exit_code < 0 else f"exit status {exit_code}"
-        super().__init__(cause)
+        super().__init__(signal.strsignal(-exit_code))
         self.done = done
         """The last progress that the child reported."""
+
+
+def _death(exit_code: int, done: int) -> Exception:
+    """Only a fault speaks of damage. Anything else was done to the child, or is a bug of ours."""
+    how = signal.strsignal(-exit_code) if exit_code < 0 else f"exit status {exit_code}"
+    if -exit_code not in _FAULTS:
+        lacking = next((what for number, what in _SHORT_OF.items() if number == -exit_code), None)
+        cause = f", as when the system is out of {lacking}" if lacking else ""
+        return FailedError(f"The work was stopped ({how}){cause}. Nothing is known to be wrong.")
+    limits = {resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)}
+    if limits != {resource.RLIM_INFINITY}:  # a library in C may also fault when it is refused more
+        return FailedError(
+            f"The work ended ({how}) under a limit on memory, which may be the cause. "
+            "To learn if the store is sound, run it again without the limit (ulimit -v, -d)."
+        )
+    return CrashError(exit_code, done)
 
 
 def in_child(description: str, work: Callable[[Progress, IO[bytes]], T]) -> T:
@@ -60,7 +81,7 @@ def _run(description: str, work: Callable[..., object], scratch: str) -> tuple[s
                     return kind, content
     except EOFError:
         child.join()
-        raise CrashError(child.exitcode or 0, done) from None
+        raise _death(child.exitcode or 0, done) from None
     finally:
         child.kill()
         child.join()
@@ -89,7 +110,7 @@ def _serve(
         with io.BufferedWriter(_Output(sender), 1 << 16) as output:
             result = work(lambda *how_far: sender.send(("progress", how_far)), output)
         sender.send(("returned", result))
-    except EventStoreError as error:
-        sender.send(("raised", error))
+    except (EventStoreError, MemoryError, OSError, RecursionError) as error:
+        sender.send(("raised", error.with_traceback(None)))  # its frames hold the memory
     except FailedError as error:
         sender.send(("failed", (error.message, error.exit_code)))

@@ -45,6 +45,9 @@ class _Commands(click.Group):
             raise FailedError(str(error), 2 if isinstance(error, _BAD_INPUT) else 1) from error
         except BrokenPipeError:
             raise  # click ends quietly on this one
+        except (MemoryError, RecursionError) as error:
+            cause = str(error) or "There is not enough memory."
+            raise FailedError(f"{cause} Raise this process's limit, and try again.") from error
         except OSError as error:
             raise FailedError(str(error)) from error
 

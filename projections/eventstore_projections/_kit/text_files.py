@@ -20,7 +20,23 @@ _MAX_JSON_DEPTH = 200  # past that of any value that can be stored, and well wit
 
 _CONFLICT = re.compile(r"^(<{7}|>{7})( |\r?$)", re.MULTILINE)
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
+_FENCE = re.compile(r"^[ \t]*(```|~~~)", re.MULTILINE)
+_COMMENT = re.compile(r"(^|\s)(//(\s|$)|/\*\s)|\s//")
+_AS_A_SPACE = re.compile(r"(^ *-?|:)\xa0", re.MULTILINE)
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")\s*+(:)?|([{}])')
+
+
+# What people write in place of JSON, by how it begins at the place where the parser stops.
+_NOT_JSON = {
+    r"//|/\*|#": "has a comment, which JSON does not allow; take it out",
+    r"'": "has single quotes; JSON's are double",
+    r"[“”„‘’]": "has typographic quotes; JSON's are straight (\")",
+    r"(True|False|None)\b": "has Python's True, False or None; write true, false or null",
+    r"[\xa0\u2000-\u200b\u202f\u3000]": "has a no-break or other special space; use a plain one",
+}
+_NO_BREAK_SPACE = "has a no-break space; use a plain one"
+_IN_A_FENCE = "has a Markdown code fence; keep only what is inside it"
+_YAML_COMMENT = "has a comment in the style of C; YAML's begin with #, and other text needs quotes"
 
 
 def problem(path: FilePath, line: int | None, cause: str) -> FileContentError:
@@ -117,6 +133,15 @@ def _json_problem(error: json.JSONDecodeError, path: FilePath) -> FileContentErr
         return problem(path, error.lineno, "has a trailing comma")
     if before.endswith(",") and after.startswith(("}", "]")):
         return problem(path, _line_at(before, len(before)), "has a trailing comma")
+    if fence := _FENCE.search(error.doc):
+        return problem(path, _line_at(error.doc, fence.start()), _IN_A_FENCE)
+    if error.msg.startswith("Invalid control"):
+        return problem(path, error.lineno, r"has a tab or line break in a string; write \t or \n")
+    if error.msg.startswith("Invalid \\"):
+        return problem(path, error.lineno, r"has a lone backslash in a string; write \\")
+    for start, cause in _NOT_JSON.items():
+        if re.match(start, after):
+            return problem(path, error.lineno, cause)
     if error.msg == "Extra data":
         return problem(path, error.lineno, "has trailing data after the JSON value")
     cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
@@ -150,20 +175,50 @@ def read_yaml(path: FilePath) -> Any:
     _check_is_usable(text, path)
     if len(text) > _MAX_YAML_CHARACTERS:
         raise problem(path, None, "is larger than the limit of 256 KiB")
+    if _is_json(text):  # PyYAML would refuse its tabs, and read 1e3 as text
+        return parse_json(text, path)
     try:
         _check_yaml(yaml.compose(text, yaml.SafeLoader), path)
         return yaml.safe_load(text)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else None
-        cause = re.sub(r" ['\"].{3,}", "", error.problem or "")  # what it quotes may be a password
-        raise problem(path, line, f"is not YAML ({cause})") from None
-    except FileContentError:
+        raise _yaml_problem(error, text, path) from None
+    except (FileContentError, MemoryError):
         raise
     except RecursionError:
         raise problem(path, None, "nests too deeply") from None
     except Exception as error:  # PyYAML lets through whatever a bad number, date or tag causes
         cause = str(error).partition("\n")[0]
         raise problem(path, None, f"is not YAML ({cause:.200})") from None
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict | list)
+    except (RecursionError, ValueError):
+        return False
+
+
+def _yaml_problem(error: Any, text: str, path: FilePath) -> FileContentError:
+    if fence := re.search(r"^(```|~~~)", text, re.MULTILINE):
+        return problem(path, _line_at(text, fence.start()), _IN_A_FENCE)
+    line, cause = None, error.problem or ""
+    if mark := error.problem_mark:
+        line = mark.line + 1
+        # A comment is read as the start of a long key, so the parser stops only after it.
+        if comment := re.search(
+            r"^[ \t{\[]*(//|/\*)|,[ \t]*(//|/\*)", text[: mark.index + 2], re.M
+        ):
+            return problem(path, _line_at(text, comment.start()), _YAML_COMMENT)
+        if space := _AS_A_SPACE.search(text, 0, mark.index + 1):
+            return problem(path, _line_at(text, space.start()), _NO_BREAK_SPACE)
+        if text.startswith("\t", mark.index):
+            return problem(path, line, "has a tab, which YAML does not allow there; use spaces")
+        if "cannot start any token" in cause:
+            return problem(path, line, f"has a value that begins with {text[mark.index]}; quote it")
+    if "another document" in cause:
+        return problem(path, line, "has a second document after ---; keep only one")
+    cause = re.sub(r" ['\"].{3,}", "", cause)  # what it quotes may be a password
+    return problem(path, line, f"is not YAML ({cause})")
 
 
 def _check_yaml(root: Any, path: FilePath) -> None:
@@ -181,6 +236,10 @@ def _check_yaml(root: Any, path: FilePath) -> None:
             nodes += chain.from_iterable(node.value)
         elif node.tag.endswith((":int", ":float")) and len(node.value) > _MAX_YAML_DIGITS:
             raise problem(path, line, "holds a number with too many digits")
+        elif node.style is None and _COMMENT.search(node.value):
+            raise problem(path, line, _YAML_COMMENT)
+        elif node.style is None and _AS_A_SPACE.search(node.value):
+            raise problem(path, line, _NO_BREAK_SPACE)
         elif _SURROGATE.search(node.value):
             raise problem(path, line, "holds half of a surrogate pair; write the character itself")
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import (
     Annotated,
     Any,
@@ -35,6 +37,11 @@ class Field(NamedTuple):
     default: Callable[[], Any] | None
     has_factory: bool
 
+    @property
+    def reducer(self) -> Any:
+        functions = [extra for extra in self.extras if callable(extra)]
+        return next((it for it in reversed(functions) if not inspect.isclass(it)), None)
+
 
 class Schema(Generic[Model]):
     """A model's fields, and the way from their stored values to an instance."""
@@ -42,6 +49,15 @@ class Schema(Generic[Model]):
     def __init__(self, model: type[Model], fields: dict[str, Field]) -> None:
         self.model = model
         self.fields = fields
+        self.relates_fields = _has_own_code(model)
+        """Whether code of the model's may judge one field by another."""
+        self.constrained = {
+            name
+            for name, field in fields.items()
+            if any(it is not field.reducer and not isinstance(it, str) for it in field.extras)
+        }
+        """The fields on which the model asks more than their type."""
+        self._holders: dict[str, Any] = {}
 
     def check_names(self, names: Iterable[str]) -> None:
         for name in names:
@@ -53,6 +69,34 @@ class Schema(Generic[Model]):
     def typed(self, name: str, value: Any) -> Any:
         """A value as the field's type. The field's own constraints are left to ``build``."""
         return self._convert(name, value, self.fields[name].type)
+
+    def stored(self, name: str, value: Any, *, may_be_item: bool = False) -> Any:
+        """A field's value, or perhaps one item of it, as it would be read back.
+
+        A path or a URL can be stored only in a model that names its type, so one is made for it.
+        """
+        with suppress(InvalidValueError):
+            return as_stored(value)
+        if may_be_item:
+            with suppress(InvalidValueError):
+                return as_stored(self._holding(name, [value]))["value"][0]
+        try:
+            return as_stored(self._holding(name, value))["value"]
+        except InvalidValueError as error:
+            path = re.sub(r"value(\['value'\])?", lambda _: f"value[{name!r}]", str(error), count=1)
+            raise InvalidValueError(path) from None
+
+    def _holding(self, name: str, value: Any) -> Any:
+        return self._holder(name)(value)
+
+    def _holder(self, name: str) -> Any:
+        """A model of this one field, which it calls ``value``."""
+        if name not in self._holders:
+            self._holders[name] = self._new_holder(self.fields[name].type)
+        return self._holders[name]
+
+    def _new_holder(self, type: Any) -> Any:
+        return dataclasses.make_dataclass(self.model.__name__, [("value", type)])
 
     def build(self, values: Mapping[str, Any]) -> Model:
         """An instance, with defaults for what is left out."""
@@ -75,7 +119,7 @@ class Schema(Generic[Model]):
         for name, field in self.fields.items():
             if field.default and field.has_factory:
                 with suppress(InvalidValueError):
-                    value = as_stored(field.default())
+                    value = self.stored(name, field.default())
                     self.check({name: as_stored(value)})
                     made[name] = value
         return made
@@ -91,7 +135,7 @@ class Schema(Generic[Model]):
         with suppress(InvalidValueError):
             return convert(value, type)
         try:  # a reducer's result is typed already, and msgspec takes an enum only by its value
-            return convert(as_stored(value), type)
+            return convert(self.stored(name, value), type)
         except InvalidValueError as error:
             raise self._misfit(f"{name}: {str(error).partition(': ')[2]}") from None
 
@@ -103,52 +147,111 @@ class _PydanticSchema(Schema[Any]):
     """Pydantic knows types and validators that msgspec does not, so it does its own checks."""
 
     def __init__(self, model: Any) -> None:
-        from pydantic import TypeAdapter
-
         model.model_rebuild()
+        infos = model.model_fields
+        # A factory that takes the other fields follows from them, and is run anew each time.
+        following = {
+            name
+            for name, info in infos.items()
+            if getattr(info, "default_factory_takes_validated_data", False)
+        }
         fields = {
             name: Field(
                 info.annotation,
                 tuple(info.metadata),
                 None
                 if info.is_required()
-                else partial(info.get_default, call_default_factory=True, validated_data={}),
-                # One that takes the other fields follows from them, and is made anew each time.
-                info.default_factory is not None and not info.default_factory_takes_validated_data,
+                else partial(info.default_factory, {})
+                if name in following
+                else partial(info.get_default, call_default_factory=True),
+                info.default_factory is not None and name not in following,
             )
-            for name, info in model.model_fields.items()
+            for name, info in infos.items()
         }
         super().__init__(model, fields)
-        self._adapter = cache(lambda name: TypeAdapter(fields[name].type))
+        declared = model.__pydantic_decorators__
+        validators = list(declared.field_validators.values())
+        for validator in validators:
+            self.constrained.update(
+                fields if "*" in validator.info.fields else validator.info.fields
+            )
+        validators += [
+            it for field in fields.values() for it in field.extras if hasattr(it, "func")
+        ]
+        self.relates_fields = bool(
+            following
+            or declared.model_validators
+            or declared.root_validators
+            or declared.validators
+            or model.__pydantic_post_init__
+            or model.__pydantic_custom_init__
+            or not all(_takes_one_argument(validator.func) for validator in validators)
+        )
 
     def typed(self, name: str, value: Any) -> Any:
-        return self._validate(self._adapter(name).validate_python, value, path=(name,))
+        return self._validate({"value": value}, self._holder(name), name=name).value
 
     def build(self, values: Mapping[str, Any]) -> Any:
-        return self._validate(self.model.model_validate, dict(values))
+        return self._validate(dict(values), self.model)
 
     def check(self, values: Mapping[str, Any]) -> None:
-        self._validate(self.model.model_validate, dict(values), may_lack=True)
+        self._validate(dict(values), self.model, may_lack=True)
+
+    def _holding(self, name: str, value: Any) -> Any:
+        return self._holder(name).model_construct(value=value)
+
+    def _new_holder(self, type: Any) -> Any:
+        from pydantic import ConfigDict, create_model
+
+        config = ConfigDict(arbitrary_types_allowed=True)
+        return create_model(self.model.__name__, __config__=config, value=(type, ...))
 
     def _validate(
-        self, validate: Any, value: Any, *, path: tuple[str, ...] = (), may_lack: bool = False
+        self, values: dict[str, Any], model: Any, *, name: str = "", may_lack: bool = False
     ) -> Any:
+        """``name`` is that of the field, if ``model`` is its holder."""
         from pydantic import ValidationError
 
         try:
-            return validate(value, by_alias=False, by_name=True, strict=False)
-        except ValidationError as error:
-            causes = [
-                f"{'.'.join(map(str, path + found['loc']))}: {found['msg']}".removeprefix(": ")
-                for found in error.errors()
-                if not (may_lack and found["type"] == "missing" and len(found["loc"]) == 1)
-            ]
+            return convert(values, model)
+        except InvalidValueError as error:
+            if not isinstance(error.__cause__, ValidationError):
+                raise
+            problems = error.__cause__.errors()
+        causes = []
+        for problem in problems:
+            path = (name, *problem["loc"][1:]) if name else problem["loc"]
+            if not (may_lack and problem["type"] == "missing" and len(path) == 1):
+                causes.append(f"{'.'.join(map(str, path))}: {problem['msg']}".removeprefix(": "))
         if causes:
             raise self._misfit("; ".join(causes[:5]))
         return None
 
 
+def _takes_one_argument(validator: Any) -> bool:
+    """One that takes more may be given the other fields."""
+    try:
+        return len(inspect.signature(validator).parameters) == 1
+    except ValueError:  # a builtin
+        return True
+
+
+def _has_own_code(model: Any) -> bool:
+    """Whether making an instance does more than to set its fields."""
+    if hasattr(model, "__post_init__") or hasattr(model, "__pydantic_validator__"):
+        return True
+    code = getattr(model.__init__, "__code__", None)
+    return code is not None and not code.co_filename.startswith("<string>")  # as dataclass names it
+
+
 def schema_of(model: type[Model]) -> Schema[Model]:
+    """Programs make an accumulator for each request, so a model is read once."""
+    read: Callable[[Any], Schema[Model]] = _schema_of
+    return read(model) if isinstance(model, type) else _schema_of.__wrapped__(model)
+
+
+@lru_cache(maxsize=256)
+def _schema_of(model: Any) -> Schema[Any]:
     if isinstance(model, type) and hasattr(model, "model_fields"):
         return _PydanticSchema(model)
     try:

@@ -83,12 +83,12 @@ class Settings(Generic[Model]):
     def update(self, /, **fields: Any) -> Model:
         """Change some fields in one commit, or none if any is invalid. Returns the settings."""
         self._schema.check_names(fields)
-        changes = as_stored(fields)
+        changes = {name: self._schema.stored(name, value) for name, value in fields.items()}
         return self._change(lambda _: changes)
 
     def add(self, field: str, item: Any) -> Model:
         """Append an item to a list, unless it is there."""
-        item = as_stored(item)
+        item = self._stored_item(field, item)
 
         def added(items: list[Any]) -> list[Any]:
             return [*items, item] if self._without(field, items, item) is None else items
@@ -97,7 +97,7 @@ class Settings(Generic[Model]):
 
     def toggle(self, field: str, item: Any) -> Model:
         """Take an item out of a list if it is there, and else append it."""
-        item = as_stored(item)
+        item = self._stored_item(field, item)
 
         def toggled(items: list[Any]) -> list[Any]:
             others = self._without(field, items, item)
@@ -107,6 +107,7 @@ class Settings(Generic[Model]):
 
     def clear(self, field: str) -> Model:
         """Empty a list."""
+        self._schema.check_names([field])
         return self._change_list(field, lambda _: [])
 
     def watch(self, timeout: Duration | None = None, *, initial: bool = False) -> Iterator[Model]:
@@ -138,6 +139,10 @@ class Settings(Generic[Model]):
         except HistoryPrunedError:
             return self._read(None).fitting
 
+    def _stored_item(self, field: str, item: Any) -> Any:
+        self._schema.check_names([field])
+        return self._schema.stored(field, item, may_be_item=True)
+
     def _without(self, field: str, items: list[Any], item: Any) -> list[Any] | None:
         """The other items, if ``item`` is among them. They are compared as the model sees them."""
         unwanted = self._schema.typed(field, [item])
@@ -145,8 +150,6 @@ class Settings(Generic[Model]):
         return others if len(others) < len(items) else None
 
     def _change_list(self, field: str, change: Callable[[list[Any]], list[Any]]) -> Model:
-        self._schema.check_names([field])
-
         def changes(stored: _Stored) -> Values:
             return {field: change(self._items(field, stored))}
 
@@ -158,7 +161,7 @@ class Settings(Generic[Model]):
         if field not in stored.fitting:
             if isinstance(items, _LISTS):
                 return [item for item in items if self._is_item(field, item)]
-            items = as_stored(getattr(self._build(stored.fitting), field))
+            items = self._schema.stored(field, getattr(self._build(stored.fitting), field))
         if not isinstance(items, _LISTS):
             raise InvalidInputError(f"The field {field!r} is not a list; use update().")
         return list(items)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from os import PathLike
 from typing import Any, Self
 
@@ -12,6 +11,8 @@ import eventstore
 
 class FromConnString:
     """For a class whose first argument is an open store."""
+
+    _own_store: eventstore.Store | None = None
 
     @staticmethod
     def _checked(store: eventstore.Store) -> eventstore.Store:
@@ -22,9 +23,28 @@ class FromConnString:
         return store
 
     @classmethod
-    @contextmanager
-    def from_conn_string(cls, location: str | PathLike[str], **options: Any) -> Iterator[Self]:
-        """Open a path or URL for a ``with`` block. ``":memory:"`` is a temporary store."""
+    def from_conn_string(cls, location: str | PathLike[str], **options: Any) -> Self:
+        """Open a path or URL. ``":memory:"`` is a temporary store. A ``with`` block closes it."""
         make: Callable[..., Self] = cls
-        with eventstore.open(location) as store:
-            yield make(store, **options)
+        store = eventstore.open(location)
+        try:
+            opened = make(store, **options)
+        except BaseException:
+            store.close()
+            raise
+        opened._own_store = store
+        return opened
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._own_store is not None:
+            self._own_store.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._own_store is not None:
+            await self._own_store.aio.close()
