@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from datetime import datetime, timedelta
+from datetime import timedelta
 from itertools import accumulate, pairwise
 from typing import IO, Annotated, Any, Literal
 
@@ -11,6 +11,7 @@ import msgspec
 from blake3 import blake3
 
 from eventstore._format import records
+from eventstore._format.dates import AwareTime
 
 FORMAT, VERSION = "eventstore-export", 1
 EXTRACT_VERSION = 2
@@ -20,7 +21,7 @@ _DIGEST_BYTES = 32
 _MICROSECOND = timedelta(microseconds=1)
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 2)]
-Time = Annotated[datetime, msgspec.Meta(tz=True)]
+Time = AwareTime
 Removal = Literal["pruned", "erased"]
 
 
