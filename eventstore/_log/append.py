@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from datetime import datetime
+from functools import partial
 from io import BytesIO
 from typing import Protocol
 
@@ -290,9 +291,10 @@ class Appender:
         txn, taken = self._txn, self._taken
         if not taken.records:
             return None
-        pieces = find_new(txn, taken.trees)
+        pieces = find_new(partial(self._log.backend.unsure_pieces, txn), taken.trees)
         if pieces:  # in this order, so that a read from a signal handler finds all that is named
             txn.put(PIECES, list(pieces.items()))
+            self._log.keep_pieces(pieces)
             self._log.meter.piece_bytes += sum(map(len, pieces.values()))
         add_run_checksums(taken.records, self._run, lambda offsets: records_at(txn, offsets))
         txn.append(taken.records)

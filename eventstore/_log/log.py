@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from bisect import bisect_right
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -24,7 +24,7 @@ from eventstore._event import Event
 from eventstore._event_types import EventTypes
 from eventstore._format import rows
 from eventstore._format.names import REMOVALS_STREAM, StreamFilter
-from eventstore._format.pieces import Piece
+from eventstore._format.pieces import Piece, open_piece
 from eventstore._format.records import (
     Body,
     decode_body,
@@ -44,6 +44,7 @@ from eventstore.backends import LOG, Backend, Reader, Writer
 
 T = TypeVar("T")
 Work = TypeVar("Work")
+Item = TypeVar("Item")
 
 _MAX_CHECKED_BYTES = 1024
 _UNCHECKED = None, 0, b""
@@ -95,6 +96,19 @@ class Log:
     def write(self, work: Callable[[Writer], T]) -> T:
         self.check_writable()
         return self._commit(self.backend.write, work)
+
+    def read_each(self, work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+        self.check_open()
+        return self.backend.read_each(work, items)
+
+    def read_ahead(self, work: Callable[[Item], object], items: Sequence[Item]) -> None:
+        """Within a transaction, have a server send at once what ``work`` reads for all items."""
+        if self.backend.is_remote:
+            self.read_each(work, items)
+
+    def write_optimistically(self, work: Callable[[Writer], T]) -> T:
+        self.check_writable()
+        return self._commit(self.backend.write_optimistically, work)
 
     def write_derived(self, work: Callable[[Writer], T]) -> T:
         self.check_writable()
@@ -157,6 +171,12 @@ class Log:
             in_hex,
             body.size,
         )
+
+    def keep_pieces(self, pieces: dict[bytes, bytes]) -> None:
+        """A writer is likely to read what it has put, and need not ask a server for it."""
+        for key, stored in pieces.items() if self.backend.is_remote else ():
+            part = key[rows.STREAM_ID_BYTES :]
+            self._pieces.put(part, *open_piece(part, stored))
 
     def gather(self, body: Body) -> bytes:
         """The encoding of a large value."""

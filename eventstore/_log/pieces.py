@@ -6,7 +6,7 @@ stored, so is everything below it: a writer need not look past a node that it fi
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from eventstore._cache import CacheSection
 from eventstore._format.compression import compress
@@ -25,23 +25,32 @@ from eventstore._format.values import MAX_VALUE_BYTES
 from eventstore.backends import PIECES, Reader
 
 _MAX_PREFETCH_BYTES = 8 * 1024 * 1024
+_MAX_GUESSED = 64
 
 
-def find_new(txn: Reader, trees: Iterable[tuple[bytes, Tree]]) -> dict[bytes, bytes]:
+def find_new(
+    missing: Callable[[list[bytes]], list[bytes]], trees: Iterable[tuple[bytes, Tree]]
+) -> dict[bytes, bytes]:
     """Ready to be put, each piece of these trees that its stream does not have."""
     new: dict[bytes, bytes] = {}
     level = {id + part: tree for id, tree in trees for part in references(tree.root)}
     while wanted := {key: tree for key, tree in level.items() if key not in new}:
         level = {}
-        for (key, tree), stored in zip(
-            wanted.items(), txn.get_many(PIECES, [*wanted]), strict=True
-        ):
-            if stored is None:
-                id, part = key[:STREAM_ID_BYTES], key[STREAM_ID_BYTES:]
-                new[key] = compress(content := tree.piece(part))
-                if part.startswith(NODE):
-                    level |= {id + below: tree for below in references(parts_of_node(content))}
+        for key in missing([*wanted]):
+            id, part, tree = key[:STREAM_ID_BYTES], key[STREAM_ID_BYTES:], wanted[key]
+            new[key] = compress(content := tree.piece(part))
+            if part.startswith(NODE):
+                level |= {id + below: tree for below in references(parts_of_node(content))}
     return new
+
+
+def likely_asked(stream_id: bytes, tree: Tree) -> list[bytes]:
+    """The keys that ``find_new`` asks about, if just the pieces that were cut afresh are new."""
+    parts = [*references(tree.root)]
+    for part in parts:
+        if part.startswith(NODE) and part in tree.pieces and len(parts) < _MAX_GUESSED:
+            parts += references(parts_of_node(tree.pieces[part]))
+    return [stream_id + part for part in parts]
 
 
 def prefetch(bodies: Iterable[Body], cache: CacheSection[Piece], txn: Reader) -> None:

@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from functools import partial
+from operator import call
 
 from eventstore._aio.steps import Steps
 from eventstore._cache import Cache, CacheSection
@@ -22,10 +23,12 @@ from eventstore._format.records import FIRST_HASH, is_same_event, open_record
 from eventstore._format.split import RecentLists
 from eventstore._log import streams
 from eventstore._log.append import Appender, Batch, Draft, Head, Indexer, to_draft
+from eventstore._log.conditions import Conditions
 from eventstore._log.group_commit import Committed, GroupCommit
 from eventstore._log.log import Log
+from eventstore._log.pieces import likely_asked
 from eventstore._log.tables import WHOLE_LOG
-from eventstore.backends import LOG, Item, Writer
+from eventstore.backends import LOG, ROWS, Item, Writer
 
 
 class LogWriter:
@@ -78,13 +81,15 @@ class LogWriter:
             done = {batch for batch, record in in_doubt.items() if _is_stored(txn, record)}
             self._put(txn, [batch for batch in batches if batch not in done] if done else batches)
 
-        self.log.write(put)
+        self.log.write_optimistically(put)
 
     def _put(self, txn: Writer, batches: Sequence[Batch]) -> None:
         """Put the batches that are accepted, and leave in each its events or its error."""
-        head = self._take_head(txn)
         stream_ids = {draft.stream_id for batch in batches for draft in batch.drafts}
         stream_ids.update(rows.name_id(it.condition.stream) for it in batches if it.condition)
+        if self.log.backend.is_remote:
+            self._read_ahead(txn, batches, stream_ids)
+        head = self._take_head(txn)
         versions = _versions_of(txn, stream_ids, head.versions)
         appender = Appender(self.log, txn, head, versions, self._indexers(), batches)
         for batch in batches:
@@ -96,6 +101,20 @@ class LogWriter:
             except EventStoreError as error:
                 batch.error = error
         self._head = appender.flush()
+
+    def _read_ahead(self, txn: Writer, batches: Sequence[Batch], stream_ids: set[bytes]) -> None:
+        """Ask a server at once for all that ``_put`` will read."""
+        log, drafts = self.log, [draft for batch in batches for draft in batch.drafts]
+        ids = [streams.id_key(draft.new.id) for draft in drafts if draft.new.id is not None]
+        reads: list[Callable[[], object]] = [
+            log.head,
+            partial(streams.last_entries, txn, [*stream_ids]),
+            partial(txn.get_many, ROWS, ids),
+            partial(Conditions, log, txn, [it.condition for it in batches if it.condition]),
+        ]
+        trees = ((draft.stream_id, draft.tree) for draft in drafts if draft.tree is not None)
+        reads += (partial(log.backend.unsure_pieces, txn, likely_asked(*it)) for it in trees)
+        log.read_ahead(call, reads)
 
     def _take_head(self, txn: Writer) -> Head:
         """Until ``_put`` has ended well, no head is remembered."""

@@ -131,6 +131,31 @@ class Backend(ABC):
         finally:
             current.is_joinable = True
 
+    def read_each(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """``work`` for each item, on one view. It may only read, and may be run several times."""
+
+        def each(txn: Reader) -> list[T]:
+            was_joinable, current.is_joinable = current.is_joinable, False
+            try:
+                return self._read_each(txn, work, items)
+            finally:
+                current.is_joinable = was_joinable
+
+        current = self._thread.current
+        return self.read(each)
+
+    def _read_each(self, txn: Reader, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """A server sends the requests of all items together."""
+        return [work(item) for item in items]
+
+    def write_optimistically(self, work: Callable[[Writer], T]) -> T:
+        """As ``write``, for work with no other effects. A server may run it before it locks."""
+        return self.write(work)
+
+    def unsure_pieces(self, txn: Reader, keys: list[bytes]) -> list[bytes]:
+        """The pieces that are missing. A server may name a few more, if that saves a request."""
+        return [key for key, it in zip(keys, txn.get_many(PIECES, keys), strict=True) if it is None]
+
     def _write_outermost(self, work: Callable[[Writer], T]) -> T:
         result = self._write(self._enter, work)
         current = self._thread.current

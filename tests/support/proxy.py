@@ -15,6 +15,8 @@ class Proxy:
         self.on_commit = lambda: None  # or "request", "reply", or "silence" in place of the reply
         self.is_down = False
         self.cuts = 0
+        self.requests = []
+        """What clients sent, an item for each round trip."""
         self._server = server
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._clients = set()
@@ -66,6 +68,7 @@ class Proxy:
         self._clients.discard(client)
 
     def _relay(self, client, server):
+        was_answered = True
         with selectors.PollSelector() as selector:
             for source, target in ((client, server), (server, client)):
                 source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -77,6 +80,9 @@ class Proxy:
                         return
                     if client in self._silenced:
                         continue
+                    if ready.fileobj is client and was_answered:
+                        self.requests.append(data)
+                    was_answered = ready.fileobj is server
                     is_commit = ready.fileobj is client and any(word in data for word in _COMMITS)
                     if is_commit and (lost := self.on_commit()):
                         self.cuts += 1

@@ -1,9 +1,7 @@
 """A log on a database server: all that PostgreSQL and MongoDB have in common.
 
 A writer locks the log's head first, so commits become visible in the order of their offsets. A
-transaction that is interrupted runs again, for a bounded time. If that happens during its commit,
-nobody knows the outcome; so each commit leaves a *receipt*. Once the writer has the lock again, its
-old transaction has ended one way or the other, and the receipt says which.
+transaction that is interrupted runs again, for a bounded time.
 
 A failover can take the log back to an earlier commit. So nothing that a writer remembers is trusted
 for its offset: the receipt and the token in the head are random, and go with the commit they name.
@@ -11,14 +9,15 @@ for its offset: the receipt and the token in the head are random, and go with th
 
 from __future__ import annotations
 
-import os
 import random
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
-from typing import Generic, TypeVar, cast
+from functools import partial
+from typing import Any, TypeVar, cast
 
 from eventstore._cache import Cache, CacheSection
 from eventstore._errors import (
@@ -39,23 +38,24 @@ from eventstore.backends.interface import (
 )
 from eventstore.backends.server.address import Address
 from eventstore.backends.server.advice import explain
+from eventstore.backends.server.commit import Commit, Receipts
 from eventstore.backends.server.database import Database
 from eventstore.backends.server.driver import (
     Busy,
     Driver,
     Head,
     Interrupted,
+    Outdated,
     Unreachable,
     lock_timed_out,
 )
 from eventstore.backends.server.range_cache import Bucket
-from eventstore.backends.server.transaction import CarriedCache, Transaction
+from eventstore.backends.server.transaction import Carried, Transaction
+from eventstore.backends.server.view import View
 from eventstore.backends.site import Site
 
 T = TypeVar("T")
-
-RECEIPTS = 254
-"""A table of our own. The key is a day and a writer; the value names the writer's last commit."""
+V = TypeVar("V", bound=View)
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.5
 _CACHE_BYTES = 1024 * 1024  # for a copy's destination, which no store has open
@@ -63,16 +63,6 @@ _CACHE_BYTES = 1024 * 1024  # for a copy's destination, which no store has open
 # Stores on one log share a backend, as on one folder, and so can share a transaction.
 _backends: weakref.WeakValueDictionary[Address, ServerBackend] = weakref.WeakValueDictionary()
 _backends_lock = threading.RLock()
-
-
-class _Unconfirmed(Generic[T]):
-    """A commit that was asked for, and not confirmed."""
-
-    def __init__(self, key: bytes, receipt: bytes, result: T) -> None:
-        self.key = key
-        self.receipt = receipt
-        self.result = result
-        self.refusal: EventStoreError | None = None
 
 
 class ServerSite(Site):
@@ -116,9 +106,8 @@ class ServerBackend(Backend):
         self._commit_signal = self._database.signal_of(self._log_id)
         self._turn = threading.RLock()  # threads queue here, not each with a connection
         self._is_writing = False
-        self._writer_id = os.urandom(8)
-        self._swept_day = 0
-        self._carried: CarriedCache | None = None
+        self._receipts = Receipts()
+        self._carried: Carried | None = None
         self._gave_up_at, self._gave_up_for = 0.0, ""
 
     def _prepare(self, readonly: bool) -> None:
@@ -174,17 +163,41 @@ class ServerBackend(Backend):
             f"{self._gave_up_for}"
         )
 
-    def _transact(self, work: Callable[[Transaction], T], *, write: bool) -> T:
-        txn = Transaction(self._database.driver.session(write=write), self._log_id)
-        try:
-            return work(txn)
-        finally:
-            txn.end()
+    def read(self, work: Callable[[Reader], T]) -> T:
+        if (view := self._thread.current.txn) is not None:
+            view.is_shared = True
+        return super().read(work)
 
     def _read(self, enter: Enter[T], work: Callable[[Reader], T]) -> T:
-        return self._retrying(lambda: self._transact(lambda txn: enter(work, txn), write=False))
+        def attempt(in_snapshot: bool = False) -> T:
+            session = self._database.driver.session(self._log_id, write=False)
+            if in_snapshot:
+                session.hold()
+            try:
+                with _ending(View(session, self._log_id)) as view:
+                    return enter(work, view)
+            except Outdated as error:
+                if error.is_unwinding:
+                    raise
+            return attempt(in_snapshot=True)
 
-    def _write(self, enter: Enter[T], work: Callable[[Writer], T]) -> T:
+        return self._retrying(attempt)
+
+    def _read_each(self, txn: Reader, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        cast(View, txn).is_shared = True
+        return cast(View, txn).each(work, items)
+
+    def unsure_pieces(self, txn: Reader, keys: list[bytes]) -> list[bytes]:
+        return cast(Transaction, txn).unsure_pieces(keys)
+
+    def write_optimistically(self, work: Callable[[Writer], T]) -> T:
+        if self.in_transaction:
+            return self.write(work)
+        return self._write(self._enter, work, is_optimistic=True)
+
+    def _write(
+        self, enter: Enter[T], work: Callable[[Writer], T], is_optimistic: bool = False
+    ) -> T:
         asked_at = time.monotonic()
         with self._turn:
             if self._is_writing:
@@ -193,64 +206,35 @@ class ServerBackend(Backend):
                 raise self._lost()
             try:
                 self._is_writing = True
-                result = self._write_once(lambda txn: enter(work, txn))
+                result = self._write_once(
+                    Commit(partial(enter, work), self._receipts, is_optimistic)
+                )
             finally:
                 self._is_writing = False
         self._commit_signal.send()
         return result
 
-    def _write_once(self, work: Callable[[Transaction], T]) -> T:
-        """However often ``work`` runs, at most one of its runs is committed."""
-        unconfirmed: _Unconfirmed[T] | None = None
-
-        def attempt(txn: Transaction) -> T:
-            nonlocal unconfirmed
+    def _write_once(self, commit: Commit[T]) -> T:
+        def attempt() -> T:
+            session = self._database.driver.session(self._log_id, write=True)
             carried, self._carried = self._carried, None
-            to_carry = txn.lock(carried, self._buckets)
-            if unconfirmed is not None:
-                if txn.get_many(RECEIPTS, [unconfirmed.key]) == [unconfirmed.receipt]:
-                    txn.commit()  # what a transaction saw is durable once it has committed
-                    return unconfirmed.result
-                if unconfirmed.key < _day_key(txn.now().toordinal() - 1):
-                    raise StorageError("The receipt of a commit has expired.")
-                refusal, unconfirmed = unconfirmed.refusal, None
-                if refusal is not None:
-                    raise refusal
-            result = work(txn)
-            pending = self._leave_receipt(txn, result) if txn.has_changed else None
-            txn.prepare()
-            unconfirmed = pending
-            try:
-                txn.commit()
-            except StorageError as error:
-                if unconfirmed is None:
-                    raise
-                unconfirmed.refusal = error  # even that may have come after the commit
-                raise Interrupted(error) from error
-            self._carried = to_carry
-            return result
+            with _ending(Transaction(session, self._log_id, carried, self._buckets)) as txn:
+                result = commit.attempt(txn)
+                self._carried = txn.to_carry()
+                return result
 
         try:
-            return self._retrying(lambda: self._transact(attempt, write=True))
+            return self._retrying(attempt)
         except EventStoreError as error:
-            if unconfirmed is None:
+            if not commit.is_in_doubt:
                 raise
             raise StorageError(
                 f"{error} It is unknown whether the write was committed: look before you repeat "
                 "it, or give events ids, which make that safe."
             ) from error
 
-    def _leave_receipt(self, txn: Transaction, result: T) -> _Unconfirmed[T]:
-        today = txn.now().toordinal()
-        if today != self._swept_day:
-            txn.clear(RECEIPTS, b"", _day_key(today - 1))
-            self._swept_day = today
-        unconfirmed = _Unconfirmed(_day_key(today) + self._writer_id, os.urandom(8), result)
-        txn.put(RECEIPTS, [(unconfirmed.key, unconfirmed.receipt)])
-        return unconfirmed
-
     def now(self) -> datetime:
-        return self.read(lambda txn: cast(Transaction, txn).now())
+        return self.read(lambda txn: cast(View, txn).now())
 
     def wait(self, after: int, timeout_seconds: float) -> None:
         if self._users:
@@ -259,7 +243,7 @@ class ServerBackend(Backend):
 
     def size_bytes(self) -> int:
         """This log's keys and values. The server's own overhead is shared with the other logs."""
-        return self.read(lambda txn: cast(Transaction, txn).size_bytes())
+        return self.read(lambda txn: cast(View, txn).size_bytes())
 
     def reclaim(self) -> None:
         self._retrying(self._database.driver.reclaim)
@@ -277,8 +261,12 @@ class ServerBackend(Backend):
                 self._database.close()
 
 
-def _day_key(day: int) -> bytes:
-    return day.to_bytes(4)
+@contextmanager
+def _ending(view: V) -> Iterator[V]:
+    try:
+        yield view
+    finally:
+        view.end()
 
 
 def _shared_database(address: Address) -> Database | None:

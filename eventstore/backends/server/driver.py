@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from eventstore._errors import InvalidInputError, StorageError, StoreNotFoundError
 from eventstore.backends.interface import Item
@@ -32,6 +32,10 @@ class Unreachable(Interrupted):
     """No connection could be made."""
 
 
+class Outdated(Interrupted):
+    """A read that held no snapshot has met a later commit than the one that it began with."""
+
+
 class Busy(Interrupted):
     """The server is well, but another transaction has a lock that this one needs."""
 
@@ -41,41 +45,71 @@ class Head(NamedTuple):
     format: int
 
 
-class Lock(NamedTuple):
-    time: datetime
-    """By the server's clock."""
-    previous_token: bytes | None
-    """The token of the last transaction that committed."""
-    last_record: Item | None = None
-    """Given if that costs no further request."""
+class Scan(NamedTuple):
+    low: bytes
+    high: bytes
+    limit: int
+    reverse: bool = False
+    follow: bool = False
+    """Each key ends with an offset, whose record is wanted too if that costs no further request."""
+    keys_only: bool = False
+
+
+class Answer(NamedTuple):
+    items: dict[bytes, bytes]
+    """Those of the keys that are there, and the records that were followed."""
+    scans: list[list[Item]]
+    token: bytes | None = None
+    """Of the last transaction that committed. A snapshot need not give it."""
+    time: datetime | None = None
+    """By the server's clock. A writer's first answer must have it."""
+
+
+class Change(NamedTuple):
+    """The ranges are cleared first. No key is both put and deleted."""
+
+    items: Sequence[Item]
+    deleted: Sequence[bytes]
+    cleared: Sequence[Range]
 
 
 class Session(Protocol):
-    """One transaction. A change may be held back, to travel with the next request."""
+    """One transaction on one log. What needs no answer may wait for the next request."""
 
-    def lock(self, log_id: bytes, token: bytes, records: Range) -> Lock:
-        """Wait for a log's head, and leave this transaction's token in it."""
+    has_one_message_fetch: bool
+    """Whether ``fetch`` is one round trip, whatever it is asked."""
+
+    def hold(self) -> None:
+        """From now on, read one snapshot. Until then, each ``fetch`` may see a later commit."""
+
+    def lock(self, token: bytes) -> None:
+        """Wait for the log's head, and leave this transaction's token in it."""
+
+    def fetch(self, keys: Sequence[bytes], scans: Sequence[Scan]) -> Answer: ...
 
     def now(self) -> datetime: ...
 
-    def get_many(self, keys: Sequence[bytes]) -> dict[bytes, bytes]: ...
-
-    def scan(self, low: bytes, high: bytes, limit: int, reverse: bool) -> list[Item]: ...
-
-    def last_of(self, ranges: Sequence[Range]) -> list[Item | None]: ...
-
     def size_bytes(self, low: bytes, high: bytes) -> int: ...
 
-    def change(self, items: Sequence[Item], deleted: Sequence[bytes]) -> None:
-        """No key is named twice."""
-
-    def clear(self, low: bytes, high: bytes) -> None: ...
+    def change(self, change: Change) -> None: ...
 
     def commit(self) -> None:
         """Make the changes durable, and tell those who listen."""
 
     def end(self) -> None:
         """Roll back what is not committed, and give up the connection. It never fails."""
+
+
+@runtime_checkable
+class OptimisticSession(Protocol):
+    def commit_if(
+        self, previous: bytes, token: bytes, time: datetime, change: Change
+    ) -> datetime | None:
+        """Lock, change and commit in one message; and return the server's time if that was done.
+
+        It is done only if ``previous`` is still the head's token and ``time`` is about right by the
+        server's clock, and not before that has reached it.
+        """
 
 
 class Driver(Protocol):
@@ -88,8 +122,8 @@ class Driver(Protocol):
     def create(self, log_id: bytes, head: Head) -> None:
         """Make the tables and the head, unless another process has."""
 
-    def session(self, *, write: bool) -> Session:
-        """One that only reads sees a snapshot, which holds every commit that has returned."""
+    def session(self, log_id: bytes, *, write: bool) -> Session:
+        """It sees every commit that has returned."""
 
     def listen(self) -> Iterator[bytes | None]:
         """The id of each log that commits, and ``None`` after each slice of silence."""

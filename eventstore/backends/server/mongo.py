@@ -18,12 +18,13 @@ from __future__ import annotations
 import contextlib
 import random
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from bson.errors import BSONError
-from pymongo import ReadPreference, ReplaceOne, ReturnDocument, errors
+from pymongo import DeleteMany, ReadPreference, ReplaceOne, ReturnDocument, errors
 from pymongo.read_concern import ReadConcern
 
 from eventstore._errors import CorruptionError, FormatError, StorageError, closed_error
@@ -31,10 +32,11 @@ from eventstore.backends.interface import Item
 from eventstore.backends.server.address import Endpoint
 from eventstore.backends.server.driver import (
     LISTEN_SLICE_SECONDS,
+    Answer,
+    Change,
     Head,
     Interrupted,
-    Lock,
-    Range,
+    Scan,
     Unreachable,
     head_is_gone,
     lock_timed_out,
@@ -121,11 +123,11 @@ class Mongo:
             with contextlib.suppress(errors.DuplicateKeyError):
                 self.logs.insert_one({"_id": log_id.hex(), **head._asdict()})
 
-    def session(self, *, write: bool) -> _Session:
+    def session(self, log_id: bytes, *, write: bool) -> _Session:
         with self.translating():
             if self.election() != self._checked_election:
                 self._check_server()
-            return _Session(self, write, self._checked_election)
+            return _Session(self, log_id, write, self._checked_election)
 
     def listen(self) -> Iterator[bytes | None]:
         wanted: list[Document] = [
@@ -147,15 +149,21 @@ class Mongo:
 
 
 class _Session:
-    def __init__(self, driver: Mongo, write: bool, election: object) -> None:
+    has_one_message_fetch = False
+
+    def __init__(self, driver: Mongo, log_id: bytes, write: bool, election: object) -> None:
         self._driver = driver
+        self._log_id = log_id
         self._session = driver.client.start_session(causal_consistency=False, snapshot=not write)
         self._election = _UNKNOWN if write else election
         self._head: Document = {}
         self._locked_at = 0.0
 
-    def lock(self, log_id: bytes, token: bytes, records: Range) -> Lock:
-        endpoint, started = self._driver.endpoint, time.monotonic()
+    def hold(self) -> None:
+        """A snapshot costs no request here, so every read has one."""
+
+    def lock(self, token: bytes) -> None:
+        endpoint, log_id, started = self._driver.endpoint, self._log_id, time.monotonic()
         stalls = StallWatch(self._driver.admin, log_id, endpoint.stall_seconds)
         looked_at, pause = started, 0.002
         with self._driver.translating():
@@ -169,7 +177,6 @@ class _Session:
                 time.sleep(random.uniform(0, pause))
                 pause = min(2 * pause, _LONGEST_LOCK_PAUSE_SECONDS)
         self._locked_at = time.monotonic()
-        return Lock(_in_utc(self._head["time"]) + _END_OF_TICK, self._head.get("previous_token"))
 
     def _try_lock(self, log_id: bytes, token: bytes) -> bool:
         self._session.start_transaction(ReadConcern("snapshot"), DURABLE, ReadPreference.PRIMARY)
@@ -219,32 +226,49 @@ class _Session:
                 raise CorruptionError("a chunk of a large value is missing")
         return key.encode("latin-1"), value
 
-    def get_many(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        return dict(self._find(_among(keys)))
+    def fetch(self, keys: Sequence[bytes], scans: Sequence[Scan]) -> Answer:
+        """A request for the keys, and one for each shape of scan."""
+        alike: defaultdict[tuple[int, bool, bool], list[Scan]] = defaultdict(list)
+        for scan in scans:
+            alike[scan.limit, scan.reverse, scan.keys_only].append(scan)
+        found = {
+            scan: items
+            for group in alike.values()
+            for scan, items in zip(group, self._scan(group), strict=True)
+        }
+        items = dict(self._find(_among(keys))) if keys else {}
+        time = _in_utc(self._head["time"]) + _END_OF_TICK if self._head else None
+        return Answer(items, [found[it] for it in scans], self._head.get("previous_token"), time)
 
-    def scan(self, low: bytes, high: bytes, limit: int, reverse: bool) -> list[Item]:
-        return self._find(_within(low, high), sort=[("_id", -1 if reverse else 1)], limit=limit)
-
-    def last_of(self, ranges: Sequence[Range]) -> list[Item | None]:
-        if len(ranges) == 1:
-            return [next(iter(self.scan(*ranges[0], 1, True)), None)]
-        bounds = [{"low": _text(low), "high": _text(high)} for low, high in ranges]
+    def _scan(self, scans: list[Scan]) -> list[list[Item]]:
+        low, high, limit, reverse, _, keys_only = scans[0]
+        order = {"_id": -1 if reverse else 1}
+        if len(scans) == 1:
+            shown = {"v": {"$literal": b""}} if keys_only else None
+            return [
+                self._find(_within(low, high), sort=[*order.items()], limit=limit, projection=shown)
+            ]
+        bounds = [{"low": _text(scan.low), "high": _text(scan.high)} for scan in scans]
         is_within = {"$and": [{"$gte": ["$_id", "$$low"]}, {"$lt": ["$_id", "$$high"]}]}
         look_up = {
             "from": self._driver.items.name,
             "let": {"low": "$range.low", "high": "$range.high"},
-            "pipeline": [{"$match": {"$expr": is_within}}, {"$sort": {"_id": -1}}, {"$limit": 1}],
-            "as": "last",
+            "pipeline": [{"$match": {"$expr": is_within}}, {"$sort": order}, {"$limit": limit}],
+            "as": "item",
         }
         stages: list[Document] = [
             {"$limit": 1},  # any one document, to hang the ranges on
             {"$project": {"range": {"$literal": bounds}}},
-            {"$unwind": "$range"},
+            {"$unwind": {"path": "$range", "includeArrayIndex": "n"}},
             {"$lookup": look_up},
+            {"$unwind": "$item"},
+            {"$project": {"_id": False, "n": True, "item": True}},
         ]
+        found: list[list[Item]] = [[] for _ in scans]
         with self._reading():
-            found = self._driver.logs.aggregate(stages, self._session, batchSize=_ALL_AT_ONCE)
-            return [self._item(each["last"][0]) if each["last"] else None for each in found]
+            for each in self._driver.logs.aggregate(stages, self._session, batchSize=_ALL_AT_ONCE):
+                found[each["n"]].append(self._item(each["item"]))
+        return found
 
     def size_bytes(self, low: bytes, high: bytes) -> int:
         size = {"$add": [{"$bsonSize": "$$ROOT"}, {"$ifNull": ["$size", 0]}]}
@@ -255,12 +279,18 @@ class _Session:
         with self._reading():
             return sum(each["size"] for each in self._driver.items.aggregate(stages, self._session))
 
-    def change(self, items: Sequence[Item], deleted: Sequence[bytes]) -> None:
+    def change(self, change: Change) -> None:
+        items, deleted, cleared = change
+        gone = [_within(*each) for each in cleared] + ([_among(deleted)] if deleted else [])
         with self._driver.translating():
-            if deleted:
-                self._delete(_among(deleted))
+            if gone:
+                deletes = [DeleteMany({"_id": ids}) for ids in gone]
+                self._driver.items.bulk_write(deletes, session=self._session)
+            if self._head.get("has_chunks"):  # most logs never do, and are spared the request
+                replaced = _among([key for key, _ in items])
+                deletes = [DeleteMany({"key": ids}) for ids in (*gone, replaced)]
+                self._driver.chunks.bulk_write(deletes, session=self._session)
             if items:
-                self._delete_chunks(_among([key for key, _ in items]))
                 replacements = [
                     ReplaceOne({"_id": _text(key)}, self._document(key, value), upsert=True)
                     for key, value in items
@@ -276,18 +306,6 @@ class _Session:
             chunk = {"key": _text(key), "n": n, "v": value[start : start + _CHUNK_BYTES]}
             self._driver.chunks.insert_one(chunk, session=self._session)
         return {"size": len(value)}
-
-    def clear(self, low: bytes, high: bytes) -> None:
-        with self._driver.translating():
-            self._delete(_within(low, high))
-
-    def _delete(self, ids: Document) -> None:
-        self._driver.items.delete_many({"_id": ids}, session=self._session)
-        self._delete_chunks(ids)
-
-    def _delete_chunks(self, ids: Document) -> None:
-        if self._head.get("has_chunks"):  # most logs never do, and are spared the request
-            self._driver.chunks.delete_many({"key": ids}, session=self._session)
 
     def commit(self) -> None:
         if (left := self._locked_at + _TICK_SECONDS - time.monotonic()) > 0:

@@ -1,0 +1,49 @@
+"""What is likely to be read next. A wrong guess costs bytes, and never changes an answer."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from eventstore._format import rows
+from eventstore._format.names import REMOVALS_STREAM
+from eventstore.backends.interface import LOG, ROWS
+from eventstore.backends.server.address import LOG_ID_BYTES
+from eventstore.backends.server.driver import Scan
+
+_FIRST_PAGE = 16
+_AHEAD = 256
+_AHEAD_IN_ALL = 4096
+_BEHIND = 8
+_MAX_INDEXES = 64
+
+
+def widened(scan: Scan, scans: int, is_shared: bool) -> Scan:
+    """``scan`` is one of so many in its request."""
+    low, limit = scan.low[LOG_ID_BYTES:], scan.limit
+    if low[0] != ROWS or (kind := low[1:2]) == rows.SNAPSHOT:
+        return scan
+    if not is_shared:  # only the read of one stream's last event goes on in the same view
+        return scan._replace(follow=kind == rows.STREAM_ENTRY and scans == limit == 1)
+    if kind == rows.INDEX_ROW:
+        return scan._replace(follow=limit <= _FIRST_PAGE)
+    if not scan.reverse and limit >= _FIRST_PAGE:
+        limit = max(limit, min(_AHEAD, _AHEAD_IN_ALL // scans))
+    elif kind == rows.STREAM_ENTRY:
+        limit = max(limit, min(_BEHIND, _AHEAD // scans))
+    return scan._replace(limit=limit, follow=kind == rows.STREAM_ENTRY and limit <= _AHEAD)
+
+
+def head(log_id: bytes) -> Scan:
+    return Scan(log_id + LOG.to_bytes(), log_id + (LOG + 1).to_bytes(), 1, reverse=True)
+
+
+@lru_cache(maxsize=64)
+def usual(log_id: bytes) -> tuple[Scan, ...]:
+    """What most longer reads need: the head, the last removal and the indexes' progress."""
+    removals = log_id + ROWS.to_bytes() + rows.STREAM_ENTRY + rows.name_id(REMOVALS_STREAM)
+    progress = log_id + ROWS.to_bytes() + rows.PROGRESS
+    return (
+        head(log_id),
+        Scan(removals, rows.past(removals), 1, reverse=True, follow=True),
+        Scan(progress, rows.past(progress), _MAX_INDEXES),
+    )

@@ -1,0 +1,141 @@
+"""What a call costs on a distant server. MongoDB may take twice PostgreSQL's round trips."""
+
+import contextlib
+import re
+
+import pytest
+from langgraph.graph import START, MessagesState, StateGraph
+
+import eventstore
+from eventstore_projections import Keys, Sessions, StateManager, WorkQueue, prune
+from eventstore_projections.langgraph import EventLogSaver
+from eventstore_projections.threads import Threads
+
+# A connection's set-up, and MongoDB's watch over the server, are no part of a call.
+_BESIDE = re.compile(rb"pg_backend_pid|SCRAM|^p...|^\0\0\0|topologyVersion|helloOk|sasl", re.S)
+
+
+@pytest.fixture
+def location(server, proxy):
+    quiet = "&heartbeatFrequencyMS=600000" if server.scheme == "mongodb" else ""
+    return proxy.route(server.location()) + quiet
+
+
+@pytest.fixture
+def store(location):
+    with eventstore.open(location) as opened:
+        yield opened
+        assert opened.verify().ok
+
+
+@pytest.fixture
+def other(location, store):
+    """As another process: it shares no connection and no cache."""
+    with eventstore.open(f"{location}&pool_size=7") as opened:
+        yield opened
+
+
+@pytest.fixture
+def at_most(server, proxy):
+    @contextlib.contextmanager
+    def counting(round_trips):
+        before = len(proxy.requests)
+        yield
+        made = [request for request in proxy.requests[before:] if not _BESIDE.search(request)]
+        assert 0 < len(made) <= round_trips * (2 if server.scheme == "mongodb" else 1)
+
+    return counting
+
+
+def chat(saver):
+    graph = StateGraph(MessagesState)
+    graph.add_node("answer", lambda state: {"messages": [("ai", "An answer. " * 40)]})
+    return graph.add_edge(START, "answer").compile(checkpointer=saver)
+
+
+def talk(graph, thread, turns=1):
+    config = {"configurable": {"thread_id": thread}}
+    for _ in range(turns):
+        graph.invoke({"messages": [("user", "A question? " * 20)]}, config)
+    return config
+
+
+@pytest.mark.parametrize(("keep_last", "round_trips"), [(None, 8), (2, 12)])
+def test_a_turn(store, at_most, keep_last, round_trips):
+    graph = chat(EventLogSaver(store, keep_last=keep_last))
+    talk(graph, "t", 3)
+    for _ in range(12):
+        with at_most(round_trips):
+            talk(graph, "t")
+
+
+def test_reading_a_thread(store, other, at_most):
+    graph, elsewhere = chat(EventLogSaver(store)), chat(EventLogSaver(other))
+    config = talk(graph, "t", 20)
+    with at_most(2):
+        assert len(graph.get_state(config).values["messages"]) == 40
+    for reader in (graph, elsewhere):
+        with at_most(8):
+            assert len(list(reader.get_state_history(config))) == 60
+    with at_most(2):
+        assert len(elsewhere.get_state(config).values["messages"]) == 40
+
+
+@pytest.mark.parametrize("count", [22, 70])
+def test_listing_threads(store, other, at_most, count):
+    graph = chat(EventLogSaver(store))
+    for n in range(count):
+        talk(graph, f"t{n}")
+    with at_most(6):
+        assert [thread.checkpoints for thread in Threads(other).list()] == [3] * count
+
+
+def test_saving_and_loading(store, other, at_most):
+    state, elsewhere = StateManager(store), StateManager(other)
+    for n in range(3):
+        state.save_state("plain", n)
+    state.save_state("brief", 2, ttl=60)
+    with at_most(2):
+        state.save_state("plain", 2)
+    for key in ("plain", "brief"):
+        with at_most(1):
+            assert elsewhere.load_state(key) == 2
+
+
+@pytest.mark.parametrize("worker", ["store", "other"])
+def test_a_claim(store, at_most, request, worker):
+    queue, taking = WorkQueue(store, "q"), WorkQueue(request.getfixturevalue(worker), "q")
+    for n in range(12):
+        queue.submit(f"job {n}", n)
+        with at_most(6) if n else contextlib.nullcontext():
+            job = taking.claim(timeout=0)
+        assert job.payload == n
+        job.complete()
+
+
+def test_a_session(store, at_most, tmp_path):
+    for n in range(4):
+        counting = at_most(20) if n else contextlib.nullcontext()
+        with counting, Sessions(store).run("task", directory=tmp_path, quiet=True):
+            pass
+    assert (tmp_path / "PROGRESS.md").read_text().count("task") == 4
+
+
+@pytest.mark.parametrize("count", [300, 900])
+def test_many_keys(store, other, at_most, count):
+    keys, points = Keys(store), []
+    for version in range(2):
+        store.atomically(
+            lambda: store.append_many(
+                eventstore.NewEvent(f"$key/default/k{n}", "$StateSaved", [version, f"{n} " * 300])  # noqa: B023
+                for n in range(count)
+            )
+        )
+        points.append(store.head)
+    with at_most(20):
+        assert len(Keys(other).restore(points[0])) == count
+    with at_most(20):
+        assert prune(store, keep_versions=1).events == 2 * count
+    assert keys.load("k7") == [0, "7 " * 300]
+    with at_most(20):
+        assert Keys(other).erase_namespace("default").events == count
