@@ -14,7 +14,6 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
@@ -31,7 +30,7 @@ from eventstore._errors import (
 )
 from eventstore._os.files import sync
 from eventstore._os.locks import FileLock
-from eventstore.backends.interface import LOG, Backend, Enter, Item, Reader, Writer
+from eventstore.backends.interface import Backend, Enter, Item, Reader, Writer
 from eventstore.backends.lmdb.data_file import DataFile, on_file
 from eventstore.backends.lmdb.environment import (
     RETIRED,
@@ -46,8 +45,9 @@ from eventstore.backends.lmdb.environment import (
 from eventstore.backends.lmdb.folder import Folder
 from eventstore.backends.lmdb.meta_pages import check_last_commit, undo_failed_commit
 from eventstore.backends.lmdb.page_check import check_every_page
-from eventstore.backends.lmdb.rwlock import ReadWriteLock
-from eventstore.backends.lmdb.sharing import OpenBackends
+from eventstore.backends.rwlock import ReadWriteLock
+from eventstore.backends.sharing import OpenBackends, open_backends
+from eventstore.backends.sleepers import Sleepers
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ _ATTEMPTS = range(64)  # each doubles the map, or follows another process's chan
 _POLL_SECONDS = 0.025
 _READER_CHECK_COMMITS = 128
 
-_backends: OpenBackends[LmdbBackend] = OpenBackends()
+_backends: OpenBackends[LmdbBackend] = open_backends
 _inherited: list[Environment] = []  # never closed: they are the parent's
 
 
@@ -68,9 +68,9 @@ class LmdbBackend(Backend):
             folder = Folder(path, create=not readonly)
             status = os.stat(folder.path)
             with _backends.lock:
-                backend = _backends.by_inode.get((status.st_dev, status.st_ino))
+                backend = _backends.by_place.get((status.st_dev, status.st_ino))
                 if backend is None or backend.location != folder.path:
-                    backend = _backends.by_inode[status.st_dev, status.st_ino] = cls(folder)
+                    backend = _backends.by_place[status.st_dev, status.st_ino] = cls(folder)
                 backend._users += 1
             try:
                 backend._prepare(readonly)
@@ -87,7 +87,7 @@ class LmdbBackend(Backend):
         self._folder = folder
         self._lock = FileLock(folder.path)
         self.rwlock = ReadWriteLock()
-        self._sleepers: set[threading.Lock] = set()  # a release wakes one
+        self._sleepers = Sleepers()
         self._environment: Environment | None = None
         self._closing: Environment | None = None
         self._synced: str | None = None
@@ -158,9 +158,7 @@ class LmdbBackend(Backend):
             raise reentry_error()
         self._check_open()
         result = self._lock.hold(lambda: self._write_locked(enter, work))
-        while self._sleepers:
-            with contextlib.suppress(KeyError):  # another thread took the last
-                self._sleepers.pop().release()
+        self._sleepers.wake()
         return result
 
     def _write_locked(self, enter: Enter[T], work: Callable[[Writer], T]) -> T:
@@ -239,7 +237,7 @@ class LmdbBackend(Backend):
         self._close_if_current(self._environment)
 
     def reset_in_child(self) -> bool:
-        self.rwlock, self._sleepers = ReadWriteLock(), set()
+        self.rwlock, self._sleepers = ReadWriteLock(), Sleepers()
         if self._environment is None:
             return True
         # The fork came from within a transaction of the parent's: here the store counts as closed.
@@ -300,19 +298,7 @@ class LmdbBackend(Backend):
         return datetime.now(UTC)
 
     def wait(self, after: int, timeout_seconds: float) -> None:
-        """A commit in this process wakes at once; LMDB has no signal for those of others."""
-        low = (after + 1).to_bytes(8)
-        until = time.monotonic() + timeout_seconds
-        while not self.read(lambda txn: txn.scan(LOG, low, b"\xff", 1, False)):
-            if (left := until - time.monotonic()) <= 0:
-                return
-            wakeup = threading.Lock()
-            wakeup.acquire()
-            try:
-                self._sleepers.add(wakeup)
-                wakeup.acquire(timeout=min(left, _POLL_SECONDS))
-            finally:
-                self._sleepers.discard(wakeup)
+        self._sleepers.wait(self, after, timeout_seconds)
 
     def check_integrity(self, *, thorough: bool) -> None:
         def check_trees(txn: Any) -> None:

@@ -1,4 +1,4 @@
-"""A reader-writer lock, which keeps an LMDB environment from being closed under a transaction.
+"""A reader-writer lock, which keeps a backend's files from being closed under a transaction.
 
 LMDB silently drops a write whose environment is closed or resized by another thread. So every
 transaction holds this lock *shared*, and closing holds it *exclusively*.
