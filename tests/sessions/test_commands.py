@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from subprocess import PIPE
 
 import pytest
 
+import eventstore
 from support.cli import COMMAND, run, run_json, spawn
 
 WAIT = ["sh", "-c", "echo ready; read line"]
@@ -216,3 +218,12 @@ def test_erasing_a_session_says_that_its_id_stays_on_its_writes(path, sessions, 
         keys.save("k", 1)
     assert "the session's id, in the metadata" in run(path, "erase", "--session", "s1", "-y").stdout
     assert (sessions.get("s1"), keys.get("k").session) == (None, "s1")
+
+
+def test_a_project_whose_store_is_an_extract_says_so(main, store, tmp_path):
+    store.append("ana", "T", 1)
+    with open(tmp_path / "ana.jsonl", "wb") as file:
+        store.export(file, streams=["ana"])
+    shutil.rmtree(location := main.path / ".git" / "eventstore")
+    eventstore.import_log(tmp_path / "ana.jsonl", location)
+    assert "This store is an extract" in main.run("log").stderr

@@ -65,11 +65,14 @@ def open_store(*, write: bool = False, create: bool = True) -> eventstore.Store:
     """
     context = click.get_current_context()
     if found := project():
-        return _open_in(found, write, create)
-    existing = context.with_resource(eventstore.open(location(), readonly=True))
-    if existing.version(EXTRACT_STREAM):
+        store = _open_in(found, write, create)
+    else:
+        store = context.with_resource(eventstore.open(location(), readonly=True))
+        if write:
+            store = context.with_resource(eventstore.open(location()))
+    if store.version(EXTRACT_STREAM):
         click.echo("This store is an extract: what was left out of it reads as absent.", err=True)
-    return context.with_resource(eventstore.open(location())) if write else existing
+    return store
 
 
 def _open_in(project: projections.Project, write: bool, create: bool) -> eventstore.Store:
