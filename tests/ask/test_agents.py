@@ -13,8 +13,9 @@ from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.types import Command, Overwrite
 
 from eventstore_projections import messages
@@ -308,3 +309,44 @@ def test_another_reducer_is_flagged_wherever_it_is_shown(saver, store, path, red
     for words in (["show", "t"], ["diff", "t", before], ["changes", "t", "own"]):
         for form in ([], ["--json"]):
             assert "graph's reducer: own" in run(path, "thread", *words, *form).stderr
+
+
+@pytest.mark.parametrize("saved", ["with ids", "as it is", "nothing"])
+def test_an_entrypoint_has_its_question_before_its_tasks_and_its_answer(store, saver, saved):
+    model = Scripted(script=[("refund", {"amount": 5}), "Paid", "Anything else?"])
+
+    @task
+    def think(history):
+        return model.invoke(history)
+
+    @task
+    def act(call):
+        return refund.invoke(call)
+
+    @entrypoint(checkpointer=saver)
+    def agent(question, *, previous):
+        join = add_messages if saved == "with ids" else operator.add
+        history = join(previous or [], question)
+        while (reply := think(history).result()).tool_calls:
+            history = join(history, [reply, act(reply.tool_calls[0]).result()])
+        return entrypoint.final(value=reply, save=saved != "nothing" and join(history, [reply]))
+
+    for _ in range(2):
+        agent.invoke([{"role": "user", "content": "yes"}], config())
+    rows = [*messages(store)]
+    assert [row.text for row in rows] == ["yes", "", "Refunded 5.", "Paid", "yes", "Anything else?"]
+    assert sum(row.input_tokens + row.output_tokens for row in rows) == model.tokens
+    assert [row.is_current for row in rows] == [saved != "nothing"] * 5 + [True]
+
+
+def test_an_entrypoint_that_is_sent_the_whole_chat_or_fails(store, saver):
+    @entrypoint(checkpointer=saver)
+    def agent(history):
+        return [*history, {"role": "assistant", "content": {"yes": "ok"}[history[-1]["content"]]}]
+
+    history = []
+    for _ in range(2):
+        history = agent.invoke([*history, {"role": "user", "content": "yes"}], config())
+    with pytest.raises(KeyError):
+        agent.invoke([*history, {"role": "user", "content": "no"}], config())
+    assert [row.text for row in messages(store)] == ["yes", "ok", "yes", "ok", "no"]

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -31,6 +32,7 @@ from openai.types.chat import ChatCompletion
 from openai.types.responses import ResponseFunctionToolCall
 
 import eventstore
+from eventstore.toolkit import to_jsonable
 from eventstore_projections import Episodes, Keys, Message, messages, read_messages
 from eventstore_projections._conversations.conversation import Conversation, conversation_stream
 from eventstore_projections.langgraph import EventLogSaver
@@ -156,6 +158,19 @@ BROKEN = Message("assistant", "", [CALL | {"arguments": '{"amo'}], is_error=True
             },
             [FAILED, Message("tool", "Yes", tool_call_id="d"), Message("user", "Go on")],
         ),
+        ({"role": "assistant", "refusal": "No"}, [Message("assistant", "No")]),
+        (
+            {"role": "assistant", "function_call": OPENAI_CALL["function"]},
+            [Message("assistant", "", [CALL | {"id": None}])],
+        ),
+        (
+            {"role": "tool", "content": {"paid": 5}, "tool_call_id": "c"},
+            [Message("tool", '{"paid": 5}', tool_call_id="c")],
+        ),
+        (
+            {"role": "assistant", "content": [TOOL_USE | {"type": "server_tool_use"}]},
+            [Message("assistant", "", [CALL])],
+        ),
         (RemoveMessage("1").model_dump(), []),
         (OPENAI_CALL, []),
         ({"type": "post", "content": "Hi"}, []),
@@ -220,6 +235,29 @@ def test_your_own_streams_one_message_at_a_time_or_growing(store):
         store.append("growing", "Saved", [turn("user", "yes")] * count)
         store.append("growing", "Noted", {"other": 1})
     assert said(store, stream="single") == said(store, stream="growing") == [("yes", True)] * 3
+
+
+def test_bytes_that_may_hide_messages_are_counted(store):
+    keys, hidden, unreadable = Keys(store), pickle.dumps([turn("user", "hidden")]), []
+    keys.save("whole", hidden)
+    for number in range(3):
+        keys.save("part", {"old": [hidden], "new": turn("user", "shown"), "number": number})
+    keys.save("text", b"plain")
+    keys.save("image", turn("user", [{"type": "image", "data": b"\xff"}]))
+    assert [row.text for row in messages(store, on_unreadable=unreadable.append)] == ["", "shown"]
+    assert sorted(unreadable) == ["$key/default/part", "$key/default/whole"]
+
+
+def test_the_log_shows_what_a_thread_said(store, path):
+    say(chat(EventLogSaver(store)), "Where is order 4711?")
+    Keys(store).save("k", 1)
+    store.append("$thread/odd", "$ThreadStep", {"not": "a step"})
+    *steps, key, odd = map(json.loads, run(path, "log", "--json").stdout.splitlines())
+    said = [message["content"] for message in steps[-1]["content"]["messages"]]
+    assert said == ["Where is order 4711?", "re: Where is order 4711?"]
+    assert steps[-1]["data"] == to_jsonable(store.last("$thread/t").data)
+    assert "content" not in key and odd["data"] == {"not": "a step"}
+    assert "re: Where is order 4711?" in run(path, "log").stdout
 
 
 def test_only_the_selected_episodes_are_listed(store):

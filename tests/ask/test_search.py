@@ -182,6 +182,23 @@ def test_case_is_ignored_in_any_script_and_the_match_is_marked(store, stored, wa
     assert len([*search(store, wanted, case_sensitive=True)]) == (wanted == stored)
 
 
+@pytest.mark.parametrize("regex", [False, True])
+@pytest.mark.parametrize("name", ["José", "東京", "café 😀"])
+def test_what_a_tool_has_escaped_in_its_json_is_found(store, name, regex):
+    Keys(store).save("result", escaped := json.dumps({"note": "für", "name": name}))
+    assert [*map(marked, search(store, name.upper(), regex=regex))] == [name]
+    assert [*map(marked, search(store, escaped[-9:]))] == [escaped[-9:]]
+
+
+def test_the_bookkeeping_of_memories_is_not_found(store):
+    index = {"dims": 1, "embed": lambda texts: [[1]] * len(texts)}
+    memory = EventLogMemoryStore(store, index=index)
+    memory.put(("users",), "a", {"text": "flies first class"}, index=["text"], ttl=5)
+    memory.put(("users",), "b", {})
+    hits = search(store, r"first|created|_|index|vector|\d", regex=True)
+    assert [(hit.name, hit.path) for hit in hits] == [("users/a", ("text",))]
+
+
 def test_scalars_are_found_as_they_are_written(store):
     id, day = uuid.uuid4(), datetime.date(2031, 5, 17)
     value = {"id": id, "day": day, "number": 987654321, "raw": "né".encode()}

@@ -8,8 +8,13 @@ from typing import Any
 
 from eventstore import Event, Index, Projection, Removal, Store, stream_parts
 from eventstore.toolkit import read_distinct
-from eventstore_projections._kit.messages import Said
-from eventstore_projections._kit.said import said_in, streams_with_messages
+from eventstore_projections._kit.messages import Message, Said
+from eventstore_projections._kit.said import (
+    decoded,
+    messages_within,
+    said_in,
+    streams_with_messages,
+)
 from eventstore_projections._kit.selection import Selection as Selection
 
 
@@ -120,8 +125,13 @@ class Kind:
     ) -> Iterator[tuple[str, list[Said]]]:
         """Each stream with all that was said in it. By default, the messages within ``content``."""
 
-        def read(event: Event) -> Any:
-            return self.content(store, event)[0]
+        def read(event: Event) -> Iterator[Message] | None:
+            def on_bytes(value: bytes) -> None:
+                if decoded(value) is None:
+                    on_unreadable(event.stream, value)
+
+            data = self.content(store, event)[0]
+            return None if data is None else messages_within(data, on_bytes)
 
         for stream in streams_with_messages(store, streams, read):
             events = read_distinct(store, store.offsets(stream), whole=bool)

@@ -31,6 +31,8 @@ _HOSTED_CALLS = frozenset(
     f"{tool}_call"
     for tool in ("web_search", "file_search", "code_interpreter", "image_generation", "mcp")
 )
+_HOSTED_BLOCKS = ("server_tool_use", "mcp_tool_use", "server_tool_call")
+_CALL_BLOCKS = ("tool_use", "tool_call", "function_call")
 # Where a format has no field for it, this is how frameworks and tools tell a model of a failure.
 _FAILURE = re.compile(
     r"\s*(\w*(Error|Exception)|ERROR|error):|Error (invoking|executing) tool"
@@ -118,16 +120,21 @@ def read_messages(value: Any) -> list[Message]:
 
 def _chat(fields: Fields) -> list[Message] | None:
     """LangChain's classes, OpenAI's chat dicts and Anthropic's messages differ only in details."""
-    if "content" not in fields and "tool_calls" not in fields:
+    if fields.keys().isdisjoint(("content", "tool_calls", "function_call", "refusal")):
         return None
     role = _text(fields.get("role")) or _ROLES.get(_text(fields.get("type")) or "")
-    if not role or not isinstance(content := fields.get("content"), str | list | None):
+    if not role:
         return None
+    if not isinstance(content := fields.get("content"), str | list | None):
+        if _ROLES.get(role) != "tool":
+            return None
+        content = _as_text(content)  # what the tool returned, before anyone made text of it
     blocks = content if isinstance(content, list) else [content or fields.get("refusal") or ""]
-    results = [_result(it) for it in _dicts(blocks) if it.get("type") == "tool_result"]
+    results = [*map(_result, _of_type(blocks, ("tool_result",)))]
     invalid = _dicts(fields.get("invalid_tool_calls"))
     given = [*_dicts(fields.get("tool_calls")), *_dicts([fields.get("function_call")]), *invalid]
-    calls = [*map(_call, given or filter(_is_call, _dicts(blocks)))]  # LangChain has both
+    own = given or _of_type(blocks, _CALL_BLOCKS)  # LangChain has both
+    calls = [*map(_call, [*_of_type(blocks, _HOSTED_BLOCKS), *own])]
     text, others = _split(blocks)
     if results and not (text or others or calls):
         return results
@@ -203,8 +210,8 @@ def _dicts(items: Any) -> list[Fields]:
     return [it for it in items if isinstance(it, dict)] if isinstance(items, list | tuple) else []
 
 
-def _is_call(block: Fields) -> bool:
-    return block.get("type") in ("tool_use", "tool_call", "function_call")
+def _of_type(blocks: list[Any], types: tuple[str, ...]) -> list[Fields]:
+    return [it for it in blocks if isinstance(it, dict) and it.get("type") in types]
 
 
 def _split(content: Any) -> tuple[str, list[Any]]:
@@ -214,13 +221,9 @@ def _split(content: Any) -> tuple[str, list[Any]]:
         text = block.get("text", block.get("refusal")) if isinstance(block, dict) else block
         if isinstance(text, str):
             texts.append(text)
-        elif not isinstance(block, dict) or not (_is_call(block) or _is_result(block)):
+        elif not _of_type([block], (*_CALL_BLOCKS, *_HOSTED_BLOCKS, "tool_result")):
             others.append(block)
     return "\n".join(filter(None, texts)), others
-
-
-def _is_result(block: Fields) -> bool:
-    return block.get("type") == "tool_result"
 
 
 def _result(block: Fields) -> Message:

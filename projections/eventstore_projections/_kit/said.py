@@ -19,21 +19,34 @@ from eventstore_projections._kit.selection import Selection, newest_first
 _CONTAINERS = frozenset({dict, SparseList, list, tuple})
 
 
-def messages_within(value: Any) -> Iterator[Message]:
-    """At any depth, in order. A pair such as ``("user", "ana")`` counts only among messages."""
+def messages_within(value: Any, on_bytes: Callable[[bytes], object] = len) -> Iterator[Message]:
+    """At any depth, in order. A pair such as ``("user", "ana")`` counts only among messages.
+
+    ``on_bytes`` is given the bytes outside of messages, which may hide others.
+    """
     if isinstance(value, dict):
         if found := read_messages(value):
             yield from found
             return
         value = value.values()
     elif type(value) not in _CONTAINERS:
+        if isinstance(value, bytes):
+            on_bytes(value)
         return
     elif all(each := [*map(read_messages, value)]):
         yield from chain.from_iterable(each)
         return
     for item in value:
-        if type(item) in _CONTAINERS:
-            yield from messages_within(item)
+        if type(item) in _CONTAINERS or isinstance(item, bytes):
+            yield from messages_within(item, on_bytes)
+
+
+def decoded(value: bytes) -> str | None:
+    """``None`` if they are no text. A kind marks what it could not decode by a subclass."""
+    try:
+        return value.decode() if type(value) is bytes else None
+    except UnicodeError:
+        return None
 
 
 def is_alike(one: Message, other: Message) -> bool:
@@ -58,7 +71,7 @@ def pair_off(messages: Iterable[Message], earlier: Sequence[Said]) -> Iterator[S
 
 
 def streams_with_messages(
-    store: Store, streams: list[str], read: Callable[[Event], Any]
+    store: Store, streams: list[str], read: Callable[[Event], Iterable[Message] | None]
 ) -> list[str]:
     """Most have none, and this finds that out at the cost of their distinct content."""
     offsets, is_selected = newest_first(store, Selection(streams), 0, store.head)
@@ -66,23 +79,26 @@ def streams_with_messages(
     for event in read_distinct(
         store, offsets, wanted=lambda event: event.stream not in found and is_selected(event)
     ):
-        if any(messages_within(read(event))):
+        if any(read(event) or ()):
             found.add(event.stream)
     return [stream for stream in streams if stream in found]
 
 
 def said_in(
-    events: Iterable[Event], read: Callable[[Event], Any], has_versions: bool | None
+    events: Iterable[Event],
+    read: Callable[[Event], Iterable[Message] | None],
+    has_versions: bool | None,
 ) -> list[Said]:
+    """``read`` gives an event's messages, or ``None`` if it has no data."""
     everything: list[Said] = []
     held: list[Said] = []
     for event in events:
-        messages = [*messages_within(data := read(event))]
-        earlier = held if has_versions or (has_versions is None and _grew(held, messages)) else []
+        messages = [*((found := read(event)) or ())]
+        earlier = held if has_versions or (has_versions is None and grew(held, messages)) else []
         pairs = [*pair_off(messages, earlier)]
         for said in earlier:
             said.status = "removed"
-        if messages or (has_versions and data is not None):
+        if messages or (has_versions and found is not None):
             held = []
         for message, known in zip(messages, pairs, strict=True):
             held.append(known or Said(message, event.offset, event.time))
@@ -92,6 +108,6 @@ def said_in(
     return everything
 
 
-def _grew(held: list[Said], messages: list[Message]) -> bool:
+def grew(held: list[Said], messages: list[Message]) -> bool:
     """Whether these are the same chat again, with more."""
     return len(held) < len(messages) and all(map(is_alike, (it.message for it in held), messages))

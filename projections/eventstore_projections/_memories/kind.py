@@ -13,6 +13,10 @@ from eventstore_projections._memories.order import MEMORY_ORDER
 from eventstore_projections._memories.retention import MEMORY_EXPIRY
 
 _REASON = "$memories"
+_BOOKKEEPING = frozenset(
+    {"first", "created", "created_at", "updated_at", "ttl_seconds", "expires_at", "imported"}
+    | {"index", "embedded_by", "vectors"}
+)
 
 
 class MemoryKind(Kind):
@@ -25,8 +29,8 @@ class MemoryKind(Kind):
     selectors = (Selector("memory", "The memories under these whole labels, as LABEL/LABEL."),)
 
     def content(self, store: Store, event: Event) -> tuple[Any, Any]:
-        """Vectors, and what made them, are not for reading."""
-        meta = {name: value for name, value in event.meta.items() if name != "embedded_by"}
+        """Neither vectors nor bookkeeping: "first" and "created" would match every item."""
+        meta = {name: value for name, value in event.meta.items() if name not in _BOOKKEEPING}
         return None if event.type == items.EMBEDDED else event.data, meta
 
     def projections(self, store: Store) -> list[Index]:

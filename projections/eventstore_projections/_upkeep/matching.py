@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from unicodedata import combining, normalize
 
 from eventstore import InvalidInputError
 from eventstore.toolkit import SparseList, to_jsonable
+from eventstore_projections._kit.said import decoded
 
 Path = tuple[Any, ...]
 Span = tuple[int, int]
@@ -18,6 +20,7 @@ _CONTEXT = 60  # characters either side of a match
 _LONGEST_SHOWN = 200  # of the match itself
 _BLOCK = 512
 _SEQUENCES = frozenset({list, tuple, set, frozenset})
+_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
 
 
 def _fold(text: str) -> str:
@@ -33,11 +36,18 @@ class Matcher:
             raise InvalidInputError("Give some text to search for.")
         self._fold: Callable[[str], str] = str if regex or case_sensitive else _fold
         self._literal = None if regex else self._fold(wanted)
+        self._reads_escapes = not wanted.isascii() and "\\u" not in wanted
         try:
             flags = re.MULTILINE | (0 if case_sensitive or not regex else re.IGNORECASE)
             self._pattern = re.compile(wanted if regex else re.escape(self._literal or ""), flags)
         except (re.error, OverflowError, RecursionError) as error:
             raise InvalidInputError(f"{wanted!r:.100} is no regular expression: {error}.") from None
+
+    def unescaped(self, text: str) -> str:
+        """Tools' arguments and results are JSON within a text, which often escapes all accents."""
+        if not self._reads_escapes or "\\u" not in text:
+            return text
+        return _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
 
     def is_in(self, text: str) -> bool:
         if self._literal is None:
@@ -46,8 +56,9 @@ class Matcher:
 
     def may_be_in(self, texts: list[str]) -> bool:
         if self._literal is None:
-            return any(map(self._pattern.search, texts))
-        return self._literal in self._fold("\n".join(texts))
+            each = map(self.unescaped, texts) if self._reads_escapes else texts
+            return any(map(self._pattern.search, each))
+        return self._literal in self._fold(self.unescaped("\n".join(texts)))
 
     def first_new(self, text: str, before: str) -> Span | None:
         """The first match that is not left over from the long text which this one replaced."""
@@ -99,12 +110,9 @@ def snippet_of(text: str, span: Span) -> tuple[str, Span]:
 
 def text_of(scalar: Any) -> str | None:
     """As ``--json`` shows it, but bytes as UTF-8. ``None`` for bytes that are no text."""
-    if not isinstance(scalar, bytes):
-        return str(scalar).lower() if type(scalar) is bool else str(to_jsonable(scalar))
-    try:
-        return scalar.decode() if type(scalar) is bytes else None
-    except UnicodeError:
-        return None
+    if isinstance(scalar, bytes):
+        return decoded(scalar)
+    return str(scalar).lower() if type(scalar) is bool else str(to_jsonable(scalar))
 
 
 def texts_in(value: Any) -> tuple[list[str], list[bytes]]:

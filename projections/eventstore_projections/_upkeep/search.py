@@ -164,7 +164,8 @@ class _Scan:
         return content if self._matcher.may_be_in(texts) else None
 
     def _find_texts(self, event: Event, content: _Content, met: _Met) -> None:
-        for path, text, is_key in chain.from_iterable(map(paths_in, content, _ROOTS)):
+        for path, stored, is_key in chain.from_iterable(map(paths_in, content, _ROOTS)):
+            text = self._matcher.unescaped(stored)
             if self._matcher.is_in(text) and met.is_new(text):
                 before = "" if is_key else met.replace(path, text)
                 if span := self._matcher.first_new(text, before):

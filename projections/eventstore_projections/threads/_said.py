@@ -8,6 +8,9 @@ A message with an id is known again by that id and its text. This needs no secon
 earlier event had, so the cost follows the distinct content. One without an id is known only by its
 place, since a user may say "yes" twice: it is paired off, in order, with those of the step before.
 That needs whole states, so from the first such message on, they are read whole.
+
+A graph's first node copies the input into the state. An ``@entrypoint`` has no such node, and its
+whole run is one step. So there the input counts first, then its tasks' results, and then the rest.
 """
 
 from __future__ import annotations
@@ -23,7 +26,7 @@ from msgspec.structs import replace
 from eventstore import Event, HistoryPrunedError, Store
 from eventstore.toolkit import read_distinct
 from eventstore_projections._kit.messages import Message, Said
-from eventstore_projections._kit.said import messages_within, pair_off
+from eventstore_projections._kit.said import grew, messages_within, pair_off
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads import _history as history
 from eventstore_projections.threads._content import extra_of, stored_values, with_names
@@ -33,6 +36,8 @@ from eventstore_projections.threads._plain import Unreadable, readable
 from eventstore_projections.threads._reducers import as_items
 
 _INPUT = "__start__"
+_TASK_RESULT, _RESULT = "__return__", "__end__"
+_TURN = {_TASK_RESULT: -1, _RESULT: 1}
 _ONLY_COPIES = (_INPUT, history.SENDS, "__interrupt__", "__error__")
 # deepagents leaves what it summarizes in the state, and notes from where the model still sees it.
 _SUMMARY, _CUTOFF = "_summarization_event", "cutoff_index"
@@ -69,6 +74,7 @@ class _Reader:
         self._idless: dict[Key, _Idless] = {}
         self._latest: dict[str, _Idless] = {}  # by namespace
         self._sent_to: dict[Key, list[str | None]] = {}
+        self._inputs: dict[Key, Value | None] = {}  # of the steps whose writes are yet to come
         self._nodes_before = lru_cache(1)(
             lambda key: next(history.steps(self.index, [self.index.entries[key]])).nodes
         )
@@ -131,8 +137,11 @@ class _Reader:
         for channel, value in stored_values(event):
             if channel == history.SENDS:
                 self._sent_to[entry.key] = _targets(readable(value))
-            elif channel == _INPUT and value and typed(value)[0] == LIST:
-                self._needs_whole = True  # its items are about to be written as they are
+            elif channel == _INPUT and value:
+                if typed(value)[0] == LIST:
+                    self._needs_whole = True  # its items are about to be written as they are
+                if not entry.namespace:  # a caller has said the input of a subgraph
+                    self._inputs[entry.key] = value
             elif channel not in _ONLY_COPIES:
                 nearby = [*self._neighbours(entry), *chain(*now.values())]
                 pools = held.get(channel, []), nearby, offered
@@ -156,16 +165,40 @@ class _Reader:
     ) -> Iterator[tuple[Write, Said]]:
         """Take in the messages that have an id, and yield the others."""
         sent_to = self._sent_to.get(writer.key, []) if writer else []
-        for write in events.deduplicate(stored):
+        writes = sorted(events.deduplicate(stored), key=lambda it: _TURN.get(it.channel, 0))
+        inputs = self._take_input(entry, writer, writes) if writer else []
+        for write in writes:
             if write.channel in _ONLY_COPIES:
                 continue
             for message in self._messages_in(write.value, write.channel):
-                if not self._is_known(message):
-                    said = self._place(message, entry, history.node_of(write, lambda: sent_to))
-                    if message.id is None:
-                        yield write, said
-                    else:
-                        self._add(said, entry)
+                if self._is_known(message):
+                    continue
+                if asked := next(pair_off([message], inputs)):
+                    inputs = [it for it in inputs if it is not asked]
+                    self._identify(asked, message)
+                said = asked or self._place(message, entry, history.node_of(write, lambda: sent_to))
+                if message.id is None:
+                    yield write, said
+                else:
+                    self._add(said, entry)
+
+    def _take_input(self, entry: Entry, writer: Entry, writes: list[Write]) -> list[Said]:
+        """Take in what an entrypoint was given, and return those that have no id."""
+        value = self._inputs.pop(writer.key, None)
+        nodes = {history.node_of(write, list) for write in writes if value} - {None}
+        if not nodes or _INPUT in nodes:
+            return []
+        messages = [it for it in self._messages_in(value) if not self._is_known(it)]
+        chats = [own for own in self._idless[writer.key].values() if len(own) > 1]
+        sent_again = max((len(own) for own in chats if grew(own, messages)), default=0)
+        said = [self._add(self._place(it, entry, _INPUT), entry) for it in messages[sent_again:]]
+        return [it for it in said if it.message.id is None]
+
+    def _identify(self, said: Said, message: Message) -> None:
+        """The same message has come again, perhaps with an id that it lacked."""
+        if message.id is not None:
+            said.message = replace(said.message, id=message.id)
+            self._by_id[message.id, message.text] = said
 
     def _take_state(
         self, entry: Entry, messages: list[Message], pools: tuple[list[Said], ...]
@@ -182,11 +215,9 @@ class _Reader:
         idless = []
         for message, said in zip(messages, paired, strict=True):
             said = self._add(said or self._place(message, entry, None), entry)
+            self._identify(said, message)
             if message.id is None:
                 idless.append(said)
-            else:
-                said.message = replace(said.message, id=message.id)
-                self._by_id[message.id, message.text] = said
         return idless
 
     def _take_pending(self, entry: Entry, loaded: Iterator[Event]) -> None:

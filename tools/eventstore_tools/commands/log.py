@@ -1,7 +1,12 @@
-import click
+from contextlib import suppress
+from typing import Any
 
-from eventstore import Point
+import click
+from msgspec.structs import replace
+
+from eventstore import Event, Point, Store
 from eventstore_projections import find_events
+from eventstore_projections.kinds import kind_of
 from eventstore_tools import _options as options
 from eventstore_tools._changes import as_dict, event_line
 from eventstore_tools._output import to_json
@@ -32,9 +37,14 @@ def command(
     follow: bool,
     as_json: bool,
 ) -> None:
-    """List events, oldest first."""
+    """List events, oldest first.
+
+    Data that is stored encoded, as a thread's messages are, is shown decoded. With --json that is
+    `content`, beside the stored `data`.
+    """
+    store = options.open_store()
     events = find_events(
-        options.open_store(),
+        store,
         streams or None,
         prefix=prefixes or None,
         types=types or None,
@@ -48,7 +58,20 @@ def command(
     )
     try:
         for event in events:
-            click.echo(to_json(as_dict(event)) if as_json else event_line(event))
+            content = _decoded(store, event)
+            if as_json:
+                click.echo(to_json(as_dict(event) | ({"content": content} if content else {})))
+            else:
+                click.echo(event_line(replace(event, data=content or event.data)))
     except KeyboardInterrupt:
         if not follow:
             raise
+
+
+def _decoded(store: Store, event: Event) -> Any:
+    """What its kind reads in it, if that is not the data itself."""
+    with suppress(LookupError, TypeError, ValueError):  # someone else wrote to the kind's stream
+        if kind := kind_of(event.stream):
+            content = kind.content(store, event)[0]
+            return None if content is event.data else content
+    return None
