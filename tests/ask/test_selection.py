@@ -1,5 +1,6 @@
 """One selection serves search, messages, export and erase."""
 
+import io
 import json
 import os
 import pty
@@ -11,6 +12,7 @@ import eventstore
 from eventstore import stream_name
 from eventstore.toolkit import REMOVALS_STREAM
 from eventstore_projections import Episodes, Keys, search
+from eventstore_projections.kinds import Selection, select
 from eventstore_projections.langgraph import EventLogMemoryStore, EventLogSaver
 from support.cli import run, spawn
 from support.graphs import chat, say
@@ -62,6 +64,23 @@ def test_an_extract_has_all_of_one_person_and_nothing_of_another(people, store, 
         assert [*search(extract, "secret of ana.")] == [*search(store, "secret of ana.")]
         assert [*search(extract, "anabel")] == []
     assert run(path, "export", "--thread", "nobody", status=1).stdout == ""
+
+
+def test_python_exports_the_same_extract(people, store, path, tmp_path):
+    hers = select(store, memory="users/ana", conversation="ana", episodes={"user": "ana"})
+    report = hers.export(store, file := io.BytesIO())
+    words = ["--memory", "users/ana", "--conversation", "ana", "--episodes", "user=ana"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    written, said = spawn(path, "export", *words, **pipes).communicate()
+    assert (report.events, written) == (4, file.getvalue())
+    assert b"an extract: 4 events" in said
+    assert Selection().export(store, io.BytesIO()).events == 0
+
+
+@pytest.mark.parametrize("name", ["thread", "threads", "namespace", "conversation", "stream"])
+def test_a_list_of_names_is_refused_and_not_taken_for_one_name(store, name):
+    with pytest.raises(eventstore.InvalidInputError):
+        select(store, **{name: ["ana:1", "ana:2"]})
 
 
 def test_erasing_is_one_question_and_one_removal(people, store, path):

@@ -6,8 +6,9 @@ import heapq
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import IO
 
-from eventstore import Event, Removal, Store
+from eventstore import Event, Export, Point, Removal, Store
 
 _EVENTS_PER_SEEK = 64  # on a server, looking into one stream costs as much as passing so many
 
@@ -30,6 +31,18 @@ class Selection:
             sorted({*self.offsets, *other.offsets}),
             [*dict.fromkeys(self.traces + other.traces)],
         )
+
+    def export(
+        self,
+        store: Store,
+        file: IO[bytes],
+        *,
+        until: Point | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> Export:
+        """Write an extract: these events, and of all others only digests and times."""
+        streams, offsets = self.streams, self.offsets
+        return store.export(file, until=until, progress=progress, streams=streams, offsets=offsets)
 
     def erase(self, store: Store, *, reason: str = "request", dry_run: bool = False) -> Removal:
         """Erase them. Select and erase within ``store.atomically``, so that nothing is missed."""

@@ -46,6 +46,8 @@ class ThreadKind(Kind):
             pruner.count(REASON, removal)
 
     def select(self, store: Store, given: dict[str, Any]) -> Selection:
+        if any(isinstance(it, list | tuple | set | frozenset) for it in given.values()):
+            raise InvalidInputError("Give one thread or prefix. Selections add up with |.")
         found = Selection()
         if "thread" in given:
             found.streams += filter(store.version, [stream_of(given["thread"])])

@@ -27,9 +27,9 @@ def command(until: Point | None, as_json: bool, **selectors: Any) -> None:
 
     def export(progress: Progress, output: IO[bytes]) -> Export:
         with eventstore.open(location, readonly=True) as store:
-            found = selected(store, selectors)
-            only: Any = {"streams": found.streams, "offsets": found.offsets} if found else {}
-            return store.export(output, until=until, progress=progress, **only)
+            if (found := selected(store, selectors)) is None:
+                return store.export(output, until=until, progress=progress)
+            return found.export(store, output, until=until, progress=progress)
 
     if sys.stdout.isatty():
         raise FailedError("An export is for a file or a pipe: eventstore export > log.jsonl", 2)
@@ -40,6 +40,9 @@ def command(until: Point | None, as_json: bool, **selectors: Any) -> None:
             f"The store is damaged: a page ended its reader ({crash}), so the export is "
             "unfinished and cannot be imported. Go back to a backup."
         ) from None
+    if any(selectors.values()):
+        chosen, others = count(report.events, "event"), count(report.omitted, "other offset")
+        click.echo(f"Wrote an extract: {chosen}, and the digests and times of {others}.", err=True)
     if report.late_holes:
         gone = count(report.late_holes, "event")
         click.echo(f"Removed since that point, and so not in the export: {gone}.", err=True)
