@@ -62,6 +62,7 @@ __all__ = [
     "SparseList",
     "Steps",
     "Task",
+    "after_commit",
     "after_fork",
     "append_if",
     "at_exit",
@@ -177,6 +178,14 @@ def next_event(
 def before_reading(store: Store) -> Steps[None]:
     """Steps that go on ``IN_A_THREAD``, unless the store is local and so can be read at once."""
     return store._log.before_reading()
+
+
+def after_commit(store: Store, job: Callable[[], object]) -> None:
+    """Run ``job`` once this thread's ``atomically`` has committed; at once if it is in none.
+
+    Equal jobs run once. If the transaction is undone, none runs.
+    """
+    store._log.backend.after_commit(job)
 
 
 def read_together(store: Store, work: Callable[[], T]) -> T:

@@ -136,7 +136,7 @@ class Backend(ABC):
         current = self._thread.current
         if current.deferred:
             deferred, current.deferred = current.deferred, []
-            for job in deferred:
+            for job in dict.fromkeys(deferred):
                 job()
         return result
 

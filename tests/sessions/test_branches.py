@@ -2,13 +2,16 @@ import json
 import re
 import subprocess
 import sys
+import time
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from subprocess import PIPE
 
 import pytest
 
 import eventstore
-from eventstore_projections import Keys, Ledger, Project, Sessions
+from eventstore_projections import Keys, Ledger, Project, Sessions, Settings
+from eventstore_projections._keys.worktree import WorktreeState
 from support.cli import COMMAND
 
 
@@ -79,13 +82,66 @@ def test_a_program_that_stays_open_follows_the_branch(main):
         assert main.keys() == {}
 
 
-def test_a_save_that_missed_its_file_lands_on_no_other_branch(main):
+def test_a_save_that_missed_its_file_lands_on_no_other_branch(main, monkeypatch):
+    main.set("kept", 1)
+    main.commit()
     main.git("switch", "-qc", "other")
-    with Project.find(main.path).open() as store:
-        store.atomically(lambda: Keys(store).save("phase", "other", "agent"))
+    with Project.find(main.path).open() as store, monkeypatch.context() as crashing:
+        crashing.setattr(WorktreeState, "update", lambda self: None)
+        Keys(store).save("phase", "other", "agent")
+        Keys(store).delete("kept", "agent")
     main.git("switch", "-q", "main")
     main.run("ledger")
-    assert main.keys() == {}
+    assert main.keys() == {"kept": 1}
+
+
+def test_the_file_follows_any_transaction_once_it_has_committed(main):
+    with Project.find(main.path).open() as store:
+
+        def save(value):
+            for key in "ab":
+                Keys(store).save(key, value, "agent")
+            assert json.loads(main.state_file.read_text()).get("a") != value
+            return 1 / value
+
+        store.atomically(lambda: save(1))
+        with pytest.raises(ZeroDivisionError):
+            store.atomically(lambda: save(0))
+    assert re.findall(r'"([ab])": (\d)', main.state_file.read_text()) == [("a", "1"), ("b", "1")]
+
+
+@dataclass
+class Choices:
+    phase: str = "plan"
+
+
+def test_settings_keep_to_their_worktree(main):
+    other = main.worktree("other")
+    with Project.find(other.path).open() as store:
+        settings = Settings(store, Choices, "agent")
+        changes = settings.watch(timeout=0.2)
+        main.set("phase", "theirs")
+        settings.update(phase="ours")
+        assert '"phase": "ours"' in other.state_file.read_text()
+        assert list(changes) == [Choices("ours")]
+
+
+@pytest.mark.parametrize("how", ["erased", "expired", "expired and pruned"])
+def test_a_key_that_has_lapsed_is_not_told_and_no_new_branch_revives_it(main, how):
+    other = main.worktree("other")
+    other.set("k", "earlier")
+    other.run("set", "k", '"secret"', "-n", "agent", "--ttl", 999 if how == "erased" else 0.3)
+    if how == "erased":
+        main.run("erase", "--key", "k", "-n", "agent", "-y")
+    else:
+        time.sleep(0.3)
+    if "pruned" in how:
+        main.run("prune")
+    assert "secret" not in other.out("brief")
+    other.git("switch", "-qc", "new")
+    other.run("get", "k", "-n", "agent", status=1)
+    other.run("ledger")
+    assert other.keys() == {}
 
 
 def test_values_stay_exact_and_edits_are_taken(main):

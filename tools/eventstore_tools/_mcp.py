@@ -15,7 +15,6 @@ from eventstore_projections import (
     HostedSessions,
     Keys,
     Ledger,
-    Project,
     parse_json,
 )
 from eventstore_tools._agents import as_data
@@ -47,7 +46,6 @@ Limit = Annotated[int, Field(ge=1, le=50, description="The most to return.")]
 
 class _Tools:
     def __init__(self, store: Store) -> None:
-        self._is_in_project = Project.find(store=store.location) is not None
         self._store, self._keys, self._ledger = store, Keys(store), Ledger(store)
 
     def brief(self, max_chars: Annotated[int, Field(ge=500, le=_MOST_CHARACTERS)] = 4000) -> str:
@@ -102,9 +100,6 @@ class _Tools:
             self._keys.save(key, value, namespace)
         else:
             self._store.atomically(save_field)
-            if self._is_in_project:
-                with suppress(FileContentError):  # in the other file
-                    self._ledger.update()
         return "Saved."
 
     def key_history(self, key: str, namespace: Namespace = "agent", limit: Limit = 10) -> str:

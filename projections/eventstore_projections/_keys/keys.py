@@ -30,7 +30,7 @@ from eventstore_projections._keys.events import (
     to_save,
 )
 from eventstore_projections._keys.restore import Restore, RestoreFromCopy
-from eventstore_projections._keys.worktree import WorktreeKeyTable, update_files
+from eventstore_projections._keys.worktree import WorktreeKeyTable
 from eventstore_projections._kit.arguments import check_store
 from eventstore_projections._kit.deadlines import deadline_after
 from eventstore_projections._kit.kind import erase_selected
@@ -87,7 +87,7 @@ class Keys:
             is_there = self._live(new.stream, None, data=False) is not None
             return is_there and bool(self._table.write([new]))
 
-        return self._table.atomically(delete_if_there)
+        return self.store.atomically(delete_if_there)
 
     def clear(self, namespace: str) -> int:
         """Delete the keys of a namespace and of those below it, in one commit. Returns how many."""
@@ -97,7 +97,7 @@ class Keys:
             found = self.current(namespace, data=False)
             return len(self._table.write(to_delete(self.store, c.key, c.namespace) for c in found))
 
-        return self._table.atomically(delete_all)
+        return self.store.atomically(delete_all)
 
     def restore(
         self, point: Point, namespace: str | None = None, *, source: Store | None = None
@@ -107,13 +107,14 @@ class Keys:
         It is one commit, and can itself be undone. A short-term value keeps its first deadline.
         ``source`` is an archive or backup of this log, for a past that has been pruned here.
         """
-        with self._table.restoring(namespace) as prefixes:
-            if source is None:
-                restore = Restore(self._table, self._moment(point)[0], prefixes)
-            else:
-                offset = Keys(source)._moment(point)[0]
-                restore = RestoreFromCopy(self._table, offset, prefixes, source)
-            return [KeyChange.from_event(event) for event in restore.run()]
+        prefixes = self._table.to_restore(namespace)
+        if source is None:
+            restore = Restore(self._table, self._moment(point)[0], prefixes)
+        else:
+            restore = RestoreFromCopy(self._table, Keys(source)._moment(point)[0], prefixes, source)
+        events = restore.run()
+        self._table.update_file(namespace)
+        return [KeyChange.from_event(event) for event in events]
 
     # Erasing
 
@@ -136,9 +137,7 @@ class Keys:
 
     def _erase(self, key: str | None, namespace: str, reason: str, dry_run: bool) -> Removal:
         select = partial(self._table.select, key, check_name(namespace, "A namespace"))
-        removal = erase_selected(self.store, select, reason, dry_run)
-        update_files(self.store)
-        return removal
+        return erase_selected(self.store, select, reason, dry_run)
 
     # Reading
 

@@ -7,27 +7,29 @@ Each worktree has keys of its own, which follow its file. The first to use the s
 
 A field that has lost its digest was changed by git or by hand, and goes into the log. A key that
 differs from an unchanged field was saved here, and goes into the file. Once the branch has changed
-the file counts whole, so a save that has not reached it yet cannot land on another branch.
+the file counts whole, so a save that a crash kept from it cannot land on another branch.
 """
 
 from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from copy import copy
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from eventstore import Event, NewEvent, Store, stream_parts
+from eventstore.toolkit import after_commit
 from eventstore_projections._keys.events import (
+    DELETED,
     PREFIX,
     KeyChange,
     is_live,
+    key_stream,
     namespace_prefixes,
     to_delete,
     to_save,
@@ -42,8 +44,6 @@ from eventstore_projections._kit.merge import ABSENT, digest, merge, shown
 from eventstore_projections._kit.project import Project
 from eventstore_projections._kit.text_files import FilePath, parse_json, problem
 
-T = TypeVar("T")
-
 NAMESPACE = "agent"
 MARK = "_eventstore"
 OUR_FIELDS = ("last_updated", "last_session")
@@ -51,10 +51,8 @@ SEEN_PREFIX, SEEN = "$worktree/state/", "$StateFileSeen"
 
 _AGENT = f"{PREFIX}{NAMESPACE}/"
 _OF_WORKTREE = f"{NAMESPACE}@worktree-"
+_SHOWN = _AGENT, PREFIX + _OF_WORKTREE
 _NO_KEYS = (*OUR_FIELDS, MARK)
-
-_behind: WeakKeyDictionary[Store, set[Project]] = WeakKeyDictionary()
-"""The worktrees whose keys a transaction has changed. Their files must wait until it is over."""
 
 
 def parse_state(content: bytes | None, path: FilePath) -> dict[str, Any]:
@@ -135,6 +133,8 @@ class WorktreeState:
             current = ABSENT if save is None else save.data
             if not (is_edited or has_moved) or digest(shown(current)) == digest(value):
                 continue
+            if not is_edited and save is None and self._has_lapsed(name, found):
+                continue
             if value is ABSENT:
                 changes.append(to_delete(self._store, name, found.namespace, meta))
             elif save is None or has_moved:
@@ -146,6 +146,11 @@ class WorktreeState:
                 )
         self._store.append_many([*changes, self._seen(found, fields)], data=False)
         return found
+
+    def _has_lapsed(self, key: str, found: _Found) -> bool:
+        """Whether a key that has no value expired or was erased. That holds on every branch."""
+        last = self._store.last(key_stream(key, found.namespace), data=False)
+        return last is None or last.type != DELETED or "expired" in last.meta
 
     def _is_deleted(self, found: _Found) -> bool:
         seen = self._store.last(self._stream, data=False) if found.content is None else None
@@ -175,6 +180,12 @@ class WorktreeState:
         now = self._store.now().isoformat()
         return draft | {"last_updated": now, "last_session": ended or fields.get("last_session")}
 
+    def keys(self) -> dict[str, Any]:
+        """What the file will have after the next update, in JSON's types. It writes nothing."""
+        found = self.look()
+        draft = self._draft(found, None) if found.is_recorded or self._is_deleted(found) else None
+        return keys_in(draft or parse_state(found.content, self.path))
+
     def is_behind(self) -> bool:
         return self._draft(self.look(), None) is not None
 
@@ -199,24 +210,29 @@ def _digest(name: str, value: Any) -> str | None:
     return digest([name, value])
 
 
-def update_files(store: Store) -> None:
-    """Write what has been saved to ``STATE.json``, unless a transaction may yet undo it."""
-    if _behind and not store.in_transaction:
-        for project in list(_behind.pop(store, ())):
-            WorktreeState(store, project).update()
+@dataclass(frozen=True)
+class _UpdateFile:
+    """Equal jobs run once, so a transaction writes the file once for all its saves."""
+
+    store: Store
+    project: Project
+
+    def __call__(self) -> None:
+        WorktreeState(self.store, self.project).update()
 
 
 class WorktreeKeyTable(JoinedKeyTable):
     """Outside a project it adds nothing."""
 
-    def _own(self, *, will_change: bool = False) -> str | None:
+    def _own(self) -> str | None:
         """Where this worktree's keys are stored, once they agree with its file."""
-        if (project := project_of(self.store)) is None:
-            return None
-        namespace = WorktreeState(self.store, project).record()
-        if will_change:
-            _behind.setdefault(self.store, set()).add(project)
-        return namespace
+        project = project_of(self.store)
+        return None if project is None else WorktreeState(self.store, project).record()
+
+    def update_file(self, namespace: str | None = NAMESPACE) -> None:
+        """Bring ``STATE.json`` up to the keys, as soon as no transaction can undo them."""
+        if namespace in (None, NAMESPACE) and (project := project_of(self.store)):
+            after_commit(self.store, _UpdateFile(self.store, project))
 
     def live(
         self, stream: str, offset: int | None, time: datetime | None, data: bool
@@ -231,8 +247,8 @@ class WorktreeKeyTable(JoinedKeyTable):
             self._own()
 
     def stored_as(self, namespace: str) -> str:
-        """For a caller that is about to write, and that reads the streams itself."""
-        return (namespace == NAMESPACE and self._own(will_change=True)) or namespace
+        """For a caller that reads the streams itself."""
+        return (namespace == NAMESPACE and self._own()) or namespace
 
     def current(
         self,
@@ -260,40 +276,35 @@ class WorktreeKeyTable(JoinedKeyTable):
         if namespace == NAMESPACE:
             others = self.store.streams(PREFIX + _OF_WORKTREE)
             selection.streams += [it for it in others if key in (None, stream_parts(it)[1])]
-            if project := project_of(self.store):
-                _behind.setdefault(self.store, set()).add(project)
+            if project_of(self.store):
+                if self.store.in_transaction and not self.store.readonly:  # and not only a search
+                    self.update_file()
                 selection.traces.append("what git has of STATE.json, which a checkout brings back")
         return selection
 
     def write(self, events: Iterable[NewEvent]) -> list[Event]:
         batch = list(events)
-        if not any(new.stream.startswith(_AGENT) for new in batch) or not project_of(self.store):
+        if not any(new.stream.startswith(_SHOWN) for new in batch) or not project_of(self.store):
             return JoinedKeyTable.write(self, batch)
 
         def write_own() -> list[Event]:
-            own, moved = self._own(will_change=True), [copy(new) for new in batch]
+            own, moved = self._own(), [copy(new) for new in batch]
             for new in moved:
                 new.stream = _moved(new.stream, own)
+            self.update_file()
             return JoinedKeyTable.write(self, moved)
 
-        return self.atomically(write_own)
+        return self.store.atomically(write_own)
 
-    def atomically(self, work: Callable[[], T]) -> T:
-        result = self.store.atomically(work)
-        update_files(self.store)
-        return result
-
-    @contextmanager
-    def restoring(self, namespace: str | None) -> Iterator[list[str]]:
-        """Yields the prefixes of the keys to restore: none of another worktree's."""
+    def to_restore(self, namespace: str | None) -> list[str]:
+        """The prefixes of the keys to restore: none of another worktree's."""
         prefixes = namespace_prefixes(namespace)
-        if namespace in (None, NAMESPACE) and (own := self._own(will_change=True)):
+        if namespace in (None, NAMESPACE) and (own := self._own()):
             names = {stream_parts(name)[0] for it in prefixes for name in self.store.streams(it)}
             if namespace or any(_is_a_worktrees(name) and name != own for name in names):
                 names = {own, *(name for name in names if not _is_a_worktrees(name))}
-                prefixes = [namespace_prefixes(name)[0] for name in names]
-        yield prefixes
-        update_files(self.store)
+                return [namespace_prefixes(name)[0] for name in names]
+        return prefixes
 
 
 def _is_a_worktrees(namespace: str) -> bool:

@@ -15,7 +15,7 @@ from eventstore_projections._episodes.episodes import Episode, Episodes, Introsp
 from eventstore_projections._errors import UnknownStatePointError
 from eventstore_projections._keys.events import KeyChange, is_live, to_save
 from eventstore_projections._keys.keys import Keys
-from eventstore_projections._keys.worktree import NAMESPACE, update_files
+from eventstore_projections._keys.worktree import NAMESPACE
 from eventstore_projections._kit.attribution import project_of, session_id
 from eventstore_projections._kit.deadlines import deadline_after
 from eventstore_projections._kit.project import Project
@@ -112,7 +112,6 @@ class StateManager:
         """Put on disk what ``async_writes`` holds, prune what is due, and update the JSON files."""
         self._writes.flush()
         self._background.prune()
-        update_files(self.store)
         if self._files is not None:
             self._files.update()
 
@@ -121,15 +120,12 @@ class StateManager:
 
         Keep it short, and free of other effects: it may be run more than once.
         """
-        result = self._writes.atomically(work)
-        update_files(self.store)
-        return result
+        return self._writes.atomically(work)
 
     def _show(self, namespace: str) -> None:
         """In a project ``STATE.json`` follows at once, before git can change the branch."""
         if namespace == NAMESPACE and project_of(self.store):
             self._writes.flush()
-            update_files(self.store)
 
     # Keys
 

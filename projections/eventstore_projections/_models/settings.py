@@ -115,8 +115,8 @@ class Settings(Generic[Model]):
 
         It ends when ``timeout`` passes without a change, or the store closes.
         """
+        prefixes = namespace_prefixes(self._keys._table.stored_as(self.namespace), nested=False)
         head = self.store.head
-        prefixes = namespace_prefixes(self.namespace, nested=False)
         events = self.store.subscribe(prefix=prefixes, after=head, timeout=timeout, data=False)
         return self._follow(events, head, initial)
 

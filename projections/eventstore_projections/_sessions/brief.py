@@ -19,7 +19,7 @@ from eventstore import EventStoreError, InvalidInputError, Store
 from eventstore.toolkit import check_count, to_jsonable
 from eventstore_projections._aio_types import BriefAio
 from eventstore_projections._keys.keys import Keys
-from eventstore_projections._keys.worktree import NAMESPACE, keys_in, parse_state
+from eventstore_projections._keys.worktree import NAMESPACE, WorktreeState, keys_in, parse_state
 from eventstore_projections._kit import shared_file
 from eventstore_projections._kit.arguments import check_store
 from eventstore_projections._kit.attribution import attributing, session_id
@@ -138,15 +138,13 @@ class Brief:
 
     def _fields(self) -> dict[str, Any]:
         path = self._directory / "STATE.json"
-        content = shared_file.read(path)
-        if self._store is None or (self._project and content is not None):
-            return keys_in(parse_state(content, path))
-        if self._project is None:
-            edits = StateFile(self._store, path).read()
-            fields = to_jsonable(Keys(self._store).as_dict(NAMESPACE))
-            return keys_in(fields | {n: edits.fields.get(n) for n in edits.edited()})
-        with attributing(self._store, None, self._project):
-            return keys_in(to_jsonable(Keys(self._store).as_dict(NAMESPACE)))
+        if self._store is None:
+            return keys_in(parse_state(shared_file.read(path), path))
+        if self._project is not None:
+            return WorktreeState(self._store, self._project).keys()
+        edits = StateFile(self._store, path).read()
+        fields = to_jsonable(Keys(self._store).as_dict(NAMESPACE))
+        return keys_in(fields | {n: edits.fields.get(n) for n in edits.edited()})
 
     def _unfinished(self) -> _Section:
         """But for the reader's own."""
