@@ -82,10 +82,12 @@ class HostedSessionsAio:
         self, id: str, task: str | None = None, transcript: str | None = None
     ) -> Coroutine[Any, Any, Session]:
         """Start or continue a session, and end those that have long been silent as ``interrupted``."""
+    def end_turn(self, id: str, error: str | None = None) -> Coroutine[Any, Any, None]:
+        """Record the files as a turn has left them, and the error at which it broke off, if any."""
     def end(self, id: str, reason: str | None = None) -> Coroutine[Any, Any, Session | None]:
-        """End a session, unless it has ended. One with no task takes its last commit's subject."""
+        """End a session as ``ended`` or with its last turn's failure, unless it has ended."""
     def acting(
-        self, id: str | None = None, *, guess: bool = True
+        self, id: str | None = None, *, as_server: bool = False
     ) -> AbstractAsyncContextManager[None]:
         """Attribute a block's writes to a session: this one, or else the agent's own."""
 

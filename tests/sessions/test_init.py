@@ -232,6 +232,8 @@ def test_hooks_are_merged_into_the_settings(bare, host, name):
         "hooks": {
             "SessionStart": [theirs, {"hooks": [ours]}],
             "SessionEnd": [{"hooks": [ours | {"timeout": 3}]}],
+            "Stop": [{"hooks": [ours]}],
+            **({"StopFailure": [{"hooks": [ours]}]} if host == "claude" else {}),
         },
     }
 

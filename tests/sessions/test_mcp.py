@@ -55,7 +55,7 @@ def test_the_client_drives_every_tool(main):
                 await call("set_key", key="k", value_json=json.dumps(value))
                 assert data(await call("get_key", key="k")) == json.dumps(value, ensure_ascii=False)
             history = await call("key_history", key="k", limit=2)
-            assert re.findall(r"agent: (.*)", data(history)) == ['{"a": ["é"]}', "null"]
+            assert re.findall(r"agent \(guessed\): (.*)", data(history)) == ['{"a": ["é"]}', "null"]
             assert history.endswith("There are more.")
             assert "not JSON" in await call("set_key", fails=True, key="k", value_json="done")
             assert "no key" in await call("get_key", fails=True, key="missing")

@@ -107,7 +107,8 @@ class _Tools:
         include those of other branches that were checked out here. Long values are cut."""
         changes = self._keys.history(key, namespace, reverse=True, limit=limit + 1)
         rows = [
-            f"{when(it.time)} {it.session or it.meta.get('file') or '-'}: "
+            f"{when(it.time)} {it.session or it.meta.get('file') or '-'}"
+            + (" (guessed): " if it.meta.get("session_guessed") else ": ")
             + ("(deleted)" if it.deleted else _json(it.value))
             for it in changes
         ]
@@ -148,7 +149,7 @@ def make_server(store: Store) -> MCPServer[Any]:
         @wraps(tool)
         def call(*arguments: P.args, **named: P.kwargs) -> str:
             try:
-                with hosted.acting():
+                with hosted.acting(as_server=True):
                     return tool(*arguments, **named)
             except EventStoreError as error:
                 raise ToolError(FailedError(str(error)).message[:1000]) from error

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -95,8 +94,7 @@ def _open_in(project: projections.Project, write: bool, create: bool) -> eventst
     update(files=False)
     if not write:
         return context.with_resource(project.open(readonly=True))
-    is_a_person = sys.stdin is not None and sys.stdin.isatty()
-    context.with_resource(projections.HostedSessions(store).acting(guess=not is_a_person))
+    context.with_resource(projections.HostedSessions(store).acting())
     context.call_on_close(lambda: update(files=True))
     return store
 

@@ -7,6 +7,8 @@ A session belongs to one store, and a write to that store is its own if it is ma
    started one. So this holds only for a session that is the whole program's: opened by the main
    thread, outside any event loop. It then takes the threads started since, and a pool's workers;
 3. in a process that ``$EVENTSTORE_SESSION`` names it to.
+
+Where the session is only guessed (see ``_sessions/hosted``), each write says so.
 """
 
 from __future__ import annotations
@@ -31,6 +33,7 @@ from eventstore_projections._kit.project import (
 )
 
 SESSION_VARIABLE = "EVENTSTORE_SESSION"
+GUESSED = "session_guessed"
 
 
 @dataclass(eq=False)
@@ -38,6 +41,7 @@ class _Block:
     location: str
     id: str | None
     project: Project | None
+    is_guess: bool
     is_open: bool = True
 
 
@@ -52,9 +56,11 @@ _inherited: WeakKeyDictionary[Store, tuple[str, bool]] = WeakKeyDictionary()
 
 
 @contextmanager
-def attributing(store: Store, id: str | None, project: Project | None = None) -> Iterator[None]:
+def attributing(
+    store: Store, id: str | None, project: Project | None = None, *, is_guess: bool = False
+) -> Iterator[None]:
     """For a block, work on ``store`` in this session and this worktree, where they are given."""
-    block, outer = _Block(store.location, id, project), _entered.get()
+    block, outer = _Block(store.location, id, project, is_guess), _entered.get()
     _entered.set((block, *outer))
     if threading.current_thread() is threading.main_thread() and not _is_in_event_loop():
         _of_the_program[block] = set(threading.enumerate())
@@ -86,14 +92,19 @@ def _blocks() -> Sequence[_Block]:
 
 
 def session_id(store: Store) -> str | None:
+    id: str | None = _session_meta(store).get("session")
+    return id
+
+
+def _session_meta(store: Store) -> dict[str, Any]:
     for block in _blocks():
         if block.id and block.location == store.location:
-            return block.id
+            return {"session": block.id, GUESSED: True} if block.is_guess else {"session": block.id}
     if not (inherited := os.environ.get(SESSION_VARIABLE)):
-        return None
+        return {}
     if (known := _inherited.get(store)) is None or known[0] != inherited:
         known = _inherited[store] = inherited, _is_meant_for(store, inherited)
-    return inherited if known[1] else None
+    return {"session": inherited} if known[1] else {}
 
 
 def _is_meant_for(store: Store, id: str) -> bool:
@@ -118,10 +129,10 @@ def attributed(
     store: Store, meta: Mapping[str, Any] | None = None, **fields: Any
 ) -> dict[str, Any]:
     """Metadata for an event: the store's current session, ``meta``, and the ``fields`` not None."""
-    merged: dict[str, Any] = {"session": id} if (id := session_id(store)) else {}
+    merged = _session_meta(store)
     if meta is not None:
         if not isinstance(meta, Mapping) or not fields.keys().isdisjoint(meta):
             raise InvalidInputError(f"meta must be a dict without the keys {sorted(fields)}.")
-        merged.update(meta)
+        merged = dict(meta) if "session" in meta else {**merged, **meta}
     merged.update((name, value) for name, value in fields.items() if value is not None)
     return merged

@@ -24,6 +24,7 @@ from eventstore_projections._kit import shared_file
 from eventstore_projections._kit.arguments import check_store
 from eventstore_projections._kit.attribution import attributing, session_id
 from eventstore_projections._kit.text_files import FilePath
+from eventstore_projections._sessions.hosted import ids_from_host
 from eventstore_projections._sessions.index import Roster
 from eventstore_projections._sessions.ledger import text as texts
 from eventstore_projections._sessions.ledger.contents import Contents, split_lines
@@ -154,7 +155,8 @@ class Brief:
         if (store := self._store) is not None:
             with attributing(store, None, self._project):
                 found = Sessions(store)._unfinished(Roster(store), _SESSIONS_SHOWN)
-            others = [it for it in found["unfinished"] if it["session_id"] != session_id(store)]
+            own = [session_id(store), *ids_from_host()]
+            others = [it for it in found["unfinished"] if it["session_id"] not in own]
             section.items = [format_unfinished(session) for session in reversed(others)]
             section.total = found["unfinished_count"] - len(found["unfinished"]) + len(others)
         return section

@@ -3,11 +3,19 @@
 No process of ours lasts as long as such a session, and the host may run hooks and commands in
 sandboxes of their own, so a pid says nothing. What shows that one is alive is its transcript, which
 the host writes at every step. Only the time of that file is read.
+
+A host does not say whether the agent did its task, so an end is no ``success`` unless the agent
+says so. It is a ``failure`` if the last turn broke off with an error, and otherwise ``ended``.
+
+Hosts name the session to the agent's commands, but not always to an MCP server. A write with no
+name goes to the session that was active last, and is marked as a guess.
 """
 
 from __future__ import annotations
 
 import os
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -15,16 +23,15 @@ from datetime import UTC, datetime, timedelta
 from eventstore import Store
 from eventstore_projections._aio_types import HostedSessionsAio
 from eventstore_projections._errors import FileContentError
-from eventstore_projections._kit.attribution import attributing, session_id
+from eventstore_projections._kit.attribution import SESSION_VARIABLE, attributing, session_id
 from eventstore_projections._kit.text_files import FilePath
 from eventstore_projections._sessions.index import CONTINUED, Roster
 from eventstore_projections._sessions.ledger.ledger import Ledger
-from eventstore_projections._sessions.places import here
+from eventstore_projections._sessions.places import UNTITLED, here
 from eventstore_projections._sessions.session import Session, checked
 from eventstore_projections._sessions.sessions import Sessions
 
-_TASK = "Agent session"
-_TRANSCRIPT = "transcript_path"
+_TRANSCRIPT, _ERROR, _IS_EXPORTED = "transcript_path", "last_error", "is_exported"
 _SILENCE = timedelta(hours=2)
 _ID_VARIABLES = ("CODEX_THREAD_ID", "CLAUDE_CODE_SESSION_ID")
 _MOST_READ = 20
@@ -47,57 +54,84 @@ class HostedSessions:
 
         A host that ``eventstore run`` has started is in a session already, which is returned.
         """
-        metadata = {_TRANSCRIPT: transcript}
+        exports = os.environ.get("CLAUDE_ENV_FILE")  # it is run before each of the agent's commands
+        metadata: dict[str, object] = {_TRANSCRIPT: transcript, _IS_EXPORTED: bool(exports)}
 
         def open_it() -> Session:
             if (known := self._sessions.get(id)) is None:
-                return self._sessions.start(task or _TASK, id=id, metadata=metadata)
+                return self._sessions.start(task or UNTITLED, id=id, metadata=metadata)
             if known.status == "running":
                 return known
+            if known.ended_at and known.metadata.get(_ERROR):
+                metadata[_ERROR] = None
             return self._sessions._open(id, CONTINUED, checked(metadata), lease=None)
 
         def end_silent_ones() -> None:
             for session in self._open_ones(everywhere=True):
-                if session.id != id and _last_sign(session) < self._store.now() - _SILENCE:
+                if session.id != id and self._is_silent(session):
                     self._sessions.end(session.id, "interrupted")
 
         with attributing(self._store, None, self._project):
             self._sessions.recover()
             self._store.atomically(end_silent_ones)
             session = self._run_around() or self._store.atomically(open_it)
+        if exports:
+            with suppress(OSError), open(exports, "a", encoding="utf-8", newline="\n") as file:
+                file.write(f"\nexport {SESSION_VARIABLE}={shlex.quote(session.id)}\n")
         with suppress(FileContentError):  # the brief says so, and the agent may be there to mend it
             self._ledger.update()
         return session
 
+    def end_turn(self, id: str, error: str | None = None) -> None:
+        """Record the files as a turn has left them, and the error at which it broke off, if any."""
+        if (session := self._still_open(id)) and session.metadata.get(_ERROR) != error:
+            self._sessions.update(id, metadata={_ERROR: error})
+        own = id if session else None
+        with attributing(self._store, own, self._project), suppress(FileContentError):
+            self._ledger.update(files=False)
+
     def end(self, id: str, reason: str | None = None) -> Session | None:
-        """End a session, unless it has ended. One with no task takes its last commit's subject."""
+        """End a session as ``ended`` or with its last turn's failure, unless it has ended."""
+        if (session := self._still_open(id)) is None:
+            return None
+        result = f"failure: {error:.100}" if (error := session.metadata.get(_ERROR)) else "ended"
+        metadata = {"reason": reason} if reason else None
+        return self._sessions.end(id, result, metadata=metadata, directory=self._ledger.directory)
+
+    def _still_open(self, id: str) -> Session | None:
         session = self._sessions.get(id)
         if session and session.result == "interrupted":  # it was only silent
-            session = self._sessions.resume(id)
-        if session is None or session.status != "open":
-            return None
-        if session.task == _TASK and (subject := self._last_subject(session)):
-            self._sessions.update(id, task=subject)
-        metadata = {"reason": reason} if reason else None
-        return self._sessions.end(id, metadata=metadata, directory=self._ledger.directory)
+            with attributing(self._store, None, self._project):
+                session = self._sessions.resume(id)
+        return session if session and session.status == "open" else None
 
     @contextmanager
-    def acting(self, id: str | None = None, *, guess: bool = True) -> Iterator[None]:
+    def acting(self, id: str | None = None, *, as_server: bool = False) -> Iterator[None]:
         """Attribute a block's writes to a session: this one, or else the agent's own.
 
-        That is the one that the environment names; or with ``guess``, of those that hooks have
-        opened here, the one that was last active.
+        That is the one that the environment names, or else a guess. A server can outlive the
+        session that it was started in, so ``as_server`` takes only one that is open.
         """
         with attributing(self._store, None, self._project):
-            id = id or session_id(self._store) or self._named_by_host()
-            if id is None and guess and (found := self._open_ones(everywhere=False)):
-                id = max(found, key=_last_sign).id
-        with attributing(self._store, id, self._project):
+            known = id or session_id(self._store) or self._named_by_host(as_server)
+            id = known or self._guess(as_server)
+        with attributing(self._store, id, self._project, is_guess=not known):
             yield
 
-    def _named_by_host(self) -> str | None:
-        ids = filter(None, map(os.environ.get, _ID_VARIABLES))
-        return next((id for id in ids if self._sessions.get(id)), None)
+    def _named_by_host(self, only_open: bool) -> str | None:
+        named = filter(None, map(self._sessions.get, ids_from_host()))
+        return next((it.id for it in named if not (only_open and it.ended_at)), None)
+
+    def _guess(self, as_server: bool) -> str | None:
+        """A command is not the agent's if it has a terminal, or lacks what the agent's all get."""
+        if not as_server and sys.stdin is not None and sys.stdin.isatty():
+            return None
+        alive = (it for it in self._open_ones(everywhere=False) if not self._is_silent(it))
+        found = [it for it in alive if as_server or not it.metadata.get(_IS_EXPORTED)]
+        return max(found, key=_last_sign).id if found else None
+
+    def _is_silent(self, session: Session) -> bool:
+        return _last_sign(session) < self._store.now() - _SILENCE
 
     def _run_around(self) -> Session | None:
         session = (id := session_id(self._store)) and self._sessions.get(id)
@@ -113,12 +147,9 @@ class HostedSessions:
         root = None if everywhere or place is None else place["root"]
         return [it for it in found if _TRANSCRIPT in it.metadata and root in (None, it.worktree)]
 
-    def _last_subject(self, session: Session) -> str | None:
-        git = self._project and self._project._git
-        if not git or git.commit() == session.commit_before:
-            return None
-        since = f"--since={session.started_at:%Y-%m-%dT%H:%M:%SZ}"
-        return (git.ask("log", "-1", "--no-show-signature", "--format=%s", since) or "").strip()
+
+def ids_from_host() -> list[str]:
+    return list(filter(None, map(os.environ.get, _ID_VARIABLES)))
 
 
 def _last_sign(session: Session) -> datetime:

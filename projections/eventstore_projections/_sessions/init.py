@@ -37,8 +37,11 @@ from eventstore_projections._sessions.ledger.ledger import Ledger
 from eventstore_projections._sessions.ledger.projected import ProjectedLedger
 from eventstore_projections._sessions.sessions import Sessions
 
-_HOOK_FILES = {"claude": ".claude/settings.json", "codex": ".codex/hooks.json"}
-_HOOKS = {"SessionStart": {}, "SessionEnd": {"timeout": 3}}  # the most that both hosts allow
+_EVENTS = {"SessionStart": {}, "Stop": {}, "SessionEnd": {"timeout": 3}}  # the most that both allow
+_HOSTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "claude": (".claude/settings.json", _EVENTS | {"StopFailure": {}}),
+    "codex": (".codex/hooks.json", _EVENTS),
+}
 _OUR_HOOK = re.compile(r"eventstore\S*\s(.*\s)?hook\b")
 _HEADER = """\
 # Below this file, eventstore uses one store and one ledger. Commit it.
@@ -239,12 +242,13 @@ def _add_lines(path: Path, lines: list[str]) -> bool:
 
 def _with_hooks(root: Path, host: str) -> tuple[Path, bytes | None, bytes]:
     """A host's settings file, as it is and as it should be."""
-    if host not in _HOOK_FILES:
+    if host not in _HOSTS:
         raise InvalidInputError(f"Hooks are for claude or codex, not {host!r:.60}.")
-    old = shared_file.read(path := root / _HOOK_FILES[host])
+    name, events = _HOSTS[host]
+    old = shared_file.read(path := root / name)
     settings: Any = parse_json(old, path) if old and old.strip() else {}
     is_changed = False
-    for event, options in _HOOKS.items():
+    for event, options in events.items():
         try:
             groups = settings.setdefault("hooks", {}).setdefault(event, [])
             commands = [it.get("command", "") for group in groups for it in group.get("hooks", ())]

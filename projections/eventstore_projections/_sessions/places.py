@@ -6,6 +6,9 @@ from eventstore import Store
 from eventstore_projections._kit.attribution import project_of, session_id
 from eventstore_projections._sessions import index
 from eventstore_projections._sessions.index import Place
+from eventstore_projections._sessions.session import Session
+
+UNTITLED = "Agent session"
 
 
 def here(store: Store) -> Place | None:
@@ -22,6 +25,22 @@ def of_end(own: Place | None, ender: Place | None, result: str) -> Place | None:
     if ender and ender["worktree"] == own["worktree"] and result != "interrupted":
         return ender
     return {**own, "commit": None}
+
+
+def title_of(store: Store, session: Session) -> dict[str, str]:
+    """For one with none, a ``task``: the subject of the last commit that it made and HEAD has.
+
+    Commits that were only pulled are not in the reflog. A rebase keeps subjects, but not hashes.
+    """
+    git = (project := project_of(store)) and project._git
+    if session.task != UNTITLED or not git or git.commit() == session.commit_before:
+        return {}
+    since = f"--since={session.started_at:%Y-%m-%dT%H:%M:%SZ}"
+    log = "log", "--no-show-signature", "--format=%s", since
+    added = f"{session.commit_before}..HEAD" if session.commit_before else "HEAD"
+    kept = set((git.ask(*log, added, "--") or "").splitlines())
+    made = (git.ask(*log, "--walk-reflogs", "--grep-reflog=^commit") or "").splitlines()
+    return next(({"task": subject} for subject in made if subject and subject in kept), {})
 
 
 def follow(store: Store) -> None:

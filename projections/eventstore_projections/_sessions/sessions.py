@@ -258,10 +258,9 @@ class Sessions:
         data = checked(result=result, metadata=metadata)
         if directory is None:
             return self._end(id, data)
-        self._require(id)
-        ledger = Ledger(self.store, directory)
+        session, ledger = self._require(id), Ledger(self.store, directory)
         with attributing(self.store, id, ledger._project), ledger._around_end():
-            return self._end(id, data)
+            return self._end(id, data | places.title_of(self.store, session))
 
     def _end(self, id: str, data: dict[str, Any], token: str | None = None) -> Session:
         """Given the ``token`` of a lease, it ends the session only while that still holds it."""

@@ -1,8 +1,8 @@
 import json
 import os
-import shlex
 import sys
 from contextlib import ExitStack, suppress
+from typing import Any
 
 import click
 import msgspec
@@ -16,7 +16,8 @@ from eventstore_tools._output import FailedError, safe
 
 _ADVICE = (
     "This project keeps a ledger. Leave what the next session needs with "
-    '`eventstore note "TEXT" --kind note|decision|next`.'
+    '`eventstore note "TEXT" --kind note|decision|next`. When the task is over, say how it went '
+    "with `eventstore session end --result success|failure|blocked`."
 )
 
 
@@ -27,6 +28,7 @@ class _Input(msgspec.Struct):
     transcript_path: str | None = None
     session_title: str | None = None
     reason: str | None = None
+    error: Any = None
 
 
 @click.command("hook", short_help="Serve a coding agent's hooks.")
@@ -40,8 +42,9 @@ class _Input(msgspec.Struct):
 def command(max_chars: int) -> None:
     """Serve a hook of Claude Code or Codex, whose JSON is on standard input.
 
-    SessionStart opens or continues the session, and gives the brief. SessionEnd records its end.
-    Other events are passed over. The exit status is never 2, which would block the agent.
+    SessionStart opens or continues the session, and gives the brief. Stop and StopFailure record
+    how a turn ended, and SessionEnd the session's end. Other events are passed over. The exit
+    status is never 2, which would block the agent.
     """
     if sys.stdin.isatty():
         raise FailedError(
@@ -54,12 +57,20 @@ def command(max_chars: int) -> None:
     if given.hook_event_name == "SessionStart":
         context = {"hookEventName": "SessionStart", "additionalContext": _start(given, max_chars)}
         click.echo(json.dumps({"hookSpecificOutput": context}))
-    elif given.hook_event_name == "SessionEnd":
+    elif given.hook_event_name in ("Stop", "StopFailure", "SessionEnd"):
         with suppress(StoreNotFoundError):
             project, directory = _place(given)
             _open(project, given, readonly=True).close()
             with _open(project, given) as store:
-                HostedSessions(store, directory).end(given.session_id, given.reason)
+                _end(HostedSessions(store, directory), given)
+
+
+def _end(hosted: HostedSessions, given: _Input) -> None:
+    if given.hook_event_name == "SessionEnd":
+        hosted.end(given.session_id, given.reason)
+    else:
+        has_failed = given.hook_event_name == "StopFailure"
+        hosted.end_turn(given.session_id, str(given.error or "unknown") if has_failed else None)
 
 
 def _place(given: _Input) -> tuple[Project | None, str]:
@@ -89,7 +100,6 @@ def _start(given: _Input, max_chars: int) -> str:
             hosted = HostedSessions(store, directory)
             session = hosted.start(given.session_id, given.session_title, given.transcript_path)
             stack.enter_context(hosted.acting(session.id))
-            _export(session.id)
             brief, lead = Brief(store, directory), _ADVICE
         except ConfigError:
             raise
@@ -98,10 +108,3 @@ def _start(given: _Input, max_chars: int) -> str:
             trouble = FailedError(str(error)).message[: max_chars // 3]
             brief, lead = Brief(None, directory), safe(f"This session is not recorded. {trouble}")
         return f"{lead}\n{as_data(brief.text(max_chars - len(lead) - len(as_data('')) - 1))}"
-
-
-def _export(id: str) -> None:
-    """Claude Code runs this file before each of the agent's commands."""
-    if path := os.environ.get("CLAUDE_ENV_FILE"):
-        with suppress(OSError), open(path, "a", encoding="utf-8", newline="\n") as file:
-            file.write(f"\nexport {options.SESSION_VARIABLE}={shlex.quote(id)}\n")

@@ -5,7 +5,14 @@ from typing import Any
 import click
 
 from eventstore import Store
-from eventstore_projections import Ledger, Session, Sessions, UnknownSessionError, format_summary
+from eventstore_projections import (
+    Ledger,
+    Session,
+    Sessions,
+    UnknownSessionError,
+    attributed,
+    format_summary,
+)
 from eventstore_tools import _options as options
 from eventstore_tools import _session_options as session_options
 from eventstore_tools._output import FailedError, print_json, print_table, safe, to_json, when
@@ -85,6 +92,8 @@ def end(id: str | None, result: str, metadata: dict[str, Any], directory: str) -
 def _given_or_only(sessions: Sessions, id: str | None) -> str:
     if id is not None or (id := os.environ.get(options.SESSION_VARIABLE)):
         return id
+    if (meta := attributed(sessions.store)) and not meta.get("session_guessed"):
+        return str(meta["session"])  # as a coding agent's host names it
     root = str(project.root) if (project := options.project()) else None
     found = sessions.unfinished(everywhere=True)  # it may have changed its branch
     ids = [
