@@ -19,11 +19,12 @@ from eventstore import EventStoreError, InvalidInputError, Store
 from eventstore.toolkit import check_count, to_jsonable
 from eventstore_projections._aio_types import BriefAio
 from eventstore_projections._keys.keys import Keys
-from eventstore_projections._keys.worktree import NAMESPACE, keys_in, parse_state
+from eventstore_projections._keys.worktree import NAMESPACE, WorktreeState, keys_in, parse_state
 from eventstore_projections._kit import shared_file
 from eventstore_projections._kit.arguments import check_store
 from eventstore_projections._kit.attribution import attributing, session_id
 from eventstore_projections._kit.text_files import FilePath
+from eventstore_projections._sessions.hosted import ids_from_host
 from eventstore_projections._sessions.index import Roster
 from eventstore_projections._sessions.ledger import text as texts
 from eventstore_projections._sessions.ledger.contents import Contents, split_lines
@@ -138,15 +139,13 @@ class Brief:
 
     def _fields(self) -> dict[str, Any]:
         path = self._directory / "STATE.json"
-        content = shared_file.read(path)
-        if self._store is None or (self._project and content is not None):
-            return keys_in(parse_state(content, path))
-        if self._project is None:
-            edits = StateFile(self._store, path).read()
-            fields = to_jsonable(Keys(self._store).as_dict(NAMESPACE))
-            return keys_in(fields | {n: edits.fields.get(n) for n in edits.edited()})
-        with attributing(self._store, None, self._project):
-            return keys_in(to_jsonable(Keys(self._store).as_dict(NAMESPACE)))
+        if self._store is None:
+            return keys_in(parse_state(shared_file.read(path), path))
+        if self._project is not None:
+            return WorktreeState(self._store, self._project).keys()
+        edits = StateFile(self._store, path).read()
+        fields = to_jsonable(Keys(self._store).as_dict(NAMESPACE))
+        return keys_in(fields | {n: edits.fields.get(n) for n in edits.edited()})
 
     def _unfinished(self) -> _Section:
         """But for the reader's own."""
@@ -156,7 +155,8 @@ class Brief:
         if (store := self._store) is not None:
             with attributing(store, None, self._project):
                 found = Sessions(store)._unfinished(Roster(store), _SESSIONS_SHOWN)
-            others = [it for it in found["unfinished"] if it["session_id"] != session_id(store)]
+            own = [session_id(store), *ids_from_host()]
+            others = [it for it in found["unfinished"] if it["session_id"] not in own]
             section.items = [format_unfinished(session) for session in reversed(others)]
             section.total = found["unfinished_count"] - len(found["unfinished"]) + len(others)
         return section
