@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sized
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -21,7 +20,7 @@ from eventstore._derived.checkpoints import Checkpoint
 from eventstore._derived.definition import Definition
 from eventstore._derived.registry import Registry
 from eventstore._diagnostics import diagnose
-from eventstore._errors import InvalidInputError, StorageError
+from eventstore._errors import InvalidInputError
 from eventstore._event import Event, NewEvent, Point, check_new_events
 from eventstore._event_types import EventType, TypeNames
 from eventstore._format.index_keys import IndexKey, KeyRange
@@ -37,7 +36,7 @@ from eventstore._log import subscribe as subscriptions
 from eventstore._log.append import Batch
 from eventstore._log.log import Log
 from eventstore._log.subscribe import Consumer, Position, Subscription
-from eventstore._log.tables import FIRST_PAGE, LARGEST_PAGE
+from eventstore._log.tables import FIRST_PAGE
 from eventstore._log.watcher import Watcher
 from eventstore._log.writer import LogWriter
 from eventstore._os.process import finalize
@@ -282,8 +281,8 @@ class Store(Upkeep):
         """The events that remain at the given offsets, in the order given."""
         head = self.head
         checked = (check_offset(offset, head) for offset in offsets)
-        is_known = isinstance(offsets, list) and self._log.backend.is_remote
-        return self._log.at_offsets(checked, data, None, LARGEST_PAGE if is_known else FIRST_PAGE)
+        first_page = self._log.first_page if isinstance(offsets, Sized) else FIRST_PAGE
+        return self._log.at_offsets(checked, data, None, first_page)
 
     def offsets(
         self, stream: str, *, after: Point = 0, until: Point | None = None, reverse: bool = False
@@ -298,7 +297,7 @@ class Store(Upkeep):
 
     def streams(self, prefix: str = "") -> list[str]:
         """The names of the streams that begin with ``prefix``, sorted."""
-        return list(streams.names(self._log, check_stream(prefix)))
+        return list(streams.names(self._log, check_stream(prefix), self._log.first_page))
 
     def offset_at(self, point: Point) -> int:
         """The offset that a point names. A time names the last event up to then."""
@@ -382,30 +381,30 @@ class Store(Upkeep):
 
     def _index(self, index: Index) -> Definition:
         definition = self._registry.registered(index) or self._define(index, "index")
-        if self._may_store_derived():
-            with suppress(StorageError):  # a full disk need not stop a reader
-                indexes.catch_up(self._log, definition)
+        if not self.readonly:
+            indexes.catch_up(self._log, definition)
         return definition
-
-    def _may_store_derived(self) -> bool:
-        return not self.readonly and self._log.backend.may_write
 
     def project(self, projection: Projection[T], at: Point | None = None) -> T:
         """A fold's state, now or at a point: the nearest snapshot plus a replay."""
         definition = self._fold(projection)
         folded = folds.fold(self._log, definition, None if at is None else self.offset_at(at))
-        if at is None and folds.is_due(definition, folded) and self._may_store_derived():
-            pinned = checkpoints.pinned_offsets(self._log)
-            folds.save(self._log, definition, folded, pinned, must=False)
+        if at is None and folds.is_due(definition, folded) and not self.readonly:
+            self._log.backend.write_if_possible(
+                definition.id, partial(self._save, definition, folded)
+            )
         state: T = folded.state
         return state
+
+    def _save(self, definition: Definition, folded: folds.Folded, must: bool = False) -> None:
+        folds.save(self._log, definition, folded, checkpoints.pinned_offsets(self._log), must=must)
 
     def snapshot(self, projection: Projection[Any], at: Point | None = None) -> int:
         """Save a fold's state, now or at a point, and return the offset that it reflects."""
         self._log.check_writable()
         definition = self._fold(projection)
         folded = folds.fold(self._log, definition, None if at is None else self.offset_at(at))
-        folds.save(self._log, definition, folded, checkpoints.pinned_offsets(self._log), must=True)
+        self._save(definition, folded, must=True)
         return folded.offset
 
     def query(

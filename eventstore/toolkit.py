@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 from eventstore._aio.proxy import Aio
@@ -33,7 +34,7 @@ from eventstore._format.names import (
 )
 from eventstore._format.sparse import SparseList
 from eventstore._format.values import is_identical
-from eventstore._log import lasts, marks
+from eventstore._log import lasts, marks, tables
 from eventstore._log.append import Batch
 from eventstore._log.conditions import Condition
 from eventstore._log.lock import Lock
@@ -80,6 +81,7 @@ __all__ = [
     "next_event",
     "parse_time",
     "read_distinct",
+    "read_each",
     "read_together",
     "removed_since",
     "replace_file",
@@ -94,6 +96,7 @@ __all__ = [
 ]
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 
 def store_local(store: Store, key: object, make: Callable[[], T]) -> T:
@@ -191,6 +194,20 @@ def after_commit(store: Store, job: Callable[[], object]) -> None:
 def read_together(store: Store, work: Callable[[], T]) -> T:
     """Run ``work`` so that all its reads see one moment. It may not write, and may be run again."""
     return store._log.read(lambda _: work())
+
+
+def read_each(
+    store: Store, work: Callable[[Item], T], items: Iterable[Item], *, at_once: int = 1024
+) -> Iterator[T]:
+    """``map(work, items)``, in no more round trips for ``at_once`` items than for one.
+
+    On a server ``work`` is run several times, so it may do nothing but read.
+    """
+    log = store._log
+    if not log.backend.is_remote:
+        return map(work, items)
+    pages = tables.batches(items, max(at_once, 1), max(at_once, 1))
+    return chain.from_iterable(log.read_each(work, page) for page in pages)
 
 
 def removed_since(store: Store, offsets: Sequence[int], since: int) -> list[int]:

@@ -12,6 +12,7 @@ import os
 from array import array
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from itertools import filterfalse
 from typing import IO, Any
 
@@ -264,7 +265,8 @@ class _Importer:
         own = walk.own_rows(self._bodies)
 
         def commit(txn: Writer) -> None:
-            txn.put(PIECES, sorted(find_new(txn, self._trees).items()))
+            missing = partial(self._log.backend.unsure_pieces, txn)
+            txn.put(PIECES, sorted(find_new(missing, self._trees).items()))
             txn.put(ROWS, sorted((key, stored_row) for key, (stored_row, _) in own.items()))
             tables.put_rows(txn, self._rows)
             if self._records:

@@ -67,7 +67,7 @@ KEPT = Definition(_Kept())
 
 def kept(log: Log) -> dict[str, Checkpoint]:
     """By id, in the order that they were taken."""
-    state: dict[str, Checkpoint] = folds.fold(log, KEPT).state
+    state: dict[str, Checkpoint] = log.read(lambda _: folds.fold(log, KEPT).state)
     return state
 
 

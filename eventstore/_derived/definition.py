@@ -9,7 +9,8 @@ id.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
+from operator import call
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -98,8 +99,12 @@ def stored(source: Source) -> Iterator[tuple[bytes, Description]]:
 def stored_for(source: Source, names: Iterable[str]) -> list[tuple[bytes, Description]]:
     """The stored projections that may read these streams."""
     per_stream = rows.DERIVED + _PER_STREAM
-    found = [*tables.scan_rows(source, rows.DERIVED, per_stream)]
-    if next(tables.scan_rows(source, per_stream, rows.past(per_stream), size=1), None):
+    reads = [
+        lambda: [*tables.scan_rows(source, rows.DERIVED, per_stream)],
+        lambda: [*islice(tables.scan_rows(source, per_stream, rows.past(per_stream), size=1), 1)],
+    ]
+    found, any_per_stream = source.read_each(call, reads)
+    if any_per_stream:
         prefixes = {per_stream + rows.name_id(name)[:ID_BYTES] for name in names}
         ranges = [(prefix, rows.past(prefix)) for prefix in prefixes]
         found += chain.from_iterable(tables.scan_each(source, ranges))

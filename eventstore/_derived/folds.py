@@ -68,7 +68,12 @@ def _nearest_snapshot(log: Log, definition: Definition, at: int | None) -> tuple
     """With the head."""
     low = snapshot_key(definition.id, 0)
     high = snapshot_key(definition.id, (streams.END if at is None else at) + 1)
-    return log.read(lambda txn: (log.head(), tables.last_row(txn, low, high)))
+
+    def look(txn: Reader) -> tuple[int, Item | None]:
+        log.read_ahead(partial(tables.last_row, txn, low), [high])  # the head comes with it
+        return log.head(), tables.last_row(txn, low, high)
+
+    return log.read(look)
 
 
 def _is_current(log: Log, txn: Reader, folded: Folded) -> bool:
@@ -207,13 +212,9 @@ def has_streams(log: Log, wanted: StreamFilter) -> bool:
 
 
 def snapshot_offsets(txn: Reader, fold_id: bytes) -> list[int]:
-    """Oldest first. Snapshots can be large, so they are read one at a time."""
-    offsets: list[int] = []
-    low, high = rows.SNAPSHOT + fold_id, rows.past(rows.SNAPSHOT + fold_id)
-    while found := txn.scan(ROWS, low, high, 1, False):
-        offsets.append(int.from_bytes(found[0][0][-8:]))
-        low = max(low, found[0][0]) + b"\x00"
-    return offsets
+    """Oldest first."""
+    keys = txn.keys(ROWS, rows.SNAPSHOT + fold_id, rows.past(rows.SNAPSHOT + fold_id))
+    return [int.from_bytes(key[-8:]) for key in keys]
 
 
 def drop_snapshots(txn: Writer, fold_id: bytes, first_offset: int) -> None:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from eventstore._cache import CacheSection
 from eventstore._derived.definition import ID_BYTES, Definition
-from eventstore._errors import CorruptionError, ProjectionError
+from eventstore._errors import CorruptionError, ProjectionError, StorageError
 from eventstore._event import Event
 from eventstore._format import rows
 from eventstore._format.index_keys import KeyRange, encode_key
@@ -106,23 +106,28 @@ class IndexWriter:
 def catch_up(log: Log, definition: Definition) -> None:
     """Store the rows of a long tail. The index's code runs before the write lock is taken."""
 
-    def put(done: int, until: int, offsets: list[int], items: list[Item], txn: Writer) -> None:
+    def put(head: int, done: int, until: int, items: list[Item], txn: Writer) -> None:
+        offsets = sorted({int.from_bytes(key[-8:]) for key, _ in items})
         if progress(txn, definition.id) == done and not removed_since(log, offsets, head):
             reached = rows.PROGRESS + definition.id, until.to_bytes(8)
             tables.put_rows(txn, [definition.row(), *items, reached])
 
-    goal, tail_left = None, _TAIL_WORTH_STORING
-    while True:
-        head, done = log.read(lambda txn: (log.head(), progress(txn, definition.id)))
-        goal = min(head, goal or head)
-        if goal - done <= tail_left:
-            return
-        tail_left = 0  # once it has begun, it leaves no tail for each process to work out
-        until = min(done + _CATCH_UP_OFFSETS, goal)
-        items = stored_rows(definition, tail(log, definition, done, until))
-        definition.arguments.note_changes()
-        offsets = sorted({int.from_bytes(key[-8:]) for key, _ in items})
-        log.write_derived(partial(put, done, until, offsets, items))
+    def state() -> tuple[int, int]:
+        return log.read(lambda txn: (log.head(), progress(txn, definition.id)))
+
+    def store_all() -> None:
+        """It leaves no tail for each process to work out."""
+        with suppress(StorageError):  # a full disk need not stop a reader
+            while (now := state())[1] < min(goal, now[0]):
+                head, done = now
+                until = min(done + _CATCH_UP_OFFSETS, goal, head)
+                items = stored_rows(definition, tail(log, definition, done, until))
+                definition.arguments.note_changes()
+                log.write_derived(partial(put, head, done, until, items))
+
+    goal, done = state()
+    if goal - done > _TAIL_WORTH_STORING:
+        log.backend.write_if_possible(definition.id, store_all)
 
 
 def keys_listed(back_key: bytes, value: bytes) -> list[bytes]:

@@ -49,6 +49,7 @@ Item = TypeVar("Item")
 _MAX_CHECKED_BYTES = 1024
 _UNCHECKED = None, 0, b""
 _MAX_MERGED_STREAMS = 1000
+_MAX_FIRST_ENTRIES = 256  # so that those of many streams fit one request
 _EVENTS_PER_SEEK = 8  # scanning so many events costs about as much as looking into one stream
 
 
@@ -59,6 +60,8 @@ class Log:
         self.backend = backend
         self.readonly = readonly
         self.is_closed = False
+        self.first_page = tables.LARGEST_PAGE if backend.is_remote else tables.FIRST_PAGE
+        """For small items. On a server a request costs more than a page of them does."""
         self.meter = Meter()
         self.types = EventTypes()
         self._pieces = CacheSection[Piece](cache)
@@ -91,7 +94,7 @@ class Log:
     def read(self, work: Callable[[Reader], T]) -> T:
         if self.is_closed:
             self.check_open()
-        return self.backend.read(work)
+        return self.backend.read(work, self.backend.is_remote)
 
     def write(self, work: Callable[[Writer], T]) -> T:
         self.check_writable()
@@ -213,10 +216,11 @@ class Log:
         self, prefix: str, at: int, with_data: bool, on_pruned: Callable[[str], object] | None
     ) -> Iterator[Event]:
         """``last`` for each stream that begins with ``prefix``."""
-        for names in batches(streams.names(self, prefix)):
+        for names in batches(streams.names(self, prefix, self.first_page), self.first_page):
             ids = [rows.name_id(name) for name in names]
             found = self.read(partial(streams.last_entries, stream_ids=ids, until=at))
-            events = self.at_offsets([e.offset for e in found if e and not e.is_gap], with_data)
+            offsets = [entry.offset for entry in found if entry and not entry.is_gap]
+            events = self.at_offsets(offsets, with_data, first_page=len(names))
             ahead = None
             for name, entry in zip(names, found, strict=True):
                 ahead = ahead or next(events, None)
@@ -243,9 +247,11 @@ class Log:
         limit: int | None = None,
     ) -> Iterator[Event]:
         """The selected events that remain, for ``after < offset <= until <= head``."""
-        offsets = self._candidates(wanted, after, until, reverse)
+        is_whole = not with_data and not reverse  # a reader going back seldom goes far
+        first_page = self.first_page if is_whole else tables.FIRST_PAGE
+        first_page = min(limit or first_page, first_page)
+        offsets = self._candidates(wanted, after, until, reverse, first_page)
         filter = None if wanted == StreamFilter(prefixes=("",)) else wanted
-        first_page = min(limit or tables.FIRST_PAGE, tables.FIRST_PAGE)
         return islice(self.at_offsets(offsets, with_data, filter, first_page), limit)
 
     def at_offsets(
@@ -283,20 +289,23 @@ class Log:
         return []
 
     def _candidates(
-        self, wanted: StreamFilter, after: int, until: int, reverse: bool
+        self, wanted: StreamFilter, after: int, until: int, reverse: bool, first_page: int
     ) -> Iterable[int]:
         """Offsets from the stream index, unless a scan of the range is cheaper."""
         span = range(until, after, -1) if reverse else range(after + 1, until + 1)
         names = set(wanted.streams)
         most = min(len(span) // _EVENTS_PER_SEEK, _MAX_MERGED_STREAMS)
         for prefix in wanted.prefixes:
-            if not prefix or not most:
+            if not prefix or not most or len(span) <= first_page:
                 return span
-            names.update(islice(streams.names(self, prefix), most + 1))
+            names.update(islice(streams.names(self, prefix, self.first_page), most + 1))
             if len(names) > most:
                 return span
-        each = [streams.offsets(self, name, after, until, reverse) for name in names]
-        return each[0] if len(each) == 1 else heapq.merge(*each, reverse=reverse)
+        if len(names) == 1:
+            size = min(max(first_page, tables.FIRST_PAGE), _MAX_FIRST_ENTRIES)
+            return streams.offsets(self, names.pop(), after, until, reverse, size)
+        each = streams.offsets_of_each(self, names, after, until, reverse)
+        return heapq.merge(*each, reverse=reverse)
 
 
 def _pruned(stream: str, at: int) -> HistoryPrunedError:

@@ -7,8 +7,8 @@ the gap, and so cannot give an older event for an answer.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, starmap
 
 import msgspec
 
@@ -107,9 +107,25 @@ def entries(
 
 
 def offsets(
-    source: Source, stream: str, after: int = 0, until: int = END, reverse: bool = False
+    source: Source,
+    stream: str,
+    after: int = 0,
+    until: int = END,
+    reverse: bool = False,
+    size: int = tables.FIRST_PAGE,
 ) -> Iterator[int]:
-    found = entries(source, rows.name_id(stream), after, until, reverse)
+    return _remaining(entries(source, rows.name_id(stream), after, until, reverse, size))
+
+
+def offsets_of_each(
+    source: Source, names: Iterable[str], after: int = 0, until: int = END, reverse: bool = False
+) -> list[Iterator[int]]:
+    ids = map(rows.name_id, names)
+    ranges = [(entry_key(id, after + 1), entry_key(id, until + 1)) for id in ids]
+    return [_remaining(starmap(read_entry, it)) for it in tables.scan_each(source, ranges, reverse)]
+
+
+def _remaining(found: Iterable[Entry]) -> Iterator[int]:
     return (entry.offset for entry in found if not entry.is_gap)
 
 
@@ -121,9 +137,10 @@ def name_row(stream: str) -> Item:
     return key, name[_SORTED_NAME_BYTES:]
 
 
-def names(source: Source, prefix: str = "") -> Iterator[str]:
+def names(source: Source, prefix: str = "", size: int = tables.FIRST_PAGE) -> Iterator[str]:
     """The streams that begin with ``prefix``, in order."""
-    found = tables.scan_prefix(source, rows.STREAM_NAME + to_bytes(prefix)[:_SORTED_NAME_BYTES])
+    low = rows.STREAM_NAME + to_bytes(prefix)[:_SORTED_NAME_BYTES]
+    found = tables.scan_prefix(source, low, size)
     for start, alike in groupby(found, lambda row: row[0][1 : 1 + _SORTED_NAME_BYTES]):
         for name in sorted(from_bytes(start + rest) for _, rest in alike):
             if name.startswith(prefix):

@@ -69,19 +69,19 @@ def scan_each(
 ) -> list[Iterator[Item]]:
     """``scan_rows`` for many ranges. The first pages of all are read together."""
 
-    def first_pages(txn: Reader) -> list[Page]:
-        return [first_page(ROWS, *each, FIRST_PAGE, reverse, txn) for each in ranges]
+    def first_of(each: tuple[bytes, bytes]) -> Page:
+        return source.read(partial(first_page, ROWS, *each, FIRST_PAGE, reverse))
 
     def rest(low: bytes, high: bytes, first: Page) -> Iterator[Item]:
         low, high = (low, first.low) if reverse else (first.high, high)
         return chain(_checked([first]), scan_rows(source, low, high, reverse, 4 * FIRST_PAGE))
 
-    firsts = source.read(first_pages) if ranges else []
+    firsts = source.read_each(first_of, ranges) if ranges else []
     return [rest(*each, first) for each, first in zip(ranges, firsts, strict=True)]
 
 
-def scan_prefix(source: Source, prefix: bytes) -> Iterator[Item]:
-    return scan_rows(source, prefix, rows.past(prefix))
+def scan_prefix(source: Source, prefix: bytes, size: int = FIRST_PAGE) -> Iterator[Item]:
+    return scan_rows(source, prefix, rows.past(prefix), size=size)
 
 
 class Page(NamedTuple):

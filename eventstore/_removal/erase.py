@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 
 from eventstore._derived import definition as derived
 from eventstore._derived import folds
@@ -39,32 +40,33 @@ def erase(
 ) -> Removal:
     log = writer.log
 
-    def find(txn: Reader) -> tuple[list[int], set[str]]:
+    def find(txn: Reader) -> tuple[list[int], list[str]]:
         """The offsets to erase, and the streams that lose single events."""
         check_offsets(log, offsets)
         singles = {target.body.offset: target.body.stream for target in targets_at(txn, offsets)}
         if any(name.startswith(RESERVED_PREFIX) for name in singles.values()):
             raise InvalidInputError("The log's own events stay for good, and cannot be erased.")
-        of_streams = (offset for name in names for offset in streams.offsets(log, name))
-        return sorted({*singles, *of_streams}), set(singles.values())
+        of_streams = chain.from_iterable(streams.offsets_of_each(log, names))
+        return sorted({*singles, *of_streams}), sorted({*singles.values()})
 
     def count(txn: Reader) -> Removal:
         removal = Removal()
-        for page in batches(find(txn)[0]):
+        for page in batches(find(txn)[0], log.first_page):
             add_up(removal, targets_at(txn, page))
         return removal
 
     def remove(txn: Writer) -> Removal:
         doomed, touched = find(txn)
-        if doomed or any(map(log.last_entry, names)):  # a stream may have only gaps left
+        if doomed or any(log.read_each(log.last_entry, names)):  # a stream may have only gaps left
             writer.append_within(txn, explanation(ERASED, doomed, reason))
         removal = Removal()
-        for page in batches(doomed):
+        for page in batches(doomed, log.first_page):
             targets = targets_at(txn, page)
             add_up(removal, targets)
             punch_holes(log, txn, targets)
             on_orphans(with_pieces([it for it in targets if it.body.stream in touched]))
-        emptied = {name for name in touched if log.last_entry(name) is None}
+        lasts = zip(touched, log.read_each(log.last_entry, touched), strict=True)
+        emptied = {name for name, last in lasts if last is None}
         _forget_streams(log, registry, txn, {*names, *emptied})
         return removal
 

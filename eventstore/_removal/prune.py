@@ -12,13 +12,16 @@ Neighbouring gaps are merged, so a stream that is pruned again and again keeps j
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
+from operator import call
 
 import msgspec
 
 from eventstore._derived import checkpoints
+from eventstore._derived import definition as derived
 from eventstore._diagnostics import diagnose
 from eventstore._format import rows
 from eventstore._format.names import RESERVED_PREFIX
@@ -97,30 +100,33 @@ class _Pruner:
             offsets = [target.body.offset for target in targets]
             writer.append_within(txn, explanation(PRUNED, offsets, reason, restorable=restorable))
             punch_holes(self._log, txn, targets)
-            for stream, own in _by_stream(targets):
-                self._leave_gaps(txn, stream, own)
+            groups = _by_stream(targets)
+            for own, around in zip(groups, self._log.read_each(self._around, groups), strict=True):
+                self._leave_gaps(txn, own, *around)
         return targets, spared
 
     def _choose(self, txn: Reader) -> tuple[list[Target], int]:
-        self._pinned = sorted(checkpoints.pinned_offsets(self._log))
-        consumed = min(consumers(self._log).values(), default=streams.END)
+        log = self._log
+        reads: list[Callable[[], object]] = [
+            partial(checkpoints.kept, log),
+            partial(consumers, log),
+            partial(targets_at, txn, self._offsets),
+            partial(derived.stored_for, log, ()),
+        ]
+        log.read_ahead(call, reads)
+        self._pinned = sorted(checkpoints.pinned_offsets(log))
+        consumed = min(consumers(log).values(), default=streams.END)
         named = targets_at(txn, self._offsets)
-        chosen: list[Target] = []
-        for stream, own in _by_stream(named):
-            if stream.startswith("$") and not stream.startswith(RESERVED_PREFIX):
-                allowed = [target for target in own if target.body.offset <= consumed]
-                chosen += self._unshielded(stream, allowed)
+        allowed = [it for it in named if _is_ours(it.body.stream) and it.body.offset <= consumed]
+        chosen = [*chain.from_iterable(self._log.read_each(self._unshielded, _by_stream(allowed)))]
         chosen.sort(key=lambda target: target.body.offset)
         return chosen, len(named) - len(chosen)
 
-    def _unshielded(self, stream: str, targets: list[Target]) -> list[Target]:
-        log = self._log
-        if not targets:
-            return []
-        shielded = set()
-        for offset in self._pinned:
-            if offset >= targets[0].body.offset and (entry := log.last_entry(stream, offset)):
-                shielded.add(entry.offset)
+    def _unshielded(self, targets: list[Target]) -> list[Target]:
+        log, stream = self._log, targets[0].body.stream
+        points = self._pinned[bisect_left(self._pinned, targets[0].body.offset) :]
+        lasts = log.read_each(partial(log.last_entry, stream), points) if points else []
+        shielded = {entry.offset for entry in lasts if entry}
         targets = [target for target in targets if target.body.offset not in shielded]
         if targets and targets[-1].body.offset == next(streams.offsets(log, stream, reverse=True)):
             going = len(targets) + self._pretended.get(stream, 0)
@@ -128,13 +134,29 @@ class _Pruner:
                 targets.pop()
         return targets
 
-    def _leave_gaps(self, txn: Writer, stream: str, targets: list[Target]) -> None:
-        """Put gaps where the targets' entries were, and merge each run of gaps into one."""
-        stream_id = rows.name_id(stream)
+    def _around(
+        self, targets: list[Target]
+    ) -> tuple[streams.Entry | None, list[streams.Entry], streams.Entry | None]:
+        """The entries before, between and after the targets of one stream, once theirs are gone."""
+        log, stream = self._log, targets[0].body.stream
         first, last = targets[0].body.offset, targets[-1].body.offset
-        before = self._log.last_entry(stream, first)
-        between = list(streams.entries(self._log, stream_id, first, last))
-        following = next(streams.entries(self._log, stream_id, last), None)
+        between: list[streams.Entry] = []
+        for entry in streams.entries(log, rows.name_id(stream), first):
+            if entry.offset > last:
+                return log.last_entry(stream, first), between, entry
+            between.append(entry)
+        return log.last_entry(stream, first), between, None
+
+    def _leave_gaps(
+        self,
+        txn: Writer,
+        targets: list[Target],
+        before: streams.Entry | None,
+        between: list[streams.Entry],
+        following: streams.Entry | None,
+    ) -> None:
+        """Put gaps where the targets' entries were, and merge each run of gaps into one."""
+        stream_id = rows.name_id(targets[0].body.stream)
         gaps = [streams.Entry(t.body.offset, t.body.version, is_gap=True) for t in targets]
         if following is None:
             gaps[-1].absent_from = self._log.head()
@@ -157,6 +179,10 @@ class _Pruner:
         return earlier.is_gap and later.is_gap and not any(n in empty for n in self._pinned)
 
 
-def _by_stream(targets: list[Target]) -> Iterator[tuple[str, list[Target]]]:
+def _is_ours(stream: str) -> bool:
+    return stream.startswith("$") and not stream.startswith(RESERVED_PREFIX)
+
+
+def _by_stream(targets: list[Target]) -> list[list[Target]]:
     ordered = sorted(targets, key=lambda target: target.body.stream)
-    return ((stream, list(own)) for stream, own in groupby(ordered, lambda t: t.body.stream))
+    return [list(own) for _, own in groupby(ordered, lambda target: target.body.stream)]

@@ -57,18 +57,26 @@ class Writer(Reader, Protocol):
 class Source(Protocol):
     def read(self, work: Callable[[Reader], T]) -> T: ...
 
+    def read_each(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]: ...
+
 
 class _Current:
     """The transaction that a thread is in."""
 
-    __slots__ = ("deferred", "failure", "is_joinable", "txn", "writes")
+    __slots__ = ("deferred", "done_first", "failure", "is_joinable", "txn", "writes")
 
     def __init__(self) -> None:
         self.txn: Any = None
         self.is_joinable = False
+        self.done_first: tuple[object, ...] | None = None  # within a read
         self.writes = 0
         self.deferred: list[Callable[[], object]] = []
         self.failure: BaseException | None = None
+
+
+class _WriteFirst(BaseException):
+    def __init__(self, backend: Backend, name: object, job: Callable[[], object]) -> None:
+        self.backend, self.name, self.job = backend, name, job
 
 
 class _PerThread(threading.local):
@@ -101,12 +109,38 @@ class Backend(ABC):
         """Whether this thread is already inside a call, as when it runs a signal handler."""
         return False
 
-    def read(self, work: Callable[[Reader], T]) -> T:
-        """Run ``work`` on a view that holds every commit that has returned."""
+    def read(self, work: Callable[[Reader], T], optimistic: bool = False) -> T:
+        """Run ``work`` on a view that holds every commit that has returned.
+
+        If it is ``optimistic``, a server may take no snapshot, and run it again should it need one.
+        """
         current = self._thread.current
         if current.txn is not None:
             return work(current.txn)
-        return self._read(self._enter, work)
+        done: tuple[object, ...] = ()
+        while True:
+            try:
+                current.done_first = done
+                return (self._read_optimistically if optimistic else self._read)(self._enter, work)
+            except _WriteFirst as first:
+                if first.backend is not self:
+                    raise
+                job, done = first.job, (*done, first.name)
+            finally:
+                current.done_first = None
+            job()
+
+    def write_if_possible(self, name: object, job: Callable[[], object]) -> None:
+        """Run a job that stores derived state, which serves speed alone.
+
+        A read transaction cannot write, so it is abandoned for the job and then run again: once for
+        each ``name``.
+        """
+        done = self._thread.current.done_first
+        if self.may_write:
+            job()
+        elif done is not None and name not in done:
+            raise _WriteFirst(self, name, job)
 
     def write(self, work: Callable[[Writer], T], is_derived: bool = False) -> T:
         """Run ``work`` under the write lock, and make all that it did durable, or none.
@@ -142,7 +176,7 @@ class Backend(ABC):
                 current.is_joinable = was_joinable
 
         current = self._thread.current
-        return self.read(each)
+        return self.read(each, optimistic=True)
 
     def _read_each(self, txn: Reader, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """A server sends the requests of all items together."""
@@ -213,6 +247,9 @@ class Backend(ABC):
     @abstractmethod
     def _read(self, enter: Enter[T], work: Callable[[Reader], T]) -> T:
         """Return ``enter(work, txn)`` for a new read transaction."""
+
+    def _read_optimistically(self, enter: Enter[T], work: Callable[[Reader], T]) -> T:
+        return self._read(enter, work)
 
     @abstractmethod
     def _write(self, enter: Enter[T], work: Callable[[Writer], T]) -> T:

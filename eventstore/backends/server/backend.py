@@ -141,7 +141,7 @@ class ServerBackend(Backend):
             try:
                 return attempt()
             except Interrupted as error:
-                if error.is_unwinding:
+                if error.is_unwinding or isinstance(error, Outdated):
                     raise
                 now = time.monotonic()
                 if isinstance(error, Busy):
@@ -163,25 +163,28 @@ class ServerBackend(Backend):
             f"{self._gave_up_for}"
         )
 
-    def read(self, work: Callable[[Reader], T]) -> T:
+    def read(self, work: Callable[[Reader], T], optimistic: bool = False) -> T:
         if (view := self._thread.current.txn) is not None:
             view.is_shared = True
-        return super().read(work)
+        return super().read(work, optimistic)
 
-    def _read(self, enter: Enter[T], work: Callable[[Reader], T]) -> T:
-        def attempt(in_snapshot: bool = False) -> T:
+    def _read(self, enter: Enter[T], work: Callable[[Reader], T], in_snapshot: bool = True) -> T:
+        def attempt() -> T:
             session = self._database.driver.session(self._log_id, write=False)
             if in_snapshot:
                 session.hold()
-            try:
-                with _ending(View(session, self._log_id)) as view:
-                    return enter(work, view)
-            except Outdated as error:
-                if error.is_unwinding:
-                    raise
-            return attempt(in_snapshot=True)
+            with _ending(View(session, self._log_id)) as view:
+                return enter(work, view)
 
         return self._retrying(attempt)
+
+    def _read_optimistically(self, enter: Enter[T], work: Callable[[Reader], T]) -> T:
+        try:
+            return self._read(enter, work, in_snapshot=False)
+        except Outdated as error:
+            if error.is_unwinding:
+                raise
+        return self._read(enter, work)
 
     def _read_each(self, txn: Reader, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         cast(View, txn).is_shared = True
@@ -234,7 +237,7 @@ class ServerBackend(Backend):
             ) from error
 
     def now(self) -> datetime:
-        return self.read(lambda txn: cast(View, txn).now())
+        return self.read(lambda txn: cast(View, txn).now(), optimistic=True)
 
     def wait(self, after: int, timeout_seconds: float) -> None:
         if self._users:

@@ -15,6 +15,8 @@ _AHEAD = 256
 _AHEAD_IN_ALL = 4096
 _BEHIND = 8
 _MAX_INDEXES = 64
+_STREAM_BYTES = LOG_ID_BYTES + 2 + rows.STREAM_ID_BYTES
+_NO_END = (1 << 62).to_bytes(8)
 
 
 def widened(scan: Scan, scans: int, is_shared: bool) -> Scan:
@@ -30,11 +32,24 @@ def widened(scan: Scan, scans: int, is_shared: bool) -> Scan:
         limit = max(limit, min(_AHEAD, _AHEAD_IN_ALL // scans))
     elif kind == rows.STREAM_ENTRY:
         limit = max(limit, min(_BEHIND, _AHEAD // scans))
-    return scan._replace(limit=limit, follow=kind == rows.STREAM_ENTRY and limit <= _AHEAD)
+    return scan._replace(limit=limit, follow=kind == rows.STREAM_ENTRY)
+
+
+def beyond(scan: Scan, head_key: bytes) -> Scan | None:
+    """If a scan of a stream's entries ends past the head, a scan of the rest, which is empty.
+
+    Knowing that, a view can answer for any later end too.
+    """
+    stream, end = scan.high[:-8], scan.high[-8:]
+    is_of_entries = stream[LOG_ID_BYTES : LOG_ID_BYTES + 2] == ROWS.to_bytes() + rows.STREAM_ENTRY
+    if is_of_entries and len(stream) == _STREAM_BYTES and head_key[-8:] < end < _NO_END:
+        return scan._replace(low=scan.high, high=rows.past(stream), follow=False)
+    return None
 
 
 def head(log_id: bytes) -> Scan:
-    return Scan(log_id + LOG.to_bytes(), log_id + (LOG + 1).to_bytes(), 1, reverse=True)
+    records = log_id + LOG.to_bytes()
+    return Scan(records, records + b"\xff" * 9, 1, reverse=True)
 
 
 @lru_cache(maxsize=64)

@@ -30,7 +30,7 @@ from eventstore.backends.server.range_cache import Ranges
 T = TypeVar("T")
 
 REQUEST_KEYS = 2048
-_REQUEST_ITEMS = 32_768  # that the scans of one request may find
+_REQUEST_ITEMS = 65_536  # that the scans of one request may find
 _KEYS_PAGE = 16_384
 _PREFIX_BYTES = LOG_ID_BYTES + 1
 _MAX_KNOWN_BYTES = 16 * 1024 * 1024
@@ -56,6 +56,7 @@ class View:
         self._failure: BaseException | None = None
         self._known = Ranges()
         self._first: Answer | None = None
+        self._time: datetime | None = None
         self._requests = 0
         self._may_ask = True
         self.is_shared = False
@@ -87,12 +88,11 @@ class View:
     # What the code above calls
 
     def now(self) -> datetime:
-        """Within one view, the time stands still from the first answer that had it."""
+        """Within one view, the time stands still."""
         if self._first is None and self.is_shared and self._session.has_one_message_fetch:
             self._fetch([], [])
-        if self._first is not None and self._first.time is not None:
-            return self._first.time
-        return self._ask(lambda session: session.now())
+        self._time = self._time or self._ask(lambda session: session.now())
+        return self._time
 
     def size_bytes(self) -> int:
         tables = self._prefix(LOG), self._prefix(ROWS + 1)
@@ -130,6 +130,8 @@ class View:
         results: dict[int, T] = {}
         for _ in range(_MAX_PASSES):
             if (needed := self._pass(work, items, results)) is None:
+                break
+            if self._may_ask and self._known.size_bytes > 4 * _MAX_KNOWN_BYTES:
                 break
             if not self._may_ask:  # an outer call asks, for its other items too
                 raise needed
@@ -193,8 +195,14 @@ class View:
     def _widened(self, scans: list[Scan]) -> list[Scan]:
         """The same scans first, and then any that are added."""
         wider = [read_ahead.widened(scan, len(scans), self.is_shared) for scan in scans]
-        if self.is_shared and self._session.has_one_message_fetch:
-            wider += (it for it in read_ahead.usual(self._log_id) if self._recall(*it[:4]) is None)
+        if self.is_shared and (head := self._recall(*read_ahead.head(self._log_id)[:4])):
+            wider += filter(None, [read_ahead.beyond(scan, head[0][0]) for scan in wider])
+        usual = read_ahead.usual(self._log_id) if self.is_shared else ()
+        unknown = [scan for scan in usual if self._recall(*scan[:4]) is None]
+        if self._session.has_one_message_fetch:
+            wider += unknown
+        elif wider and wider[0].reverse:  # only a scan of the same shape is free
+            wider += (it._replace(limit=wider[0].limit) for it in unknown if it.reverse)
         return wider
 
     def _learn_from(self, keys: list[bytes], scans: list[Scan], answer: Answer) -> None:
@@ -214,7 +222,8 @@ class View:
             if self._requests == 1 + _REQUESTS_WITHOUT_SNAPSHOT:
                 session.hold()
             answer = session.fetch(keys, scans)
-            self._first = self._first or Answer({}, [], answer.token, answer.time)
+            self._first = self._first or Answer({}, [], answer.token)
+            self._time = self._time or answer.time
             if answer.token != self._first.token and not _is_timeless(keys, scans, answer):
                 raise Outdated
             return answer
@@ -232,7 +241,7 @@ def _requests(keys: list[bytes], scans: list[Scan]) -> Iterator[tuple[list[bytes
     some: list[Scan] = []
     room = _REQUEST_ITEMS
     for scan in scans:
-        if some and (room < scan.limit or len(some) == REQUEST_KEYS):
+        if some and (room < scan.limit or len(some) == 2 * REQUEST_KEYS):
             yield [], some
             some, room = [], _REQUEST_ITEMS
         some.append(scan)

@@ -32,9 +32,10 @@ class KeyKind(Kind):
 
     def prune(self, pruner: Pruner, limits: dict[str, Any]) -> None:
         store = pruner.store
+        expired = retention.expired_keys(store)
         if not pruner.dry_run:
-            retention.end_expired_keys(store)
-        pruner.prune(EXPIRED, retention.expired_keys(store))
+            retention.end_expired_keys(store, expired)
+        pruner.prune(EXPIRED, expired)
         if limits:
             keep, age = limits.get("keep_versions"), limits.get("versions_older_than")
             offsets = retention.superseded_versions(store, keep, age, pruner.needed_points)

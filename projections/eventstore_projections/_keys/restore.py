@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from eventstore import Event, HistoryPrunedError, NewEvent, Store
-from eventstore.toolkit import REMOVALS_STREAM, is_identical
+from eventstore.toolkit import REMOVALS_STREAM, is_identical, read_each
 from eventstore_projections._keys.events import DELETED, SAVED, is_live
 from eventstore_projections._keys.table import KeyTable
 from eventstore_projections._kit.attribution import attributed
@@ -30,8 +30,8 @@ class Restore:
         def undo() -> list[Event]:
             streams = sorted(changed | self._changed(seen, None) | self._unseen())
             now = store.now()
-            steps = (self._step_back(stream, now) for stream in streams)
-            return store.append_many(step for step in steps if step is not None)
+            steps = read_each(store, lambda stream: self._step_back(stream, now), streams)
+            return store.append_many([step for step in steps if step is not None])
 
         return store.atomically(undo)
 

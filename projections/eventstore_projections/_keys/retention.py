@@ -9,7 +9,8 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import chain, pairwise
 
-from eventstore import Duration, NewEvent, Store
+from eventstore import Duration, Event, NewEvent, Store
+from eventstore.toolkit import read_each
 from eventstore_projections._keys.events import DELETED, PREFIX, SAVED
 from eventstore_projections._kit.deadlines import EXPIRED, time_before
 from eventstore_projections._kit.expiry import Expiry
@@ -17,8 +18,8 @@ from eventstore_projections._kit.expiry import Expiry
 
 class _KeyExpiry(Expiry):
     def prune(self, store: Store) -> int:
-        end_expired_keys(store)
-        return store.prune(expired_keys, reason=EXPIRED, restorable=False).events
+        end_expired_keys(store, expired := expired_keys(store))
+        return store.prune(lambda _: expired, reason=EXPIRED, restorable=False).events
 
 
 KEY_EXPIRY = _KeyExpiry("key")
@@ -33,9 +34,12 @@ def superseded_versions(
     whole, unless ``keep`` is given.
     """
     horizon = store.head if older_than is None else store.offset_at(time_before(store, older_than))
-    for stream in store.streams(PREFIX):
+
+    def of_key(stream: str) -> list[int]:
         count = None if keep is None else max(sum(1 for _ in store.offsets(stream)) - keep, 0)
-        yield from _old_versions(store, stream, horizon, count, needed)
+        return [*_old_versions(store, stream, horizon, count, needed)]
+
+    return chain.from_iterable(read_each(store, of_key, store.streams(PREFIX)))
 
 
 def _old_versions(
@@ -59,20 +63,21 @@ def _old_versions(
 
 def expired_keys(store: Store) -> list[int]:
     """Short-term values whose time has passed."""
-    return sorted(row.offset for row in store.query(KEY_EXPIRY, stop=(store.now(),)))
+    return sorted(KEY_EXPIRY.due(store))
 
 
-def end_expired_keys(store: Store) -> None:
+def end_expired_keys(store: Store, offsets: list[int]) -> None:
     """Delete the keys whose expired value covers an older one; the pruner would have to keep it."""
-    expired = set(expired_keys(store))
+    expired = set(offsets)
+
+    def delete(event: Event) -> NewEvent | None:
+        is_last = event.version == store.version(event.stream)
+        if is_last and not expired.issuperset(store.offsets(event.stream)):
+            return NewEvent(event.stream, DELETED, meta={"expired": True})
+        return None
 
     def deletes() -> list[NewEvent]:
-        return [
-            NewEvent(event.stream, DELETED, meta={"expired": True})
-            for event in store.events_at(expired, data=False)
-            if event.version == store.version(event.stream)
-            and not expired.issuperset(store.offsets(event.stream))
-        ]
+        return [*filter(None, read_each(store, delete, store.events_at(expired, data=False)))]
 
-    if deletes():
+    if expired and deletes():
         store.atomically(lambda: store.append_many(deletes()))

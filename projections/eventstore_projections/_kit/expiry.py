@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import partial
 
 from eventstore import Event, Index, StorageError, Store, stream_name
-from eventstore.toolkit import background_task, diagnose, store_local
+from eventstore.toolkit import background_task, diagnose, read_each, read_together, store_local
 from eventstore_projections._kit.deadlines import EXPIRED, deadline_of, has_expired
 
 SWEEP_SECONDS = 60.0
@@ -27,16 +27,25 @@ class Expiry(Index):
         if (deadline := deadline_of(event)) is not None:
             yield (deadline,), None
 
+    def due(self, store: Store) -> list[int]:
+        """The offsets of the events that are past their deadline."""
+        return read_together(
+            store, lambda: [row.offset for row in store.query(self, stop=(store.now(),))]
+        )
+
     def expired(self, store: Store) -> Iterator[int]:
-        """Each event that is past its deadline; with a stream's last, all of the stream."""
-        now = store.now()
-        due = (row.offset for row in store.query(self, stop=(now,)))
-        for event in store.events_at(due, data=False):
+        """Those; and with a stream's last event, all of the stream."""
+
+        def with_stream(event: Event) -> list[int]:
             last = store.last(event.stream, data=False)
             if last is None or not has_expired(last, now):
-                yield event.offset
-            elif last.offset == event.offset:
-                yield from store.offsets(event.stream, until=last.offset)
+                return [event.offset]
+            return [*store.offsets(last.stream, until=last.offset)] if last == event else []
+
+        if due := self.due(store):
+            now = store.now()
+            for offsets in read_each(store, with_stream, store.events_at(due, data=False)):
+                yield from offsets
 
     def prune(self, store: Store) -> int:
         return store.prune(self.expired, reason=EXPIRED, restorable=False).events

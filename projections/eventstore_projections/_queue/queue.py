@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, get_args
 
 from eventstore import (
@@ -27,6 +27,7 @@ from eventstore.toolkit import (
     before_reading,
     check_count,
     check_name,
+    read_each,
     read_together,
     stepwise,
 )
@@ -128,9 +129,9 @@ class WorkQueue:
         seconds, wait = lease_seconds(lease), Wait(self.store, timeout)
         while True:
             yield IN_A_THREAD
-            head, now = self.store.head, self.store.now()
-            progress = self.store.project(self._claims)
-            for stream, id in self._candidates(progress, now):
+            head, now, progress, first = read_together(self.store, self._look_for_work)
+            others = (it for it in self._candidates(progress, now) if it != first)
+            for stream, id in chain([first], others) if first else ():
                 if job := self.store.atomically(partial(self._take, stream, id, seconds)):
                     return job
             deadline = min((end for end in progress.leases.values() if end > now), default=None)
@@ -144,7 +145,8 @@ class WorkQueue:
         if state is not None and state not in get_args(JobState):
             raise InvalidInputError(f"state must be one of {get_args(JobState)}, not {state!r}.")
         submissions = self.store.events_at(self._ids_that_may_be(state), data=data)
-        records = (self._record(event, data) for event in submissions)
+        record, at_once = partial(self._record, data=data), min(check_limit(limit) or 256, 256)
+        records = read_each(self.store, record, submissions, at_once=at_once)
         wanted = (job for job in records if state in (None, job.state))
         return islice(wanted, check_limit(limit))
 
@@ -154,7 +156,7 @@ class WorkQueue:
         if state is not None:
             progress = self.store.project(self._claims)
             if state in ("running", "stalled"):
-                held = (open_job(self.store, stream) for stream in progress.leases)
+                held = read_each(self.store, partial(open_job, self.store), progress.leases)
                 return sorted((job.id for job in held if job), reverse=True)
             edge = (self.name, progress.cursor + 1)
             start, stop = (edge, None) if state == "waiting" else (None, edge)
@@ -172,6 +174,10 @@ class WorkQueue:
                 f"The queue has no job {id}; it may be pruned or erased. Submit it again."
             )
         return event
+
+    def _look_for_work(self) -> tuple[int, datetime, Progress, tuple[str, int | None] | None]:
+        progress, now = self.store.project(self._claims), self.store.now()
+        return self.store.head, now, progress, next(self._candidates(progress, now), None)
 
     def _candidates(self, progress: Progress, now: datetime) -> Iterator[tuple[str, int | None]]:
         """Streams whose job has stalled; then the jobs that were never claimed, with their ids."""

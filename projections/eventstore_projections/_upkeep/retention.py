@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import chain
 from typing import Any
 
 from eventstore import Backup, Duration, InvalidInputError, Removal, Store
-from eventstore.toolkit import check_count, to_seconds
-from eventstore_projections.kinds import Pruner, all_kinds
+from eventstore.toolkit import check_count, read_each, to_seconds
+from eventstore_projections.kinds import Kind, Pruner, all_kinds
 
 _ARCHIVES = "$archives"
 
@@ -72,14 +73,39 @@ class Retention:
 
 
 def _prune(store: Store, given: dict[str, Any], until: int, dry_run: bool) -> dict[str, Removal]:
-    needed = [checkpoint.offset for checkpoint in store.checkpoints()]
-    needed += [offset for kind in all_kinds() for offset in kind.needed_points(store)]
+    kinds = all_kinds()
+    needs = [_checkpoint_offsets, *(kind.needed_points for kind in kinds)]
+    needed = sorted(chain.from_iterable(read_each(store, lambda need: [*need(store)], needs)))
     ages = {limit.name for kind in all_kinds() for limit in kind.limits if limit.is_age}
     given = given | {name: timedelta(seconds=to_seconds(given[name])) for name in ages & {*given}}
-    pruner = Pruner(store, until, sorted(needed), dry_run)
-    for kind in all_kinds():
-        kind.prune(pruner, {it.name: given[it.name] for it in kind.limits if it.name in given})
+    pruner = Pruner(store, until, needed, dry_run)
+
+    def limits_of(kind: Kind) -> dict[str, Any]:
+        return {limit.name: given[limit.name] for limit in kind.limits if limit.name in given}
+
+    def look(kind: Kind) -> _Probe:
+        probe = _Probe(store, until, needed, True)
+        if not limits_of(kind):
+            kind.prune(probe, {})
+        return probe
+
+    for kind, probe in zip(kinds, [*read_each(store, look, kinds)], strict=True):
+        if limits_of(kind) or any(it != Removal() for it in probe.removals.values()):
+            kind.prune(pruner, limits_of(kind))
+        for reason in probe.removals:
+            pruner.count(reason, Removal())
     return pruner.removals
+
+
+def _checkpoint_offsets(store: Store) -> list[int]:
+    return [checkpoint.offset for checkpoint in store.checkpoints()]
+
+
+class _Probe(Pruner):
+    """Finds whether a kind has anything to prune. Most have not, and all can be asked at once."""
+
+    def prune(self, reason: str, offsets: Iterable[int], *, restorable: bool = False) -> None:
+        self.count(reason, Removal(events=int(any(offsets))))
 
 
 def list_archives(store: Store) -> list[str]:

@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from eventstore import Event, HistoryPrunedError, Store, stream_parts
+from eventstore.toolkit import read_each
 from eventstore_projections.langgraph import _tuples as tuples
 from eventstore_projections.langgraph._codec import Codec
 from eventstore_projections.threads import _events as events
+from eventstore_projections.threads._events import Saved, Write
 from eventstore_projections.threads._index import Entry, Key, ThreadIndex
 from eventstore_projections.threads._indexes import ThreadIndexes
+
+_AT_ONCE = 64  # each is a whole state
+
+
+class _Found(NamedTuple):
+    thread: ThreadIndex
+    entry: Entry
+    event: Event | None
+    """Without its data, if it is at hand."""
 
 
 def search(
@@ -26,37 +37,55 @@ def search(
     filter: Mapping[str, Any] | None,
     before: RunnableConfig | None,
     active_since: datetime | None,
+    limit: int | None,
 ) -> Iterator[CheckpointTuple]:
     """Newest first, by their order in the log. Threads that have expired are left out."""
     named = (config or {}).get("configurable") or {}
     thread_id, namespace = named.get("thread_id"), named.get("checkpoint_ns")
     bound = (before or {}).get("configurable") or {}
     bound_id, until = bound.get("checkpoint_id"), _offset_before(indexes, {**named, **bound})
-    stream = None if thread_id is None else events.stream_of(thread_id)
-    prefix = events.PREFIX if stream is None else None
+
+    def is_wanted(key: Key, offset: int) -> bool:
+        if namespace not in (None, key[0]) or (named.get("checkpoint_id") or key[1]) != key[1]:
+            return False
+        return not bound_id or (key[1] < bound_id if until is None else offset <= until)
+
+    def load(found: _Found) -> tuple[str, Saved, list[Write]] | None:
+        with suppress(HistoryPrunedError):  # it went while the caller was busy with the one before
+            if not filter or _matches(_metadata(*found, codec), filter):
+                return found.thread.stream, *found.thread.load(found.entry)
+        return None
+
+    if thread_id is None:
+        every = _of_all_threads(store, indexes, is_wanted)
+    else:
+        every = _of_thread(indexes.get(events.stream_of(thread_id)), is_wanted)
+    live = (it for it in every if active_since is None or not it.thread.is_idle_since(active_since))
+    for loaded in read_each(store, load, live, at_once=min(limit or _AT_ONCE, _AT_ONCE)):
+        if loaded is not None:
+            name = stream_parts(loaded[0])[0] if thread_id is None else thread_id
+            yield tuples.to_tuple(codec, name, *loaded[1:])
+
+
+def _of_thread(index: ThreadIndex, is_wanted: Callable[[Key, int], bool]) -> Iterator[_Found]:
+    return (
+        _Found(index, it, None) for it in index.newest_first() if is_wanted(it.key, it.offsets[0])
+    )
+
+
+def _of_all_threads(
+    store: Store, indexes: ThreadIndexes, is_wanted: Callable[[Key, int], bool]
+) -> Iterator[_Found]:
     index: ThreadIndex | None = None
     for event in store.read(
-        stream, prefix=prefix, types=events.CHECKPOINT, reverse=True, data=False
+        prefix=events.PREFIX, types=events.CHECKPOINT, reverse=True, data=False
     ):
-        own_namespace, id = _key_of(event)
-        if namespace not in (None, own_namespace) or (named.get("checkpoint_id") or id) != id:
-            continue
-        if bound_id and (id >= bound_id if until is None else event.offset > until):
-            continue
-        if index is None or index.stream != event.stream:
-            index = indexes.get(event.stream)
-        if active_since is not None and index.is_idle_since(active_since):
-            continue
-        entry = index.find(own_namespace, id)
-        if entry is None or entry.offsets[0] != event.offset or not index.is_whole(entry):
-            continue
-        found = None
-        with suppress(HistoryPrunedError):  # it went while the caller was busy with the one before
-            if not filter or _matches(_metadata(index, entry, event, codec), filter):
-                name = stream_parts(event.stream)[0] if thread_id is None else thread_id
-                found = tuples.to_tuple(codec, name, *index.load(entry))
-        if found is not None:
-            yield found
+        if is_wanted(key := _key_of(event), event.offset):
+            if index is None or index.stream != event.stream:
+                index = indexes.get(event.stream)
+            entry = index.find(*key)
+            if entry is not None and entry.offsets[0] == event.offset and index.is_whole(entry):
+                yield _Found(index, entry, event)
 
 
 def _offset_before(indexes: ThreadIndexes, named: Mapping[str, Any]) -> int | None:
@@ -72,8 +101,9 @@ def _key_of(event: Event) -> Key:
     return event.meta.get("ns", ""), event.meta["id"]
 
 
-def _metadata(index: ThreadIndex, entry: Entry, event: Event, codec: Codec) -> Any:
-    if event.meta.get("bulky") or len(entry.offsets) > 1:
+def _metadata(index: ThreadIndex, entry: Entry, event: Event | None, codec: Codec) -> Any:
+    event = event or next(index.store.events_at(entry.offsets[:1], data=False), None)
+    if event is None or event.meta.get("bulky") or len(entry.offsets) > 1:
         return tuples.metadata_of(codec, index.load(entry)[0])
     return event.meta["metadata"]
 

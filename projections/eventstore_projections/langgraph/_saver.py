@@ -197,7 +197,7 @@ class EventLogSaver(FromConnString, BaseCheckpointSaver[Any]):
             self._idle.sweep_if_due()
             since = self._idle.since()
         found = listing.search(
-            self.store, self._indexes, self._codec, config, filter, before, since
+            self.store, self._indexes, self._codec, config, filter, before, since, limit
         )
         return islice(found, None if limit is None else max(limit, 0))
 

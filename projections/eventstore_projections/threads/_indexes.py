@@ -48,8 +48,11 @@ class Tracked:
         index, store = self.index, self.index.store
         if (last := index.last) is None:
             return None
-        removal = store.last(REMOVALS_STREAM, data=False)
-        tail = list(store.read(index.stream, after=last.offset - 1, data=False))
+        newest, removal = (store.last(it, data=False) for it in (index.stream, REMOVALS_STREAM))
+        if newest is not None and newest.hash == last.hash:
+            tail = [last]
+        else:
+            tail = list(store.read(index.stream, after=last.offset - 1, data=False))
         if not tail or tail[0].hash != last.hash or self._lost_events(last, removal):
             return None
         if any(event.type == events.EXPIRED for event in tail[1:]):

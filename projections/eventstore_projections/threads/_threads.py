@@ -23,7 +23,7 @@ from eventstore import (
     Store,
     stream_parts,
 )
-from eventstore.toolkit import check_name
+from eventstore.toolkit import check_name, read_each
 from eventstore_projections._aio_types import ThreadsAio
 from eventstore_projections._kit.arguments import check_limit, check_store
 from eventstore_projections._kit.criteria import check_criteria, matches
@@ -104,7 +104,8 @@ class Threads:
             since = time_before(self.store, active_within, "active_within")
             latest = [event for event in latest if event.time >= since]
         check_criteria(wanted := metadata or {})
-        threads = filter(None, (self._describe(event.stream) for event in latest))
+        streams, at_once = [event.stream for event in latest], min(check_limit(limit) or 256, 256)
+        threads = filter(None, read_each(self.store, self._describe, streams, at_once=at_once))
         matching = (thread for thread in threads if matches(thread.metadata, wanted))
         return [*islice(matching, check_limit(limit))]
 

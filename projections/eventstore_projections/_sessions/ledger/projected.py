@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from eventstore import Event, InvalidInputError, Store
-from eventstore.toolkit import REMOVALS_STREAM
+from eventstore.toolkit import REMOVALS_STREAM, read_together
 from eventstore_projections._keys.worktree import parse_state
 from eventstore_projections._kit import shared_file
 from eventstore_projections._kit.attribution import attributed
@@ -129,7 +129,7 @@ class ProjectedLedger:
 
     def _update_progress(self) -> _Draft:
         old = shared_file.read(self._path)
-        if (draft := self._extended(old)) is None:
+        if (draft := read_together(self.store, lambda: self._extended(old))) is None:
             draft = self._reconciled(old)
         elif draft.content == old:
             return draft
