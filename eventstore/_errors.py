@@ -70,7 +70,7 @@ class StorageError(EventStoreError):
 
 
 class LogRewoundError(StorageError):
-    """The log has lost events that a subscriber saw, as after a failover to a lagging standby."""
+    """The log has lost events that a reader saw, as after a failover to a lagging standby."""
 
 
 class CorruptionError(EventStoreError):

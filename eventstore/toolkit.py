@@ -17,6 +17,7 @@ from eventstore._aio.steps import (
 from eventstore._arguments import Duration, check_count, parse_time, to_seconds
 from eventstore._cache import CacheSection
 from eventstore._derived import first_rows as skip_scan
+from eventstore._derived.identity import Identity
 from eventstore._diagnostics import diagnose
 from eventstore._distinct import read_distinct
 from eventstore._errors import InvalidInputError
@@ -56,6 +57,7 @@ __all__ = [
     "Aio",
     "CacheSection",
     "Condition",
+    "Identity",
     "ItemSteps",
     "Lock",
     "Pause",

@@ -1,104 +1,87 @@
 """Telling apart two instances of one projection, such as ``Count("ana")`` and ``Count("bo")``.
 
 They have the same name and version, and must not share what they derive. So an instance's
-attributes are part of its identity. The exception is an attribute that the projection itself
-changes while it runs, such as a counter: that is no argument, and it counts as it was before the
-first run.
+attributes are part of its identity. An argument can also be given to a function that makes the
+class, or by a subclass that keeps its base's name, and those count too. The exception is whatever
+the projection itself changes while it runs, such as a counter: that is no argument, and it counts
+as it was before the first run.
 """
 
 from __future__ import annotations
 
-import copyreg
-import io
-import re
 import weakref
 from contextlib import suppress
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from blake3 import blake3
 
-from eventstore._errors import EventStoreError
+from eventstore._derived.identity import Identity
 from eventstore._format.values import encode
 from eventstore._projection import Derived
 
 _DECLARED = {*Derived.__annotations__, "snapshot_every"}
 
-Digests = dict[str, bytes | None]
+Digests = dict[str, str | None]
 
-_scratch: dict[int, Digests] = {}  # by the id of a live instance
+_scratch: dict[int, Digests] = {}  # by the id of a live instance or class
 
 
 class Arguments:
     def __init__(self, derived: Derived) -> None:
         self._derived = derived
         self._found = self._look()
-        digests = self._found | _scratch.get(id(derived), {})
+        digests = self._found | _scratch.get(id(type(derived)), {}) | _scratch.get(id(derived), {})
         present = sorted(item for item in digests.items() if item[1] is not None)
         self.digest = blake3(encode(present)).digest(16) if present else b""
 
     def _look(self) -> Digests:
         if self._derived.name.startswith("$"):  # ours put all that matters into their names
             return {}
-        return {name: _digest(value) for name, value in _attributes(self._derived).items()}
+        cls, own = type(self._derived), _attributes(self._derived)
+        found = own | _of_classes(cls, is_named="name" in own)
+        return {
+            name: Identity(it, cls).digest for name, it in found.items() if name not in _DECLARED
+        }
 
     def note_changes(self) -> None:
         """Call it after the projection's code has run."""
-        now, key = self._look(), id(self._derived)
+        now = self._look()
         for name in now.keys() | self._found.keys():
             if now.get(name) != self._found.get(name):
-                if key not in _scratch:
-                    weakref.finalize(self._derived, _scratch.pop, key, None)
+                owner = type(self._derived) if "." in name else self._derived
+                if (key := id(owner)) not in _scratch:
+                    weakref.finalize(owner, _scratch.pop, key, None)
                 _scratch.setdefault(key, {}).setdefault(name, self._found.get(name))
 
 
 def _attributes(derived: Derived) -> dict[str, Any]:
-    """The instance's own, and the data of the subclasses that have inherited its name."""
     state: Any = object.__getstate__(derived)
     own, slots = state if isinstance(state, tuple) else (state, None)
-    found = {**(own or {}), **(slots or {})}
-    for cls in () if "name" in found else type(derived).__mro__:
-        if "name" in vars(cls):
-            break
-        data = {n: it for n, it in vars(cls).items() if n[0] != "_" and not hasattr(it, "__get__")}
-        found = data | found
-    return {name: value for name, value in found.items() if name not in _DECLARED}
+    return {**(own or {}), **(slots or {})}
 
 
-def _digest(value: Any) -> bytes:
-    with suppress(EventStoreError):
-        return blake3(type(value).__qualname__.encode() + encode(value)).digest(16)
-    return blake3(_spell(value)).digest(16)
+def _of_classes(cls: type, *, is_named: bool) -> dict[str, Any]:
+    """What its classes were given, under names with a dot."""
+    found: dict[str, Any] = {}
+    for place, each in enumerate(cls.__mro__):
+        members = {name: it for name, it in vars(each).items() if name not in _DECLARED}
+        is_named = is_named or "name" in vars(each)
+        is_made = "<locals>" in each.__qualname__ or not is_named
+        for name, member in members.items() if is_made else ():
+            if isinstance(member, FunctionType):
+                found[f"{place}.{name}"] = None if is_named else each.__qualname__
+                found |= {f"{place}.{name}.{n}": it for n, it in _captured(member).items()}
+            elif (
+                not name.startswith("__") and name != "_abc_impl" and not hasattr(member, "__get__")
+            ):
+                found[f"{place}.{name}"] = member
+    return {name: value for name, value in found.items() if value is not None}
 
 
-def _spell(value: Any) -> bytes:
-    """Any object as bytes, which are only hashed. Nothing is ever loaded from them."""
-    import pickle
-
-    class Speller(pickle.Pickler):
-        def persistent_id(self, it: Any) -> Any:
-            if isinstance(it, type):
-                return it.__qualname__
-            if isinstance(it, set | frozenset):
-                return sorted(map(_digest, it))
-            if isinstance(it, CodeType):
-                return it.co_code, it.co_consts, it.co_names
-            if isinstance(it, FunctionType) and id(it) not in functions:
-                functions.add(id(it))
-                captured = [cell.cell_contents for cell in it.__closure__ or ()]
-                return it.__code__, it.__defaults__, it.__kwdefaults__, captured
-            return it.__qualname__ if isinstance(it, FunctionType) else None
-
-        def reducer_override(self, it: Any) -> Any:
-            try:
-                reduce = copyreg.dispatch_table.get(type(it))
-                return reduce(it) if reduce else it.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
-            except Exception:  # a lock, a module or a connection
-                return str, (re.sub(r"0x\w+", "", repr(it)),)
-
-    functions: set[int] = set()
-    try:
-        Speller(file := io.BytesIO()).dump(value)
-    except Exception:
-        return repr(value).encode(errors="replace")
-    return file.getvalue()
+def _captured(method: FunctionType) -> dict[str, Any]:
+    found = {"defaults": method.__defaults__, "keyword defaults": method.__kwdefaults__}
+    for name, cell in zip(method.__code__.co_freevars, method.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it has no value yet
+            found[name] = None if name == "__class__" else cell.cell_contents
+    return found

@@ -17,7 +17,7 @@ from eventstore._format.objects import PLAIN_TYPES, to_plain
 from eventstore._format.values import MAX_VALUE_BYTES, decode, encode
 from eventstore._log import streams, tables
 from eventstore._log.log import Log
-from eventstore._log.marks import removed_since
+from eventstore._log.marks import Mark, removed_since
 from eventstore.backends import ROWS, Item, Reader, Writer
 
 _UNPINNED_SNAPSHOTS_KEPT = 8
@@ -33,7 +33,7 @@ class Folded(NamedTuple):
     """The one that the replay began from."""
     applied: Sequence[int]
     """The offsets of the events since."""
-    read_at: int
+    read_at: Mark
     """The head, before any of them was read."""
 
     @property
@@ -50,13 +50,13 @@ def fold(log: Log, definition: Definition, at: int | None = None) -> Folded:
     folded = _fold(log, definition, at)
     if log.backend.in_transaction or log.read(lambda txn: _is_current(log, txn, folded)):
         return folded
-    # Events went while the pages were read. Read again in one transaction, though it pins space.
+    # Events went while it read them. Read again in one transaction, though it pins space.
     return log.read(lambda _: _fold(log, definition, at))
 
 
 def _fold(log: Log, definition: Definition, at: int | None) -> Folded:
     head, snapshot = _nearest_snapshot(log, definition, at)
-    until = head if at is None else at
+    until = head.offset if at is None else at
     after = 0 if snapshot is None else int.from_bytes(snapshot[0][-8:])
     state = start(definition, after, snapshot and snapshot[1])
     state, applied = replay(log, definition, state, after, until)
@@ -64,20 +64,20 @@ def _fold(log: Log, definition: Definition, at: int | None) -> Folded:
     return Folded(state, until, snapshot, applied, head)
 
 
-def _nearest_snapshot(log: Log, definition: Definition, at: int | None) -> tuple[int, Item | None]:
+def _nearest_snapshot(log: Log, definition: Definition, at: int | None) -> tuple[Mark, Item | None]:
     """With the head."""
     low = snapshot_key(definition.id, 0)
     high = snapshot_key(definition.id, (streams.END if at is None else at) + 1)
-    return log.read(lambda txn: (log.head(), tables.last_row(txn, low, high)))
+    return log.read(lambda txn: (Mark.of_head(log), tables.last_row(txn, low, high)))
 
 
 def _is_current(log: Log, txn: Reader, folded: Folded) -> bool:
     """Whether all that it was made of is still there."""
-    if log.last_removal() <= folded.read_at:
+    if log.last_removal() <= folded.read_at.offset:
         return True
     if folded.snapshot and tables.get_row(txn, folded.snapshot[0]) != folded.snapshot[1]:
         return False
-    return not removed_since(log, folded.applied, folded.read_at)
+    return not removed_since(log, folded.applied, folded.read_at.offset)
 
 
 def has_changed(log: Log, definition: Definition, at: int) -> bool:
@@ -178,7 +178,7 @@ def save(
     def put(snapshot: bytes, txn: Writer) -> bool:
         if not has_streams(log, definition.filter):
             return True  # nothing is gained, and its description would name an erased stream
-        if not _is_current(log, txn, folded):
+        if not (folded.read_at.is_in(log) and _is_current(log, txn, folded)):
             return False
         unpinned = [
             snapshot_key(definition.id, offset)
@@ -194,7 +194,8 @@ def save(
         while not log.write_derived(partial(put, encode_snapshot(definition, folded.state))):
             if not must:
                 break
-            folded = fold(log, definition, folded.offset)  # each turn follows a removal
+            # Each turn follows a removal, or a failover that may have left the log shorter.
+            folded = fold(log, definition, min(folded.offset, log.head()))
     except (ProjectionError, StorageError) as error:
         if must:
             raise

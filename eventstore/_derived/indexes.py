@@ -107,14 +107,15 @@ def catch_up(log: Log, definition: Definition) -> None:
     """Store the rows of a long tail. The index's code runs before the write lock is taken."""
 
     def put(done: int, until: int, offsets: list[int], items: list[Item], txn: Writer) -> None:
-        if progress(txn, definition.id) == done and not removed_since(log, offsets, head):
+        is_current = head.is_in(log) and not removed_since(log, offsets, head.offset)
+        if is_current and progress(txn, definition.id) == done:
             reached = rows.PROGRESS + definition.id, until.to_bytes(8)
             tables.put_rows(txn, [definition.row(), *items, reached])
 
     goal, tail_left = None, _TAIL_WORTH_STORING
     while True:
-        head, done = log.read(lambda txn: (log.head(), progress(txn, definition.id)))
-        goal = min(head, goal or head)
+        head, done = log.read(lambda txn: (Mark.of_head(log), progress(txn, definition.id)))
+        goal = min(head.offset, goal or head.offset)
         if goal - done <= tail_left:
             return
         tail_left = 0  # once it has begun, it leaves no tail for each process to work out
@@ -194,7 +195,12 @@ def query(
     places = range(bisect_left(items, (low, b"")), bisect_left(items, (high, b"")))
     recent = _up_to(until, (items[n] for n in (places[::-1] if reverse else places)))
     stored = _up_to(done, tables.scan_rows(log, low, high, reverse) if done else ())
-    for key, value in heapq.merge(stored, recent, reverse=reverse):
+    found = _decoded(heapq.merge(stored, recent, reverse=reverse), wanted)
+    yield from wanted.in_order(found, reverse)
+
+
+def _decoded(items: Iterable[Item], wanted: KeyRange) -> Iterator[IndexRow]:
+    for key, value in items:
         fields = decode(value)
         if type(fields) is not list or not fields:
             raise CorruptionError("an index's row cannot be decoded")

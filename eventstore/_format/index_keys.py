@@ -1,13 +1,16 @@
 """An index's keys as bytes that sort as the keys do, and of which a prefix is a prefix.
 
 A text or bytes part longer than 80 bytes is cut, and ends with its hash: it still matches exactly,
-but among parts that share those 80 bytes the order is the hash's.
+but among parts that share those 80 bytes the order is the hash's, and a query sorts them itself.
 """
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
+from typing import Any, TypeVar
 
 from blake3 import blake3
 
@@ -16,8 +19,10 @@ from eventstore._format.names import to_bytes
 from eventstore._format.rows import past
 
 IndexKey = tuple[str | bytes | int | datetime, ...]
+Row = TypeVar("Row", bound=tuple[IndexKey, Any, int])  # with its value and offset
 
 _SORTED_BYTES = 80
+_SURELY_SHORT = _SORTED_BYTES // 4  # in characters
 _MAX_KEY_BYTES = 480
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
 
@@ -40,6 +45,7 @@ class KeyRange:
 
     def __init__(self, prefix: IndexKey, start: IndexKey | None, stop: IndexKey | None) -> None:
         self.low = encode_key(prefix)
+        self._given_parts = len(prefix)
         self.high = past(self.low)
         if start is not None:
             self.low = max(self.low, _sorted_start(start))
@@ -55,6 +61,22 @@ class KeyRange:
             return True
         whole = _whole(key)
         return whole >= (self._start or b"") and (self._stop is None or whole < self._stop)
+
+    def in_order(self, rows: Iterable[Row], reverse: bool) -> Iterator[Row]:
+        """From the stored order to the true one. Rows that differ past a cut are neighbours."""
+        for start, alike in groupby(rows, self._start_before_a_cut):
+            if start is None:
+                yield from alike
+            else:
+                yield from sorted(alike, key=lambda row: (_whole(row[0]), row[2]), reverse=reverse)
+
+    def _start_before_a_cut(self, row: tuple[IndexKey, Any, int]) -> bytes | None:
+        parts = row[0][self._given_parts :]
+        for part in parts:
+            may_be_long = isinstance(part, str | bytes) and len(part) > _SURELY_SHORT
+            if may_be_long and _encode_part(part) != _encode_part(part, sys.maxsize):
+                return _sorted_start(parts)
+        return None
 
 
 def _whole(key: IndexKey) -> bytes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -34,13 +34,20 @@ def _lowering(cls: Any) -> Callable[[Any], Any]:
         return _struct_fields
     if dataclasses.is_dataclass(cls):
         names = [field.name for field in dataclasses.fields(cls)]
-        return lambda value: {name: getattr(value, name) for name in names}
+        return partial(_fields, names)
     if not is_pydantic_model(cls):
         return to_base
     if cls.__pydantic_root_model__:
         return lambda model: to_plain(model.root)
     names = list(cls.model_fields)
-    return lambda model: {name: getattr(model, name) for name in names} | (model.model_extra or {})
+    return lambda model: _fields(names, model) | (model.model_extra or {})
+
+
+def _fields(names: list[str], model: object) -> dict[str, Any]:
+    try:
+        return {name: getattr(model, name) for name in names}
+    except AttributeError as error:
+        raise InvalidValueError(f"Cannot store a model with a field unset: {error}.") from None
 
 
 def _struct_fields(struct: msgspec.Struct) -> dict[str, Any] | list[Any]:
@@ -100,7 +107,34 @@ def loss_in(model: object, stored: Any) -> str | None:
     if found == given:
         return None
     lost = next((value for value in given if value not in found), given[0])
-    return f"{type(model).__name__} would not get its {type(lost).__name__} back{cause}"
+    if hasattr(lost, "get_secret_value"):
+        return "the log would show a secret; to store it all the same, give its get_secret_value()"
+    return (
+        f"{type(model).__name__} would not get its {type(lost).__name__} back{cause}; "
+        "give the field that type, or turn it into plain data first"
+    )
+
+
+def change_in(model: object, stored: Any) -> str | None:
+    """How a model would differ, once its class has made it again from its stored form."""
+    try:
+        return _difference(model, convert(stored, type(model)), type(model).__name__)
+    except MemoryError:
+        raise
+    except Exception:  # a validator that expects text may fail in any way on what it made of it
+        return f"{type(model).__name__} would refuse its own fields"
+
+
+def _difference(one: Any, other: Any, path: str) -> str | None:
+    if is_model(type(one)) and is_model(type(other)) and type(one) is not type(other):
+        return f"{path} would be a {type(other).__name__}, and not a {type(one).__name__}"
+    one, other = to_plain(one), to_plain(other)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        one, other = dict(enumerate(one)), dict(enumerate(other))
+    if isinstance(one, dict) and isinstance(other, dict) and one.keys() == other.keys():
+        found = (_difference(item, other[key], f"{path}[{key!r:.60}]") for key, item in one.items())
+        return next(filter(None, found), None)
+    return None if one == other or one != one else f"a validator would change {path} again"
 
 
 def _not_plain_in(value: Any) -> Iterator[Any]:

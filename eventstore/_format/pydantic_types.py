@@ -6,7 +6,8 @@ import dataclasses
 import inspect
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any, get_args, get_type_hints
+from types import UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 
 def is_pydantic_model(cls: object) -> bool:
@@ -26,6 +27,28 @@ def mentions_pydantic(annotation: Any, outer: tuple[Any, ...] = ()) -> bool:
     has_fields = dataclasses.is_dataclass(annotation) or hasattr(annotation, "__total__")
     parts = get_type_hints(annotation).values() if has_fields else get_args(annotation)
     return any(mentions_pydantic(part, (*outer, annotation)) for part in parts)
+
+
+@lru_cache(maxsize=1024)
+def may_change(cls: Any) -> bool:
+    """Whether it may make of a model's fields another model than they were taken from.
+
+    A reader validates what was validated before. That decodes base64 twice, or hashes a hash; and
+    of two classes with the same fields in a union, it takes the first.
+    """
+    if not is_pydantic_model(cls):
+        return False
+    declared = cls.__pydantic_decorators__
+    fields = cls.model_fields.values()
+    parts = [part for field in fields for part in (field.annotation, *field.metadata)]
+    return bool(declared.field_validators or declared.validators) or any(map(_may_change, parts))
+
+
+def _may_change(part: Any) -> bool:
+    if not (inner := get_args(part)):  # a model within answers for itself
+        return not isinstance(part, type) and is_pydantic_type(part)
+    is_union = get_origin(part) in (Union, UnionType)
+    return (is_union and sum(map(is_pydantic_model, inner)) > 1) or any(map(_may_change, inner))
 
 
 def validate(annotation: Any, data: Any) -> Any:

@@ -8,7 +8,7 @@ says what the text is, so a reader who names the class gets the value back. It i
 from __future__ import annotations
 
 import re
-from collections import deque
+from collections import Counter, OrderedDict, deque
 from datetime import time
 from fractions import Fraction
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
@@ -52,6 +52,9 @@ def from_stand_in(annotation: Any, data: Any, convert: Any) -> Any:
         return data
     if cls is deque:
         return deque(convert(data, list[get_args(annotation) or Any]))  # type: ignore[misc]
+    if cls is Counter or cls is OrderedDict:
+        key, item = (*get_args(annotation), Any, Any)[:2]
+        return cls(convert(data, dict[key, item]))  # type: ignore[valid-type]
     if cls is not re.Pattern and not issubclass(cls, _MADE_FROM_TEXT):
         raise TypeError(f"{annotation!r} is not a type that values come back as")
     try:

@@ -2,8 +2,8 @@
 
 The store keeps data and not behaviour, so a ``Counter`` may come back as a dict. But a subclass can
 hold more than its base does: nanoseconds, a unit, or several values for one key. There are two
-signs of that. By its own comparison it differs from the plain value; or it has a public attribute
-with data that the plain value lacks.
+signs of that. By its own comparison it differs from the plain value; or it has an attribute with
+data that the plain value lacks, which is public or which a public property gives out.
 """
 
 from __future__ import annotations
@@ -68,6 +68,11 @@ def _has_more(value: Any, plain: Any) -> bool:
     cls: type = type(value)
     names = [name for name in getattr(value, "__dict__", ()) if _is_data(cls, name)]
     held = [getattr(value, name, None) for name in (*names, *_slots(cls))]
+    for name in _behind_properties(cls):
+        item = getattr(value, name, None)
+        is_a_part = type(plain) is timedelta and isinstance(item, int | float)  # such as its hours
+        if base_of(item) and not is_a_part:
+            held.append(item)
     if not (held := [item for item in held if item is not None and not callable(item)]):
         return False
     # A dict may also offer its items as attributes.
@@ -89,3 +94,17 @@ def _slots(cls: type) -> list[str]:
         for name, member in vars(own).items()
         if isinstance(member, MemberDescriptorType) and not name.startswith("_")
     ]
+
+
+@lru_cache(maxsize=256)
+def _behind_properties(cls: type) -> list[str]:
+    """The private attributes that a public property does nothing but return."""
+    getters = (
+        getattr(member.fget, "__code__", None)
+        for own in cls.__mro__
+        if own not in TO_BASE
+        for name, member in vars(own).items()
+        if isinstance(member, property) and not name.startswith("_")
+    )
+    read = (code.co_names for code in getters if code is not None)
+    return [name for name, *others in filter(None, read) if name.startswith("_") and not others]

@@ -6,6 +6,7 @@ Equal values of the same types and key order give the same bytes in every proces
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
@@ -19,7 +20,8 @@ from eventstore._errors import CorruptionError, InvalidValueError, LimitError
 from eventstore._format.dates import Real
 from eventstore._format.framing import is_whole
 from eventstore._format.names import from_bytes, to_bytes
-from eventstore._format.objects import PLAIN_TYPES, is_model, loss_in, to_plain
+from eventstore._format.objects import PLAIN_TYPES, change_in, is_model, loss_in, to_plain
+from eventstore._format.pydantic_types import may_change
 from eventstore._format.subclasses import TO_BASE, base_of
 
 MAX_VALUE_BYTES = 256 * 1024 * 1024
@@ -158,10 +160,22 @@ def _measure(value: Any, depth: int, notes: _Notes, model: object) -> int:
             notes[id(value), depth, id(model)] = value, size
     else:
         size = len(plain) if kind is str or kind is bytes else 0
-    has_stand_ins = inner is not model and (id(inner),) in notes
-    if has_stand_ins and (loss := loss_in(inner, _unpack(_encode_exactly(inner)))):
-        raise _RefusedError(f"{loss}; give the field that type, or turn it into plain data first")
+    if inner is not model:
+        _try_reading(inner, has_stand_ins=(id(inner),) in notes)
     return size
+
+
+def _try_reading(model: object, *, has_stand_ins: bool) -> None:
+    """Its fields are whole in the log even where its class changes them, so that is a warning."""
+    cls: type = type(model)
+    if has_stand_ins and (loss := loss_in(model, _unpack(_encode_exactly(model)))):
+        raise _RefusedError(loss)
+    if may_change(cls) and (change := change_in(model, _unpack(_encode_exactly(model)))):
+        warnings.warn(
+            f"This model is stored, but would not come back the same as its class: {change}. "
+            "Read it as a dict, or give its class fields that it takes back as they are.",
+            stacklevel=2,
+        )
 
 
 def _measure_key(key: Any, depth: int, notes: _Notes, model: object) -> int:

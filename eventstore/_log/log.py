@@ -17,6 +17,7 @@ from eventstore._cache import Cache, CacheSection
 from eventstore._errors import (
     CorruptionError,
     HistoryPrunedError,
+    LogRewoundError,
     ReadOnlyError,
     closed_error,
 )
@@ -29,6 +30,8 @@ from eventstore._format.records import (
     Body,
     decode_body,
     encoded_body,
+    is_hole,
+    is_same_event,
     names_offset,
     open_record,
     time_of,
@@ -236,15 +239,32 @@ class Log:
         first_page: int = tables.FIRST_PAGE,
     ) -> Iterator[Event]:
         """Records are fetched a page at a time, and each is decoded when it is asked for."""
+        newest: dict[int, bytes] = {}
         for page in batches(offsets, first_page):
             while page:
-                page = yield from self._page(page, with_data, wanted)
+                records = self._records_beside(newest, page)
+                page = yield from self._page(page, records, with_data, wanted)
+
+    def _records_beside(self, newest: dict[int, bytes], offsets: list[int]) -> list[bytes]:
+        """``newest`` holds the latest record that this read has had, and is fetched again."""
+        records = self.read(partial(records_at, offsets=[*offsets, *newest]))
+        then, now = (*newest.values(), records.pop()) if newest else (b"", b"")
+        is_same_log = is_same_event(then, now) or is_hole(now)
+        if not is_same_log or (not all(records) and max(offsets) > self.head()):
+            raise LogRewoundError(
+                "The log has lost its last events while they were being read, as in a failover, "
+                "and others may take their offsets. Read it again."
+            )
+        offset, record = max((offsets[0], records[0]), (offsets[-1], records[-1]), *newest.items())
+        if not is_hole(record):
+            newest.clear()
+            newest[offset] = record
+        return records
 
     def _page(
-        self, offsets: list[int], with_data: bool, wanted: StreamFilter | None
+        self, offsets: list[int], records: list[bytes], with_data: bool, wanted: StreamFilter | None
     ) -> Generator[Event, None, list[int]]:
         """If it finds itself overtaken by a removal, it returns the offsets to fetch again."""
-        records = self.read(partial(records_at, offsets=offsets))
         if with_data and self.backend.is_remote and len(offsets) > 1:
             with suppress(CorruptionError):  # it is met again below, in its turn
                 found = (body for body, _ in open_records(offsets, records))

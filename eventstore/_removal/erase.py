@@ -19,6 +19,7 @@ from eventstore._removal.explanations import ERASED, explanation
 from eventstore._removal.holes import (
     OnOrphans,
     Removal,
+    Target,
     add_up,
     check_offsets,
     punch_holes,
@@ -63,6 +64,7 @@ def erase(
             targets = targets_at(txn, page)
             add_up(removal, targets)
             punch_holes(log, txn, targets)
+            _end_gaps(log, txn, [it for it in targets if it.body.stream in touched])
             on_orphans(with_pieces([it for it in targets if it.body.stream in touched]))
         emptied = {name for name in touched if log.last_entry(name) is None}
         _forget_streams(log, registry, txn, {*names, *emptied})
@@ -75,6 +77,15 @@ def erase(
     writer.forget_values()
     diagnose("info", "erased", events=removal.events)
     return removal
+
+
+def _end_gaps(log: Log, txn: Writer, erased: list[Target]) -> None:
+    """From an erased event on, a stream whose earlier events were pruned reads as empty."""
+    for target in erased:
+        before = log.last_entry(target.body.stream, target.body.offset)
+        if before is not None and before.is_gap and not before.absent_from:
+            before.absent_from = target.body.offset
+            tables.put_rows(txn, [streams.entry_row(rows.name_id(target.body.stream), before)])
 
 
 def _forget_streams(log: Log, registry: Registry, txn: Writer, names: set[str]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 from typing import TYPE_CHECKING
 
 from eventstore._cache import Cache
@@ -51,6 +52,7 @@ _KEYWORDS = re.compile(
     r"^\s*(host|hostaddr|dbname|service)\s*=|(^|[\s;/])password\s*=|\s(host|dbname|user)\s*=",
     re.IGNORECASE,
 )
+_VARIABLE = re.compile(r"\$\{.*?\}|\$\(.*?\)|^\$[A-Z_]\w*(?=/)|^%\w+%")  # that no shell has seen
 
 
 def open_backend(location: Location, *, readonly: bool, cache: Cache | None = None) -> Backend:
@@ -79,6 +81,11 @@ def _site(location: Location) -> Site:
         return _server_site(path)
     if not path or "\0" in path:
         raise InvalidInputError(f"A store's location must be a path or a URL, not {path!r}.")
+    if (variable := _VARIABLE.search(path)) and not os.path.exists(os.path.expanduser(path)):
+        warnings.warn(
+            f"The location {path!r:.200} is taken as written: {variable[0]} is not filled in.",
+            stacklevel=5,
+        )
     from eventstore.backends.lmdb.site import FolderSite
 
     return FolderSite(path)

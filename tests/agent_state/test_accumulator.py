@@ -487,3 +487,26 @@ def test_a_rule_on_a_joined_field_sees_all_of_it(store, model):
     with pytest.raises(InvalidValueError):
         bounded.update(items=[3])
     assert bounded.get().items == [1, 2]
+
+
+def test_a_reducer_within_a_union_is_warned_of(store):
+    class Found(TypedDict):
+        items: Annotated[list[int], operator.add] | None
+
+    with pytest.warns(UserWarning, match="'items' is inside a union") as caught:
+        Accumulator(store, "s", Found)
+    assert caught[0].filename == __file__
+
+
+def test_tasks_that_update_at_once_share_commits(store):
+    class Found(TypedDict):
+        items: Annotated[list[int], operator.add]
+
+    found = Accumulator(store, "s", Found)
+
+    async def update_all():
+        await asyncio.gather(*(found.aio.update(items=[n]) for n in range(300)))
+
+    asyncio.run(update_all())
+    assert sorted(found.get()["items"]) == list(range(300))
+    assert store.metrics().commits < 150

@@ -2,11 +2,14 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
 import eventstore
 from eventstore import StorageError
+from eventstore_projections.langgraph import EventLogSaver
+from support.graphs import chat, config, say
 from support.proxy import Proxy
 from support.servers import PgBouncer, Postgres, Standby, on_any_of, running, wait_until
 
@@ -203,3 +206,53 @@ def test_a_writer_trusts_nothing_that_a_failover_took_back(doomed_pair):
     for location in (alone, overtaken, in_doubt):
         with eventstore.open(on(standby, primary, location)) as store:
             assert store.verify().ok
+
+
+class Values(eventstore.Projection):
+    name = "values"
+    snapshot_every = 2
+
+    def initial(self):
+        return []
+
+    def apply(self, state, event):
+        return [*state, event.data]
+
+
+def test_no_reader_keeps_or_mixes_in_what_a_failover_took_back(doomed_pair):
+    primary, standby = doomed_pair
+    locations = [on_any_of(doomed_pair, primary.location()) for _ in range(4)]
+
+    def fill(store, value):
+        store.append_many([eventstore.NewEvent("s", "T", value)] * 40)
+
+    def fail_over_before_the_snapshot(state):
+        del Values.dump
+        primary.kill()
+        standby.promote()
+        fill(folded, "new")
+        return state
+
+    with ExitStack() as stack:
+        stores = [stack.enter_context(eventstore.open(location)) for location in locations]
+        shorter, refilled, folded, threads = stores
+        graph = chat(EventLogSaver(threads))
+        say(graph, "kept")
+        standby.fall_behind()
+        say(graph, "lost")
+        for store in (shorter, refilled, folded):
+            fill(store, "lost")
+        readers = [shorter.read(), refilled.read(), refilled.read("s", reverse=True)]
+        assert [next(reader).data for reader in readers] == ["lost"] * 3
+        Values.dump = staticmethod(fail_over_before_the_snapshot)
+        folded.project(Values())
+        fill(refilled, "new")
+
+        for reader in readers:
+            with pytest.raises(eventstore.LogRewoundError):
+                list(reader)
+        assert folded.project(Values()) == ["new"] * 40
+        assert [m.content for m in graph.get_state(config()).values["messages"][::2]] == ["kept"]
+        say(graph, "new")
+        said = graph.get_state(config()).values["messages"][::2]
+        assert [message.content for message in said] == ["kept", "new"]

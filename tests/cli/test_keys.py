@@ -102,6 +102,12 @@ def test_what_could_mean_two_things_is_refused(store, words, cause):
     assert store.head == 2
 
 
+def test_an_age_without_a_unit_is_said_to_be_seconds(store):
+    for age, is_said in [("30", True), ("30s", False), ("0", False)]:
+        said = run(store.location, "prune", "--versions-older-than", age).stderr
+        assert ("read as seconds" in said) == is_said
+
+
 @pytest.mark.parametrize("id", ["2026-01-16", "now", "6M ago", "1.2.3", "long ago"])
 def test_a_checkpoint_whose_id_reads_as_a_time_is_still_found(store, id):
     Keys(store).save("k", 1)

@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 from typing import Annotated
 
+import numpy
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -191,7 +192,6 @@ def test_a_change_in_place_is_saved_and_leaves_the_past_alone(saver, name):
 
 
 def test_numpy_numbers_in_the_config_are_stored_as_plain_ones(saver):
-    numpy = pytest.importorskip("numpy")
     say(chat(saver), "hello", config(temperature=numpy.float64(0.5)))
     assert len(list(saver.list(config(), filter={"temperature": 0.5}))) == 3
 

@@ -58,6 +58,36 @@ def inheriting(who):
     return Inherited(None)
 
 
+def made_for(who):
+    class Made(Count):
+        name = "made"
+
+        def is_counted(self, name):
+            return name == who
+
+    return Made(None)
+
+
+def with_class_data(who):
+    class Made(Count):
+        name, _wanted = "made", who
+
+        def is_counted(self, name):
+            return name == self._wanted
+
+    return Made(None)
+
+
+class Ana(Count):
+    def is_counted(self, name):
+        return name == "ana"
+
+
+class Bo(Count):
+    def is_counted(self, name):
+        return name == "bo"
+
+
 WITH_AN_ARGUMENT = {
     "text": Count,
     "set": lambda who: CountIn({who, "x", "y"}),
@@ -65,6 +95,9 @@ WITH_AN_ARGUMENT = {
     "object": lambda who: CountIf(Person(who)),
     "method": lambda who: CountIf(re.compile(who).match),
     "subclass": inheriting,
+    "captured by the class": made_for,
+    "data of a made class": with_class_data,
+    "an overriding method": lambda who: {"ana": Ana, "bo": Bo}[who](None),
 }
 
 
@@ -83,6 +116,36 @@ def test_an_argument_that_is_changed_later_counts_too(store):
     assert store.project(count) == 1000
     count.who = "bo"
     assert store.project(count) == 0
+
+
+@pytest.mark.timeout(60)
+def test_a_fold_may_hold_its_store_and_objects_that_hold_each_other(store):
+    class Friend:
+        def __init__(self, friends):
+            self.friends = friends
+
+    def count():
+        counter = Count("ana")
+        counter.store, counter.friends = store, set()
+        counter.friends.update([Friend(counter.friends), Friend(counter.friends)])
+        return counter
+
+    store.append_many(NewEvent("s", "T", "ana") for _ in range(1000))
+    assert store.project(count()) == 1000
+    store.append("s", "T", ["large"] * 1000)
+    assert (store.project(again := count()), again.applied) == (1000, 1)
+
+
+def test_what_a_class_counts_of_its_own_calls_is_no_argument(store):
+    applied = []
+
+    class Counted(Count):
+        def is_counted(self, name):
+            applied.append(name)
+
+    store.append_many(NewEvent("s", "T") for _ in range(1000))
+    assert store.project(Counted(None)) == store.project(Counted(None)) == 0
+    assert len(applied) == 1000
 
 
 def test_a_long_transaction_does_not_replay_again_and_again(store):
@@ -132,6 +195,16 @@ def test_indexes_with_different_arguments_have_their_own_rows(store):
     store.register(ByField("a"), ByField("b"))
     store.append("s", "T", {"a": 1, "b": 2})
     assert (keys(store, ByField("a")), keys(store, ByField("b"))) == ([1], [2])
+
+
+@pytest.mark.parametrize("start", ["x" * 79, "x" * 80, "é" * 200, "\0" * 41])
+def test_long_keys_come_in_order(store, start):
+    store.register(ByField())
+    texts = ["a", *(f"{start}{n % 7}" for n in range(20)), start, "\U0010ffff"]
+    store.append_many(NewEvent("s", "T", {"n": text}) for text in texts)
+    rows = sorted(((text,), None, offset) for offset, text in enumerate(texts, 1))
+    assert list(store.query(ByField())) == rows
+    assert list(store.query(ByField(), reverse=True, limit=5)) == rows[::-1][:5]
 
 
 def test_only_an_index_that_was_registered_refuses_a_write(store):

@@ -147,3 +147,11 @@ def test_sqlites_name_for_a_temporary_store_makes_no_folder(tmp_path, monkeypatc
     with eventstore.open(":memory:") as store:
         store.append("s", "T")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["${STATE_DIR}/x", "$STATE_DIR/x", "$(pwd)/x", "%APPDATA%/x"])
+def test_a_new_folder_that_is_named_like_a_variable_is_warned_of(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    with pytest.warns(UserWarning, match="is not filled in") as caught:
+        eventstore.open(name).close()
+    assert caught[0].filename == __file__

@@ -176,3 +176,13 @@ def test_an_iterator_that_a_removal_overtakes_leaves_nothing_out_silently(store)
     assert next(events).version == 1
     store.erase("s")
     assert list(events) == []
+
+
+def test_a_stream_whose_last_event_is_erased_after_a_prune_reads_as_empty(store):
+    store.append_many(eventstore.NewEvent("$s", "T", n) for n in range(3))
+    store.prune(lambda _: [1, 2])
+    store.erase(offsets=[3])
+    assert list(store.latest("$s")) == []
+    assert store.last("$s") is store.last("$s", at=3) is None
+    with pytest.raises(HistoryPrunedError):
+        store.last("$s", at=2)

@@ -34,6 +34,15 @@ class Metres(float):
         self.unit = "m"
 
 
+class Money(float):
+    def __init__(self, _):
+        self._currency = "EUR"
+
+    @property
+    def currency(self):
+        return self._currency
+
+
 class Page(list):
     def __init__(self, items, cursor):
         super().__init__(items)
@@ -78,6 +87,8 @@ LOSSY = {
     "a zone": time.gmtime(0),
     "fractions of seconds": os.stat("."),
     "an attribute": Tagged("hello"),
+    "a property": Money(1.5),
+    "two ends": pendulum.interval(pendulum.date(2026, 1, 1), pendulum.date(2026, 1, 3)),
     "a slot": Metres(1.5),
     "a cursor": Page([1], "next"),
     "several values": FirstOfEach(tag=["a", "b"]),

@@ -166,7 +166,7 @@ def test_each_model_answers_for_its_own_fields(store):
     ids=lambda part: type(part).__name__,
 )
 def test_a_field_that_would_come_back_changed_is_refused(store, kind, annotation, value):
-    with pytest.raises(InvalidValueError, match=r"value\['a'\].*(back)"):
+    with pytest.raises(InvalidValueError, match=r"value\['a'\].*(back|secret)"):
         store.append("s", "T", {"a": model_of(kind, annotation)(field=value)})
     assert store.head == 0
 

@@ -116,7 +116,7 @@ def write(work: Callable[[eventstore.Store], T]) -> T:
     return work(open_or_create(work))
 
 
-POINT, DURATION = PointType(), DurationType()
+POINT, DURATION, AGE = PointType(), DurationType(), DurationType(is_an_age=True)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 at = click.option("--at", type=POINT, help="As it was at this point.")

@@ -127,8 +127,14 @@ def _is_open_to_doubt(text: str, point: datetime) -> bool:
 class DurationType(click.ParamType):  # type: ignore[type-arg]
     name = "duration"
 
+    def __init__(self, *, is_an_age: bool = False) -> None:
+        """An age without a unit may have been meant as days."""
+        self._is_an_age = is_an_age
+
     def convert(self, value: Any, param: Any, ctx: Any) -> timedelta:
         duration = value if isinstance(value, timedelta) else parse_duration(str(value))
         if duration is None:
             self.fail(_why_no_duration(str(value)), param, ctx)
+        if duration and str(value).strip()[-1].isdigit() and self._is_an_age:
+            click.echo(f"{value!r} is read as seconds. For days, write {value}d.", err=True)
         return duration

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import Any, Generic
 
 from eventstore import Event, NewEvent, Point, Store
-from eventstore.toolkit import check_name
+from eventstore.toolkit import IN_A_THREAD, Steps, check_name, steps_of, stepwise
 from eventstore_projections._aio_types import AccumulatorAio
 from eventstore_projections._kit.arguments import as_stored, check_store
 from eventstore_projections._kit.attribution import attributed
@@ -37,8 +37,10 @@ class Accumulator(Generic[Model]):
         """The same methods for asyncio."""
         return AccumulatorAio(self)
 
-    def update(self, /, **fields: Any) -> Event:
+    @stepwise
+    def update(self, /, **fields: Any) -> Steps[Event]:
         """Append an update, unless the state that it leads to would not fit the model."""
+        yield IN_A_THREAD
         self._schema.check_names(fields)
         fields = {
             name: self._schema.stored(name, value, may_be_item=name in self._fold.reducers)
@@ -51,8 +53,10 @@ class Accumulator(Generic[Model]):
             event = self._append_if_it_fits(new, needed)
         else:
             self._schema.check(self._fold.values(self._fold.apply({}, new)))
-            (event,) = self.store.append_many([new])
-        self._latest.snapshot_if_due(event)
+            (event,) = yield from steps_of(self.store.append_many)([new])
+        if not event.version % self._fold.snapshot_every:
+            yield IN_A_THREAD
+            self._latest.snapshot_if_due(event)
         return event
 
     def get(self, at: Point | None = None) -> Model:

@@ -12,8 +12,8 @@ from collections.abc import Collection
 from typing import Any
 
 from eventstore import Event, NewEvent, Projection
+from eventstore.toolkit import Identity
 from eventstore_projections._models import messages
-from eventstore_projections._models.identity import Identity
 from eventstore_projections._models.reducers import ABSENT, reducer_of
 from eventstore_projections._models.schema import Schema
 

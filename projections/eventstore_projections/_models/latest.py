@@ -86,11 +86,10 @@ class Latest:
     def snapshot_if_due(self, update: Event) -> None:
         """For the next process. One costs as much as the state, so a large state gets few.
 
-        Until this process has weighed the state, it goes by the stream's age.
+        It is asked after each ``snapshot_every`` updates. Until this process has weighed the state,
+        it goes by the stream's age.
         """
         key, every, version = (self._key, "covered"), self._fold.snapshot_every, update.version
-        if version % every:
-            return
         if (covered := self._cached.get(key)) is not None and version in covered:
             return
         if covered is None and version % (every << max(0, (version // every).bit_length() - 2)):

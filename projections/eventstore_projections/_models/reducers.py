@@ -10,14 +10,15 @@ from __future__ import annotations
 
 import inspect
 import operator
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from io import StringIO
-from types import FunctionType
-from typing import Any, NamedTuple, get_args, get_origin
+from types import FunctionType, UnionType
+from typing import Any, NamedTuple, Union, get_args, get_origin
 
 from eventstore import Event, InvalidInputError, InvalidValueError, NewEvent
+from eventstore.toolkit import Identity
 from eventstore_projections._models import messages
-from eventstore_projections._models.identity import Identity
 from eventstore_projections._models.schema import Field, Schema
 
 ABSENT: Any = object()
@@ -170,6 +171,14 @@ class _AddMessages(Reducer):
 def reducer_of(schema: Schema[Any], name: str) -> Reducer | None:
     field = schema.fields[name]
     if (function := field.reducer) is None:
+        if get_origin(field.type) in (Union, UnionType) and any(
+            map(_has_one, get_args(field.type))
+        ):
+            warnings.warn(
+                f"The reducer of {name!r} is inside a union, where it is ignored, so the last "
+                "write wins. Write Annotated[T | None, reducer].",
+                stacklevel=5,
+            )
         return None
     try:
         inspect.signature(function).bind(None, None)
@@ -184,6 +193,10 @@ def reducer_of(schema: Schema[Any], name: str) -> Reducer | None:
     if kind and any(_is_same(function, known) for known in _GROWTHS[kind].spellings):
         return _Joining(schema, name, function, kind)
     return Reducer(schema, name, function)
+
+
+def _has_one(member: Any) -> bool:
+    return Field(member, getattr(member, "__metadata__", ()), None, False).reducer is not None
 
 
 def _collection_of(field: Field) -> type | None:

@@ -53,7 +53,7 @@ def new(user: str | None, as_json: bool) -> None:
 @command.command("list")
 @click.argument("prefix", default="")
 @options.criteria("--metadata", help="Only those whose latest metadata has this value.")
-@click.option("--idle", type=options.DURATION, help="Not written for this long.")
+@click.option("--idle", type=options.AGE, help="Not written for this long.")
 @click.option("--active-within", type=options.DURATION, help="Written within this time.")
 @_limit
 @options.as_json
@@ -239,7 +239,7 @@ def delete(thread_id: str, dry_run: bool, yes: bool) -> None:
 @command.command("prune")
 @click.argument("prefix", default="")
 @click.option("--keep-last", type=click.IntRange(1), help="Checkpoints to keep of each thread.")
-@click.option("--idle", type=options.DURATION, help="Drop threads not written for this long.")
+@click.option("--idle", type=options.AGE, help="Drop threads not written for this long.")
 @click.option("--dry-run", is_flag=True, help="Only count.")
 def prune(prefix: str, keep_last: int | None, idle: timedelta | None, dry_run: bool) -> None:
     """Drop old checkpoints and idle threads. What is kept resumes with its full state."""

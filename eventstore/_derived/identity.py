@@ -1,4 +1,4 @@
-"""What a reducer does, as a hash that is the same in every process until its code changes.
+"""A reducer or a fold's argument, as a hash that is the same in every process until it changes.
 
 A snapshot is good only for the code that made it. A change that is missed gives a stale answer,
 and a false alarm costs one replay, so the walk takes in all that it can reach: the bytecode, with
@@ -15,25 +15,28 @@ import dis
 import inspect
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, get_args, get_origin, get_type_hints
 
 from blake3 import blake3
 
-_LIBRARIES = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib"))
+from eventstore._format.values import encode
+
 _INSTALLED = f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}"
+_MACHINERY = tuple(f"eventstore.{it}" for it in ("_store", "_cache", "_log", "_os", "backends"))
 _FIELD_LISTS = "__dataclass_fields__", "__struct_defaults__", "__pydantic_fields__"
 _LITERALS = frozenset({type(None), bool, float, complex, str, bytes})
+_FLAT = frozenset({type(None), bool, int, float, str, bytes})
 
 
 class Identity:
     """``digest`` stands for ``thing``, and ``names`` has all that its code mentions.
 
-    A program may itself be installed, so the package that defines ``own`` is never a library.
+    Name a fold by it, and a snapshot is used only by the code that made it. A program may itself be
+    installed, so the package that defines ``own`` is never a library.
     """
 
     def __init__(self, thing: object, own: object) -> None:
@@ -61,10 +64,14 @@ class Identity:
         return self._seen[id(thing)][1]
 
     def _parts(self, thing: Any) -> Any:
-        if type(thing) in (list, tuple) or isinstance(thing, set | frozenset):
+        if type(thing) in (list, tuple, set, frozenset, dict):
+            items = [*thing, *thing.values()] if type(thing) is dict else thing
+            is_flat = _FLAT.issuperset(map(type, items))
+            return [blake3(encode(items)).digest()] if is_flat else items
+        if isinstance(thing, set | frozenset):
             return thing
-        if type(thing) is dict:
-            return [*thing, *thing.values()]
+        if _is_machinery(thing):
+            return type(thing).__name__, getattr(thing, "location", None)
         if isinstance(thing, CodeType):
             shape = thing.co_argcount, thing.co_kwonlyargcount, thing.co_exceptiontable
             return thing.co_code, thing.co_consts, thing.co_names, shape
@@ -119,7 +126,19 @@ class Identity:
         file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
         if any(folder in file for folder in _INSTALLED):
             return package not in (self._package, "__main__")
-        return package in sys.stdlib_module_names and (not file or file.startswith(_LIBRARIES))
+        return package in sys.stdlib_module_names and (not file or file.startswith(_libraries()))
+
+
+@cache
+def _libraries() -> tuple[str, ...]:
+    import sysconfig
+
+    return tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib"))
+
+
+def _is_machinery(thing: object) -> bool:
+    """A store or a part of one. Its caches change all the time, and say nothing."""
+    return type(thing).__module__.startswith(_MACHINERY)
 
 
 def _package_of(module: str | None) -> str:
