@@ -13,6 +13,7 @@ from eventstore._errors import (
     ConflictError,
     CorruptionError,
     DuplicateIdError,
+    EncryptionError,
     EventStoreError,
     FormatError,
     HistoryPrunedError,
@@ -38,7 +39,7 @@ from eventstore._format.objects import convert
 from eventstore._log.metrics import Metrics
 from eventstore._projection import Index, IndexRow, Projection
 from eventstore._removal.holes import Removal
-from eventstore._store import Store, open
+from eventstore._store import Store, change_key, open
 
 __all__ = [
     "Backup",
@@ -49,6 +50,7 @@ __all__ = [
     "CorruptionError",
     "DuplicateIdError",
     "Duration",
+    "EncryptionError",
     "Event",
     "EventStoreError",
     "EventType",
@@ -79,6 +81,7 @@ __all__ = [
     "UnknownPointError",
     "Verification",
     "VersionConflictError",
+    "change_key",
     "convert",
     "import_log",
     "open",

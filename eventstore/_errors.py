@@ -21,6 +21,10 @@ class UnknownPointError(InvalidInputError):
     """An offset, time or checkpoint id names no place in this log."""
 
 
+class EncryptionError(InvalidInputError):
+    """A key is wrong, missing or of no use there, or a plain copy was not asked for by name."""
+
+
 class ConflictError(EventStoreError):
     """A write was refused because of another write."""
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from itertools import islice
+from os import PathLike
 from typing import Any, Self, TypeVar
 
 from eventstore._aio.steps import IN_A_THREAD, ItemSteps, Steps, stepwise, stepwise_iterator
@@ -21,7 +22,7 @@ from eventstore._derived.checkpoints import Checkpoint
 from eventstore._derived.definition import Definition
 from eventstore._derived.registry import Registry
 from eventstore._diagnostics import diagnose
-from eventstore._errors import InvalidInputError, StorageError
+from eventstore._errors import EncryptionError, InvalidInputError, StorageError
 from eventstore._event import Event, NewEvent, Point, check_new_events
 from eventstore._event_types import EventType, TypeNames
 from eventstore._format.index_keys import IndexKey, KeyRange
@@ -44,7 +45,8 @@ from eventstore._os.process import finalize
 from eventstore._os.scheduler import TaskGroup
 from eventstore._projection import Index, IndexRow, Projection
 from eventstore._upkeep import Upkeep
-from eventstore.backends import Location, open_backend
+from eventstore.backends import Location, open_backend, rekey, temporary_place
+from eventstore.backends.keys import GivenKey, find_key, read_key
 
 T = TypeVar("T")
 
@@ -56,12 +58,29 @@ def open(
     *,
     readonly: bool = False,
     cache_bytes: int = _DEFAULT_CACHE_BYTES,
+    key: GivenKey = None,
 ) -> Store:
     """Open the store at a path or URL, creating it unless ``readonly``.
 
     ``None`` or ``":memory:"`` gives a temporary store, which is deleted when it is closed.
+
+    A ``key`` encrypts a ``sqlite:///`` store: a passphrase, 64 hex digits, or the ``Path`` of a
+    file that holds either. By default it is ``$EVENTSTORE_KEY``, or in ``$EVENTSTORE_KEY_FILE``.
+    ``False`` is no key, whatever those say.
     """
-    return Store(location, readonly=readonly, cache_bytes=cache_bytes)
+    return Store(location, readonly=readonly, cache_bytes=cache_bytes, key=key)
+
+
+def change_key(
+    location: Location, new_key: str | bytes | PathLike[str], *, key: GivenKey = None
+) -> None:
+    """Encrypt a store anew, all or nothing. Nobody may have it open. Backups keep the old key."""
+    if (old_key := find_key(key)) is None:
+        raise EncryptionError(
+            "To change a store's key, give the present one too. To encrypt a plain store, make a "
+            "backup of it with a key."
+        )
+    rekey(location, old_key, read_key(new_key, "The new key"))
 
 
 class Store(Upkeep):
@@ -73,8 +92,10 @@ class Store(Upkeep):
         *,
         readonly: bool = False,
         cache_bytes: int = _DEFAULT_CACHE_BYTES,
+        key: GivenKey = None,
     ) -> None:
         check_count(cache_bytes, "cache_bytes")
+        found_key = find_key(key)
         self._delete_if_temporary: Callable[[], object] = lambda: None
         if location is None or location == ":memory:":
             import shutil
@@ -83,8 +104,9 @@ class Store(Upkeep):
             location = tempfile.mkdtemp(prefix="eventstore-")
             delete = partial(shutil.rmtree, location, ignore_errors=True)
             self._delete_if_temporary = finalize(self, delete)
+            location, found_key = temporary_place(location, is_encrypted=found_key is not None)
         self._cache = Cache(cache_bytes)
-        backend = open_backend(location, readonly=readonly, cache=self._cache)
+        backend = open_backend(location, readonly=readonly, cache=self._cache, key=found_key)
         self._log = Log(backend, self._cache, readonly=readonly)
         self._registry = Registry(self._log)
         self._writer = LogWriter(self._log, self._cache, self._registry.index_writers)

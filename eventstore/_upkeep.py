@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Iterable
 from itertools import chain
+from os import PathLike
 from typing import IO, Any, Self
 
 from eventstore._audit.fingerprint import Fingerprint, erased_since
@@ -14,6 +15,7 @@ from eventstore._audit.walk import Progress, no_progress
 from eventstore._cache import Cache
 from eventstore._copying.backup import Backup, backup
 from eventstore._copying.compact import Compaction, compact, estimate
+from eventstore._copying.destination import key_for, refuse_plain
 from eventstore._copying.export import Export
 from eventstore._copying.extract import export_or_extract
 from eventstore._copying.orphans import OrphanSweeper
@@ -126,14 +128,24 @@ class Upkeep:
         return compact(self._log, progress or no_progress)
 
     def backup(
-        self, destination: Location, *, archive: bool = False, progress: Progress | None = None
+        self,
+        destination: Location,
+        *,
+        archive: bool = False,
+        progress: Progress | None = None,
+        key: str | bytes | PathLike[str] | None = None,
+        plain: bool = False,
     ) -> Backup:
         """Make a synced, verified copy that opens as a store, or update an earlier one.
 
         An ``archive`` needs an empty destination, and no later backup will write to it.
+
+        The copy of an encrypted store has the same key, unless it is given another ``key`` or is
+        asked to be ``plain``. A ``key`` also makes an encrypted copy of a plain store.
         """
         self._check_not_in_transaction("backup")
-        return backup(self._log, destination, archive, progress or no_progress)
+        copy_key = key_for(self._log, destination, key, plain)
+        return backup(self._log, destination, copy_key, archive, progress or no_progress)
 
     def export(
         self,
@@ -143,13 +155,18 @@ class Upkeep:
         progress: Progress | None = None,
         streams: str | Iterable[str] | None = None,
         offsets: Iterable[int] | None = None,
+        plain: bool = False,
     ) -> Export:
         """Write the log as JSON Lines, for ``import_log``. See ``lost`` for what was unreadable.
 
         Given ``streams`` or ``offsets``, even empty ones, it writes an extract: those streams and
         single events, and of all else only digests and times.
+
+        An export is never encrypted, so that of an encrypted store needs ``plain=True``.
         """
         self._check_not_in_transaction("export")
+        if not plain:
+            refuse_plain(self._log, "an export")
         if isinstance(file, io.TextIOBase) or not hasattr(file, "write"):
             raise InvalidInputError("export takes a file that is open for writing in binary mode.")
         offset = None if until is None else checkpoints.offset_at(self._log, until)

@@ -49,6 +49,8 @@ def real_data(request):
 @pytest.fixture(autouse=True)
 def no_inherited_store(monkeypatch):
     monkeypatch.delenv("EVENTSTORE_URL", raising=False)
+    monkeypatch.delenv("EVENTSTORE_KEY", raising=False)
+    monkeypatch.delenv("EVENTSTORE_KEY_FILE", raising=False)
     monkeypatch.delenv("EVENTSTORE_SESSION", raising=False)
 
 

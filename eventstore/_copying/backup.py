@@ -21,6 +21,7 @@ from eventstore._log import tables
 from eventstore._log.log import Log
 from eventstore._removal.explanations import ERASED, extracted_at, removals
 from eventstore.backends import ROWS, Location, is_empty
+from eventstore.backends.keys import Key
 
 
 class Backup(msgspec.Struct, frozen=True):
@@ -35,7 +36,9 @@ class Backup(msgspec.Struct, frozen=True):
     """How many events it removed there, because the log has removed them."""
 
 
-def backup(log: Log, location: Location, is_archive: bool, progress: Progress) -> Backup:
+def backup(
+    log: Log, location: Location, key: Key | None, is_archive: bool, progress: Progress
+) -> Backup:
     copying, checking = walk.stage(progress, 0, 2), walk.stage(progress, 1, 2)
     removed = 0
 
@@ -67,16 +70,16 @@ def backup(log: Log, location: Location, is_archive: bool, progress: Progress) -
             )
         work(target)
 
-    with destination.existing(location) as target:
+    with destination.existing(location, key) as target:
         start = 0 if target is None else _head_of(target, log)
         if target is None or not start or is_archive:
-            destination.create(location, fill)
+            destination.create(location, key, fill)
         elif not target.backend.is_remote:
             target.backend.atomically(partial(update, target, fill))
         else:
             target.backend.atomically(partial(update, target, send))
             _check(target, checking)  # afterwards, to keep the transaction short
-    return _conclude(location, start, removed)
+    return _conclude(location, key, start, removed)
 
 
 def _head_of(target: Log, source: Log) -> int:
@@ -97,9 +100,9 @@ def _check(target: Log, progress: Progress) -> None:
         raise CorruptionError(f"in it or in its backup, {report.problem}")
 
 
-def _conclude(location: Location, start: int, removed: int) -> Backup:
+def _conclude(location: Location, key: Key | None, start: int, removed: int) -> Backup:
     """Compact the backup if need be, so that no removed byte stays in it."""
-    with destination.existing(location) as target:
+    with destination.existing(location, key) as target:
         if target is None:
             raise InvalidInputError("The backup was deleted as soon as it was made.")
         if walk.is_marked(target, rows.UNSWEPT):

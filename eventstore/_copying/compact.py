@@ -1,4 +1,4 @@
-"""Giving space back: by a copy that takes the store's place, or on a server by a sweep."""
+"""Giving space back: by a copy that takes the store's place, or by a sweep where it is."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from eventstore._diagnostics import diagnose
 from eventstore._format import rows
 from eventstore._log import tables
 from eventstore._log.log import Log
-from eventstore.backends import LOG, ROWS, Backend, Replaceable
+from eventstore.backends import LOG, ROWS, Backend, Packing, Replaceable
 
 _CARRIED = (rows.ARCHIVE, rows.LOCK)  # no copy gets these rows, but this one is the same store
 
@@ -58,7 +58,7 @@ def compact(log: Log, progress: Progress) -> Compaction:
 def estimate(log: Log, progress: Progress) -> Compaction:
     backend, head = log.backend, log.head()
     before_bytes = backend.size_bytes()
-    if isinstance(backend, Replaceable):
+    if isinstance(backend, Packing):
         tables = [walk.items(log, t, rows.FIRST_KEY, rows.PAST_ALL_KEYS) for t in (LOG, ROWS)]
         tables.append(chain.from_iterable(sweep.pieces(log, head, progress, reached=True)))
         after_bytes = sum(map(backend.packed_bytes, tables))

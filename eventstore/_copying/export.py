@@ -28,7 +28,7 @@ from eventstore._log.log import Log
 from eventstore._log.subscribe import consumers
 from eventstore._log.tables import WHOLE_LOG, records_at
 from eventstore._removal.explanations import AS_PRUNED, EXTRACT_STREAM, UNLISTED, Explanations
-from eventstore.backends import LOG, open_backend
+from eventstore.backends import LOG, open_backend, temporary_place
 
 T = TypeVar("T")
 
@@ -60,11 +60,10 @@ class Export(msgspec.Struct):
 def export(log: Log, file: IO[bytes], until: int | None, progress: Progress) -> Export:
     import tempfile
 
-    with (
-        writing(),
-        tempfile.TemporaryDirectory(prefix="eventstore-") as folder,
-        contextlib.closing(open_backend(folder, readonly=False)) as backend,
-    ):
+    with writing(), contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="eventstore-"))
+        location, key = temporary_place(folder, is_encrypted=log.backend.key is not None)
+        stack.callback((backend := open_backend(location, readonly=False, key=key)).close)
         source, damage = as_log(backend), None
         try:
             log.backend.check_integrity(thorough=True)

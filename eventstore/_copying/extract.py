@@ -11,6 +11,7 @@ moment. The long walk through all offsets needs none: no removal changes a diges
 from __future__ import annotations
 
 import heapq
+import io
 from array import array
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
@@ -72,7 +73,11 @@ def _extract(
 
     log = as_log(log.backend)  # which knows no event types, and so keeps data plain
     check_offsets(log, offsets)
-    with writing(), tempfile.TemporaryFile(prefix="eventstore-") as spool:
+    is_plain = log.backend.key is None  # or no temporary file may hold its events
+    with (
+        writing(),
+        tempfile.TemporaryFile(prefix="eventstore-") if is_plain else io.BytesIO() as spool,
+    ):
         chosen = log.read(partial(_Chosen, log, names, offsets, until, spool))
         lines.write(file, chosen.lines(progress))
         return chosen.report

@@ -48,6 +48,7 @@ from eventstore._log.log import Log
 from eventstore._log.pieces import find_new
 from eventstore._removal.explanations import ERASED, EXTRACT_STREAM, EXTRACTED, PRUNED, explanation
 from eventstore.backends import PIECES, ROWS, Item, Location, Writer
+from eventstore.backends.keys import GivenKey, find_key
 
 _COMMIT_BYTES = 16 * 1024 * 1024
 _CHUNK_BYTES = 1024 * 1024
@@ -62,11 +63,13 @@ def import_log(
     *,
     accept_loss: bool = False,
     progress: Progress | None = None,
+    key: GivenKey = None,
 ) -> Export:
     """Make a store of what ``store.export()`` wrote, at a location that is new or empty.
 
     The export of a damaged store is taken only with ``accept_loss``: its lost events become holes,
     and the hashes after the first of them change. What an extract left out becomes holes too.
+    The ``key`` is as for ``open``.
     """
     with contextlib.ExitStack() as stack:
         if isinstance(file, str | os.PathLike):
@@ -78,7 +81,9 @@ def import_log(
         header = _header(next(found, (1, b""))[1])
         report = Export(header.head)
         destination.create(
-            location, lambda log: _Importer(log, header, report, accept_loss).run(found, progress)
+            location,
+            find_key(key),
+            lambda log: _Importer(log, header, report, accept_loss).run(found, progress),
         )
     return report
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from eventstore._cache import Cache
-from eventstore._errors import InvalidInputError, MissingExtraError
+from eventstore._errors import EncryptionError, InvalidInputError, MissingExtraError
 from eventstore.backends.interface import (
     FORMAT_VERSION,
     LOG,
@@ -15,11 +15,13 @@ from eventstore.backends.interface import (
     ROWS,
     Backend,
     Item,
+    Packing,
     Reader,
     Replaceable,
     Source,
     Writer,
 )
+from eventstore.backends.keys import KEY_FILE_VARIABLE, KEY_VARIABLE, Key
 from eventstore.backends.site import Fill, Site, is_empty
 
 if TYPE_CHECKING:
@@ -33,13 +35,17 @@ __all__ = [
     "Backend",
     "Item",
     "Location",
+    "Packing",
     "Reader",
     "Replaceable",
     "Source",
     "Writer",
+    "can_encrypt",
     "create_backend",
     "is_empty",
     "open_backend",
+    "rekey",
+    "temporary_place",
 ]
 
 Location = str | os.PathLike[str]
@@ -53,17 +59,36 @@ _KEYWORDS = re.compile(
 )
 
 
-def open_backend(location: Location, *, readonly: bool, cache: Cache | None = None) -> Backend:
+def open_backend(
+    location: Location, *, readonly: bool, cache: Cache | None = None, key: Key | None = None
+) -> Backend:
     """Open the store at a location, creating it unless ``readonly``."""
-    return _site(location).open(readonly=readonly, cache=cache)
+    return _site(location, key).open(readonly=readonly, cache=cache)
 
 
-def create_backend(location: Location, fill: Fill) -> None:
+def create_backend(location: Location, fill: Fill, key: Key | None) -> None:
     """Have ``fill`` fill a new or an empty store. A failure leaves none that seems whole."""
-    _site(location).create(fill)
+    _site(location, key).create(fill)
 
 
-def _site(location: Location) -> Site:
+def can_encrypt(location: Location) -> bool:
+    return isinstance(location, str) and location.lower().startswith("sqlite:/")
+
+
+def temporary_place(folder: str, *, is_encrypted: bool) -> tuple[str, Key | None]:
+    """A location in an empty folder, and its key, which dies with the process."""
+    if is_encrypted:
+        return f"sqlite:///{os.path.join(folder, 'store.db')}", Key.random()
+    return folder, None
+
+
+def rekey(location: Location, key: Key, new_key: Key) -> None:
+    from eventstore.backends.sqlite.site import SqliteSite
+
+    cast(SqliteSite, _site(location, key)).change_key(new_key)  # no other site takes a key
+
+
+def _site(location: Location, key: Key | None) -> Site:
     """The one place that chooses a backend. Each is imported only when it is used."""
     path = os.fspath(location) if isinstance(location, os.PathLike) else location
     if not isinstance(path, str):
@@ -75,8 +100,17 @@ def _site(location: Location) -> Site:
             "A store's location cannot be a list of keyword=value settings. "
             "Write postgresql://user:password@host:port/database."
         )
+    if can_encrypt(path):
+        from eventstore.backends.sqlite.site import SqliteSite
+
+        return SqliteSite(path, key)
+    if key is not None:
+        raise EncryptionError(
+            "A key was given, but only a sqlite:/// location can be encrypted. Use one, or leave "
+            f"the key out and unset ${KEY_VARIABLE} and ${KEY_FILE_VARIABLE}."
+        )
     if "://" in path or _MANGLED_URL.match(path):
-        return _server_site(path)
+        return _url_site(path)
     if not path or "\0" in path:
         raise InvalidInputError(f"A store's location must be a path or a URL, not {path!r}.")
     from eventstore.backends.lmdb.site import FolderSite
@@ -84,15 +118,19 @@ def _site(location: Location) -> Site:
     return FolderSite(path)
 
 
-def _server_site(url: str) -> Site:
+def _url_site(url: str) -> Site:
+    scheme = url.partition(":")[0].lower()
+    if (driver_type := _driver_type(scheme)) is None:
+        from eventstore.backends.schemes import StorageSite
+
+        return StorageSite(scheme, url)
     from eventstore.backends.server.address import parse_address
     from eventstore.backends.server.backend import ServerSite
 
-    driver_type = _driver_type(url.partition(":")[0].lower())
     return ServerSite(driver_type, parse_address(url))
 
 
-def _driver_type(scheme: str) -> type[Driver]:
+def _driver_type(scheme: str) -> type[Driver] | None:
     if scheme in ("postgresql", "postgres"):
         try:
             from eventstore.backends.server.postgres import Postgres
@@ -105,6 +143,4 @@ def _driver_type(scheme: str) -> type[Driver]:
         except ImportError as error:
             raise MissingExtraError("A mongodb:// location", "mongodb") from error
         return Mongo
-    raise InvalidInputError(
-        f"No backend serves {scheme!r:.40} URLs. Give a folder, postgresql://… or mongodb://…."
-    )
+    return None

@@ -13,6 +13,7 @@ from datetime import datetime
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from eventstore._errors import ConflictError, InvalidInputError, ProjectionError, reentry_error
+from eventstore.backends.keys import Key
 
 FORMAT_VERSION = 1
 
@@ -83,6 +84,8 @@ class Backend(ABC):
     """Where the store is, fit to be shown: it holds no password."""
     is_remote = True
     """Whether each request takes a round trip, and a transaction must therefore be short."""
+    key: Key | None = None
+    """What the store is encrypted with. No copy of it is plain unless that is asked for."""
 
     def __init__(self) -> None:
         self._thread = _PerThread()
@@ -224,6 +227,14 @@ class Backend(ABC):
 
 
 @runtime_checkable
+class Packing(Protocol):
+    """A backend whose compaction packs all that remains anew."""
+
+    def packed_bytes(self, items: Iterable[Item]) -> int:
+        """About the space that one table of these items would then take."""
+
+
+@runtime_checkable
 class Replaceable(Protocol):
     """A backend that is compacted by filling a successor. Any other is swept in place."""
 
@@ -232,9 +243,6 @@ class Replaceable(Protocol):
 
         What ``fill`` returns is called just before that, while nobody can write.
         """
-
-    def packed_bytes(self, items: Iterable[Item]) -> int:
-        """About the space that one table of these items would take in a successor."""
 
 
 Enter = Callable[[Callable[[Any], T], Reader], T]

@@ -15,7 +15,9 @@ from pathlib import Path
 import pytest
 
 SERVERS = ["postgresql", "mongodb"]
-BACKENDS = ["lmdb", *SERVERS]
+BACKENDS = ["lmdb", "sqlite", *SERVERS]
+ALSO_ENCRYPTED = pytest.mark.parametrize("backend_name", [*BACKENDS, "encrypted"])
+KEY = "5e" * 32
 USER, PASSWORD = "tester", "open-sesame-7"
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -379,6 +381,10 @@ def new_location(request, backend_name, tmp_path):
     """Each call gives another location, where there is no store yet."""
     if backend_name == "lmdb":
         return lambda: str(tmp_path / f"store-{uuid.uuid4().hex[:12]}")
+    if backend_name == "encrypted":
+        request.getfixturevalue("monkeypatch").setenv("EVENTSTORE_KEY", KEY)
+    if backend_name in ("sqlite", "encrypted"):
+        return lambda: f"sqlite:///{tmp_path}/store-{uuid.uuid4().hex[:12]}.db"
     return request.getfixturevalue(backend_name).location
 
 
