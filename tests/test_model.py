@@ -8,6 +8,7 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 import eventstore
 from eventstore import DuplicateIdError, NewEvent, VersionConflictError
 from eventstore_projections import Keys, StateManager
+from support.servers import ALSO_ENCRYPTED
 from support.values import exactly, values
 
 NAMES = [(namespace, key) for namespace in ("a", "a:b", "ab") for key in ("k", "b:k")]
@@ -156,6 +157,7 @@ class Machine(RuleBasedStateMachine):
             assert store.verify().ok
 
 
+@ALSO_ENCRYPTED
 def test_the_store_answers_as_the_model_does(new_location, backend_name):
     examples = settings.default.max_examples // (2 if backend_name == "lmdb" else 8)
     run_state_machine_as_test(

@@ -17,6 +17,8 @@ DOCS = Path(__file__).parent.parent / "docs"
 MODULES = [
     "eventstore",
     "eventstore.toolkit",
+    "eventstore.storage",
+    "eventstore.testing",
     "eventstore_projections",
     "eventstore_projections.kinds",
     "eventstore_projections.threads",
@@ -77,7 +79,7 @@ def _members(cls: type) -> Iterator[str]:
     ours = [base for base in cls.__mro__ if base.__module__.startswith("eventstore")]
     for name, member in {n: m for base in ours[::-1] for n, m in vars(base).items()}.items():
         is_method = inspect.isfunction(getattr(member, "__func__", member))
-        if not name.startswith("_") and (is_method or isinstance(member, property)):
+        if not name.startswith(("_", "test_")) and (is_method or isinstance(member, property)):
             call = _signature(getattr(cls, name)) if is_method else ""
             yield f"- `{name}{call}` {' '.join(_doc(member).split())}".rstrip()
 

@@ -363,7 +363,7 @@ EventLogMemoryStore(store, index={"dims": 1, "embed": len})"""
 
 
 def test_requests_to_a_server_do_not_grow_with_a_batch(new_location, backend_name, monkeypatch):
-    if backend_name == "lmdb":
+    if backend_name in ("lmdb", "sqlite"):
         pytest.skip("no server")
     requests, model = [], Model(dims=200)
 

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import eventstore
-from support.servers import BACKENDS
+from support.servers import SERVERS
 
 
 class ByType(eventstore.Index):
@@ -30,10 +30,18 @@ def contents(store):
     return [*store.read()], store.fingerprint(), store.checkpoints(), [*store.query(ByType())]
 
 
-@pytest.mark.parametrize("names", list(itertools.product(BACKENDS, repeat=2)), ids="-to-".join)
+ROUTES = [
+    *itertools.product(["lmdb", *SERVERS], repeat=2),
+    *itertools.permutations(["lmdb", "sqlite"]),
+]
+
+
+@pytest.mark.parametrize("names", [*ROUTES, ("sqlite", "sqlite")], ids="-to-".join)
 def test_a_backup_keeps_every_offset_and_hash(request, tmp_path, names):
     origin, destination = (
-        str(tmp_path / str(n)) if name == "lmdb" else request.getfixturevalue(name).location()
+        request.getfixturevalue(name).location()
+        if name in SERVERS
+        else "sqlite:///" * (name == "sqlite") + str(tmp_path / str(n))
         for n, name in enumerate(names)
     )
     with eventstore.open(origin) as store:

@@ -61,7 +61,7 @@ def attributes(cls):
 def members(cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("eventstore")]
     for name in sorted({name for base in ours for name in (*vars(base), *attributes(base))}):
-        if not name.startswith("_") or name in PROTOCOLS:
+        if not name.startswith(("_", "test_")) or name in PROTOCOLS:
             member = getattr(cls, name, None)
             is_method = inspect.isfunction(member) or inspect.ismethod(member)
             yield name + (signature(member) if is_method else "")

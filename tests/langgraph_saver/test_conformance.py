@@ -3,8 +3,10 @@ import asyncio
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 
 from eventstore_projections.langgraph import EventLogSaver
+from support.servers import ALSO_ENCRYPTED
 
 
+@ALSO_ENCRYPTED
 def test_the_official_suite_passes_in_full(location):
     with EventLogSaver.from_conn_string(location) as saver:
 
