@@ -2,11 +2,13 @@ import asyncio
 import json
 import os
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from eventstore import InvalidInputError
 from eventstore_projections import Brief
+from eventstore_projections._sessions import notes
 from support.cli import run
 from support.repositories import Tree
 
@@ -72,6 +74,45 @@ def test_it_warns_of_a_task_that_keeps_failing(tree):
     assert "times running" not in tree.out("brief")
 
 
+def test_long_next_steps_do_not_hide_the_failed_session(tree):
+    tree.work("broken", "failure")
+    for n in range(12):
+        tree.run("note", f"{n} " * 300, "--kind", "next")
+    assert "broken: task broken [normal] -> failure" in tree.out("brief")
+
+
+@pytest.mark.parametrize(
+    "paste",
+    [
+        lambda line: line.replace(" ", "\xa0"),
+        lambda line: line.replace("] ", "]\u202f", 1),
+        lambda line: f"\x1b[1;32m{line}\x1b[0m",
+        lambda line: line.replace(": ", "\x1b[m\x1b[K: "),
+        lambda line: f"\ufeff{line}",
+    ],
+)
+def test_pasted_lines_read_as_clean_ones(main, paste):
+    lines = [
+        "[2026-01-01 00:00:00] Next 0000000a: go on",
+        "[2026-01-01 00:00:01] Next 0000000b: done with",
+        "[2026-01-01 00:00:02] Closed 0000000b: done",
+        "[2026-01-01 00:00:04] Session b: the last [normal] -> failure",
+        "[2026-01-01 00:00:03] Session a: the first [normal] -> success",
+    ]
+    main.append("".join(paste(line) + "\n" for line in lines))
+    pasted = main.out("brief")
+    assert [it["task"] for it in main.json("session", "list")] == ["the last", "the first"]
+    main.progress.write_text("# Progress\n" + "\n".join(lines))
+    assert Brief(None, main.path).text().strip() == pasted
+
+
+def test_a_note_never_gets_the_id_of_another(ledger, monkeypatch):
+    ledger.close_note(id := ledger.note("first", "next").id)
+    drawn = iter([bytes.fromhex(id), b"abcd"])
+    monkeypatch.setattr(notes, "os", SimpleNamespace(urandom=lambda size: next(drawn)))
+    assert [ledger.note("second", "next")] == ledger.notes()
+
+
 @pytest.fixture
 def crowded(folder):
     lines = [f"# Top \x1b[2J\n- [ ] open box\n{'prose 日本語 ' * 200}\n"] + ["filler\n"] * 500
@@ -100,6 +141,7 @@ def test_a_crowded_ledger_shows_some_of_everything_and_counts_the_rest(crowded):
     text = asyncio.run(crowded.aio.text())
     for part in [
         "Next 0",
+        "Next 9950",
         "s9999: ",
         "last (todo)",
         "Decision 9950",

@@ -41,6 +41,8 @@ def merged(plain_git, folder):
         ("- [ ] a\n- [ ] b\n", "- [x] a\n- [ ] b\n", "- [ ] a\n- [x] b\n", "- [x] a\n- [x] b\n"),
         ("x\ny\n", "x\n" + A, "x\n" + B, "x\n" + A + B),
         (A + B, B + C, A + B + "z", B + C + "z\n"),
+        ("x\n", "x\np\n" + A, "x\np\n\nq\n", "x\np\n" + A + "\nq\n"),
+        ("x\n\n", "x\n1\n", "x\n2\n", "x\n1\n2\n"),
         ("x\r\n", "x\r\n1\r\n", "x\n2\n", "x\r\n1\r\n2\r\n"),
     ],
 )
@@ -62,6 +64,18 @@ def test_one_line_changed_in_two_ways_is_a_conflict(merged, theirs):
         ({"a": 1, "b": 1}, {"a": 2, "b": 1}, {"a": 1}, {"a": 2}),
         ({"a": 1}, {"a": 2}, {"a": 2}, {"a": 2}),
         ({"l": [1]}, {"l": [1, 2]}, {"l": [0, 1, 3]}, {"l": [0, 1, 2, 3]}),
+        (
+            {"l": []},
+            {"l": [{"id": 1, "a": 1}, {"id": 2}]},
+            {"l": [{"id": 3}, {"id": 1, "b": 2}]},
+            {"l": [{"id": 1, "a": 1, "b": 2}, {"id": 2}, {"id": 3}]},
+        ),
+        (
+            {"l": [{"id": 1}]},
+            {"l": [{"id": 1}, {"id": 1, "a": 1}]},
+            {"l": [{"id": 1}, {"id": 1, "a": 2}]},
+            {"l": [{"id": 1}, {"id": 1, "a": 1}, {"id": 1, "a": 2}]},
+        ),
         ({"a": 1, "_eventstore": 1}, {"a": 1, "_eventstore": 2}, {"a": 3}, {"a": 3}),
         (
             {"last_updated": "0", "last_session": "0"},
@@ -82,6 +96,12 @@ def test_one_field_changed_in_two_ways_is_a_conflict(merged, base, theirs):
     for side, expected in enumerate([{"p": "one"}, theirs], 1):
         chosen = re.sub(r"<{7}.*?\n(.*?)={7}\n(.*?)>{7}.*?\n", rf"\{side}", text, flags=re.DOTALL)
         assert json.loads(chosen) == expected | {"z": 2, "a": 1}
+
+
+def test_one_record_added_in_two_ways_is_a_conflict(merged):
+    sides = [{"features": [{"name": "login", "status": it}]} for it in ("done", "todo")]
+    text = merged("STATE.json", {"features": []}, *sides)
+    assert text.count("login") == 1 and re.search(r'<{7}.*\n.*"done"\n={7}\n.*"todo"\n>{7}', text)
 
 
 @pytest.mark.parametrize("how", ["merge", "rebase"])
@@ -148,6 +168,17 @@ def test_gits_own_merge_loses_nothing(main, driver):
     clone.git("pull", "--no-rebase", status=1)
     assert sorted(clone.ids()) == ["one", "two"]
     assert all(f'"phase": "{name}"' in clone.state_file.read_text() for name in ("one", "two"))
+
+
+def test_init_mends_a_merge_that_was_begun_without_it(main):
+    clone = main.clone("clone")
+    for tree, name in (main, "one"), (clone, "two"):
+        tree.work(name, **{name: 1})
+        tree.commit()
+    clone.git("pull", "--no-rebase", status=1)
+    assert "git checkout --merge" in clone.run("init", status=2).stderr
+    clone.git("checkout", "--merge", "STATE.json")
+    assert (sorted(clone.ids()), clone.keys()) == (["one", "two"], {"one": 1, "two": 1})
 
 
 class History:

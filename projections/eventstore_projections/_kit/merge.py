@@ -13,6 +13,7 @@ from eventstore.toolkit import to_jsonable
 from eventstore_projections._kit.alignment import matches, unlike_stretches
 
 ABSENT: Any = object()
+_NAMES = "id", "name", "title", "description"
 
 Choose = Callable[[Any, Any, Any], Any]
 
@@ -28,12 +29,11 @@ def shown(value: Any) -> Any:
     return value if value is ABSENT else to_jsonable(value)
 
 
-def merge(
-    base: Any, edited: Any, current: Any, choose: Choose = lambda base, edited, current: edited
-) -> Any:
+def merge(base: Any, edited: Any, current: Any, choose: Choose | None = None) -> Any:
     """``current``, with the changes that lead from ``base`` to ``edited``. Those two are JSON.
 
-    Where both changed the same thing, ``choose`` is asked; by default the edit wins.
+    Where both changed the same thing, ``choose`` is asked; without it the edit wins. Records
+    that both added under one name are such a thing too; without ``choose`` a list keeps both.
     """
     if digest(edited) in (digest(base), digest(shown(current))):
         return current
@@ -47,15 +47,23 @@ def merge(
         return {key: value for key, value in merged.items() if value is not ABSENT}
     if all(isinstance(value, list | tuple) for value in (base, edited, current)):
         return _merge_lists(base, edited, list(current), choose)
-    return edited if digest(shown(current)) == digest(base) else choose(base, edited, current)
+    if choose is None or digest(shown(current)) == digest(base):
+        return edited
+    return choose(base, edited, current)
 
 
 def _merge_lists(
-    base: list[Any], edited: list[Any], current: list[Any], choose: Choose
+    base: list[Any], edited: list[Any], current: list[Any], choose: Choose | None
 ) -> list[Any]:
     edits, added_by_hand = _align(base, edited)
     saves, added_by_saves = _align(base, current)
     exact = {digest(shown(item)): item for item in current}  # for an item that was only moved
+    if choose is not None:
+        theirs, ours = _by_name(edited, added_by_hand), _by_name(current, added_by_saves)
+        for name in theirs.keys() & ours.keys():
+            (their_items, their_record), (items, record) = theirs[name], ours[name]
+            their_items.remove(their_record)
+            items[items.index(record)] = merge(ABSENT, their_record, record, choose)
     merged = []
     for index, item in enumerate([*base, ABSENT]):
         known = {digest(shown(added)) for added in added_by_saves[index]}
@@ -65,6 +73,14 @@ def _merge_lists(
         ]
         merged.append(merge(item, edits.get(index, ABSENT), saves.get(index, ABSENT), choose))
     return [item for item in merged if item is not ABSENT]
+
+
+def _by_name(items: list[Any], added: dict[int, list[Any]]) -> dict[object, tuple[list[Any], Any]]:
+    """Each added record, with the run that it is in; none unless names tell all ``items`` apart."""
+    is_named = all(isinstance(it, dict) and not it.keys().isdisjoint(_NAMES) for it in items)
+    if not is_named or len(set(map(_name, items))) < len(items):
+        return {}
+    return {_name(record): (run, record) for run in added.values() for record in run}
 
 
 def _align(base: list[Any], other: list[Any]) -> tuple[dict[int, Any], dict[int, list[Any]]]:
@@ -96,5 +112,5 @@ def _same_items(base: list[Any], other: list[Any]) -> Iterator[tuple[int, int]]:
 def _name(item: Any) -> object:
     if not isinstance(item, dict) or not item:
         return object()
-    field = next((name for name in ("id", "name", "title", "description") if name in item), None)
+    field = next((name for name in _NAMES if name in item), None)
     return digest(shown(item[field] if field else next(iter(item.items()))))

@@ -64,7 +64,7 @@ class _Section:
     total: int = 0
     """How many there are, if ``items`` are not all."""
     places: Sequence[int] | None = None
-    """For lines of a file, their numbers: they are shown in that order."""
+    """The items' numbers, if they are shown in another order than that of need."""
     taken: int = 0
 
     def lines(self) -> Iterator[str]:
@@ -75,7 +75,7 @@ class _Section:
             return
         expected = 0
         for place, item in sorted(zip(self.places, self.items[: self.taken], strict=False)):
-            yield from ("> …", item) if place != expected else (item,)
+            yield from (item[:2] + "…", item) if place != expected else (item,)
             expected = place + 1
 
 
@@ -196,10 +196,13 @@ def _failure_warnings(sessions: list[Entry]) -> Iterator[str]:
 
 def _notes(contents: Contents, kind: str, heading: str, most: int) -> _Section:
     found = [note for note in contents.notes if note.kind == kind]
-    in_order = found if kind == "next" else found[::-1]
-    items = [f"- {note.id}: {shorten(note.text, _LINE_CHARACTERS)}" for note in in_order[:most]]
-    first_few, noun = (12, "next step") if kind == "next" else (5, kind)
-    return _Section(heading, items, first_few, noun, _NOTES, len(found))
+    numbers = range(len(found))
+    from_both_ends = chain.from_iterable(zip(reversed(numbers), numbers, strict=True))
+    places = list(islice(from_both_ends, len(found)) if kind == "next" else numbers[::-1])[:most]
+    items = [f"- {found[n].id}: {shorten(found[n].text, _LINE_CHARACTERS)}" for n in places]
+    if kind == "next":  # the newest are the last session's, and the oldest have waited longest
+        return _Section(heading, items, 12, "next step", _NOTES, len(found), places)
+    return _Section(heading, items, 5, kind, _NOTES, len(found))
 
 
 def _state(fields: dict[str, Any], most: int) -> Iterator[_Section]:
@@ -243,8 +246,9 @@ def _fit(sections: list[_Section], max_chars: int) -> str:
     room = max_chars
     for is_first_turn in (True, False):
         for section in sections:
+            floor = max(room - max_chars // 2, 0) if is_first_turn else 0
             for item in section.items[section.taken : section.first_few if is_first_turn else None]:
-                if room > 0:
+                if room > floor:
                     room -= len(item) + 1
                     section.taken += 1
                     order.append(section)

@@ -15,7 +15,7 @@ from typing import Any
 
 import eventstore
 from eventstore import InvalidInputError, StoreNotFoundError
-from eventstore_projections._errors import ConfigError, StateError
+from eventstore_projections._errors import ConfigError, FileContentError, StateError
 from eventstore_projections._keys.worktree import MARK, parse_state, spell_state
 from eventstore_projections._kit import shared_file
 from eventstore_projections._kit.git import Repository
@@ -43,6 +43,8 @@ _HOSTS: dict[str, tuple[str, dict[str, Any]]] = {
     "codex": (".codex/hooks.json", _EVENTS),
 }
 _OUR_HOOK = re.compile(r"eventstore\S*\s(.*\s)?hook\b")
+_MERGES = "Set git up to merge PROGRESS.md and STATE.json in this clone."
+_MERGE_AGAIN = "`git checkout --merge FILE` now merges one afresh. Then run init again."
 _HEADER = """\
 # Below this file, eventstore uses one store and one ledger. Commit it.
 # store:  a folder, a URL or "${VARIABLE}". Default: in git's own folder, or else .eventstore
@@ -68,8 +70,15 @@ def init_project(
     project = found or Project(root, settings)
     _check_settings_agree(project, store, ledger)
     state_path, progress_path = project.directory / "STATE.json", project.directory / "PROGRESS.md"
-    parse_state(shared_file.read(state_path), state_path)  # all is read before anything is changed
-    texts.decode(shared_file.read(progress_path) or b"", progress_path)
+    try:  # all is read before anything is changed
+        parse_state(shared_file.read(state_path), state_path)
+        texts.decode(shared_file.read(progress_path) or b"", progress_path)
+    except FileContentError as error:
+        is_merging = found and found._git and found._git.under_way()
+        said = list(_set_up_git(project)) if is_merging else []  # the driver may be all it lacks
+        if _MERGES in said:
+            raise FileContentError(f"{error} {_MERGES} {_MERGE_AGAIN}") from None
+        raise
     hook_files = [_with_hooks(root, host) for host in dict.fromkeys(hooks)]
 
     done = list(_adopt_store(project))
@@ -206,7 +215,7 @@ def _set_up_git(project: Project) -> Iterator[str]:
         return
     ours = [f"{_pattern(path, git.top)} merge=eventstore" for path in (progress, state)]
     if _add_lines(git.common / "info" / "attributes", ours) or not has_driver:
-        yield "Set git up to merge PROGRESS.md and STATE.json in this clone."
+        yield _MERGES
     yield from _committed_stores(git, usual)
 
 

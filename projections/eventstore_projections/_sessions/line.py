@@ -9,10 +9,13 @@ read from both ends, so the task needs no more; the other fields also spell out 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from eventstore.toolkit import parse_time
+
+T = TypeVar("T")
 
 # Controls, line and paragraph separators, marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile(
@@ -21,6 +24,7 @@ _UNSAFE = re.compile(
 _SHORT = {"\\": "\\\\", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
 _UNSHORT = {spelled: character for character, spelled in _SHORT.items()}
 _SPELLED = re.compile(r"\\(?:[\\nrt]|u[0-9a-f]{4})")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 STAMP = r"\[([0-9-]{10}[ T][0-9:]{8}[0-9.:+Z-]{0,16})\]"
 _START = re.compile(STAMP + " Session ")
 _HEAD = re.compile(_START.pattern + r"(.{1,30000}?): ")
@@ -65,8 +69,24 @@ def format_line(entry: Entry) -> str:
     return f"[{entry.stamp}] Session {id}: {task} [{mode}] -> {result}"
 
 
+def read_as_meant(read: Callable[[str], T], line: str) -> T:
+    """``read`` a line without its colour codes; failing that, without odd spaces too.
+
+    Pasting leaves both. We spell an escape character out, but write a user's spaces as they are.
+    """
+    if "\x1b" in line:
+        line = _COLOUR.sub("", line)
+    if (found := read(line)) or line.isascii():
+        return found
+    return read(re.sub("[\u200b\ufeff]", "", re.sub("[\xa0\u2007\u202f]", " ", line)))
+
+
 def parse_line(text: str) -> Entry | None:
     """The fields of a line, or ``None`` if it is other text."""
+    return read_as_meant(_parse, text)
+
+
+def _parse(text: str) -> Entry | None:
     head = _HEAD.match(text)
     rest = head and _REST.fullmatch(text, head.end())
     if not head or not rest:

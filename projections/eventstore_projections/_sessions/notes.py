@@ -13,21 +13,21 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Literal, get_args
 
 import msgspec
 
-from eventstore import Event, InvalidInputError, NewEvent, stream_name, stream_parts
+from eventstore import Event, InvalidInputError, NewEvent, Store, stream_name, stream_parts
 from eventstore.toolkit import check_name
-from eventstore_projections._sessions.line import STAMP, escape, stamp_of, unescape
+from eventstore_projections._sessions.line import STAMP, escape, read_as_meant, stamp_of, unescape
 
 PREFIX, WRITTEN = "$note/", "$NoteWritten"
 CLOSED = "closed"
 
 NoteKind = Literal["note", "decision", "next"]
 
-_LINE = re.compile(STAMP + r" (Note|Decision|Next|Closed) ([0-9a-f]{8}): (.+)")
+HEAD = "(Note|Decision|Next|Closed) ([0-9a-f]{8}): "
+_LINE = re.compile(f"{STAMP} {HEAD}(.+)")
 _MAX_CHARACTERS = 20_000
 
 
@@ -41,12 +41,19 @@ class Note(msgspec.Struct, frozen=True):
     """In UTC, as its line has it."""
 
 
-def new_note(text: str, kind: str, time: datetime, closes: str | None = None) -> Note:
+def new_note(store: Store, text: str, kind: str, closes: str | None = None) -> Note:
     if not check_name(text, "A note", limit=_MAX_CHARACTERS).strip():
         raise InvalidInputError("A note must not be empty.")
     if closes is None and kind not in get_args(NoteKind):
         raise InvalidInputError(f"A note's kind is note, decision or next, not {kind!r:.60}.")
-    return Note(closes or os.urandom(4).hex(), kind, text.strip(), stamp_of(time))
+    return Note(closes or _unused_id(store), kind, text.strip(), stamp_of(store.now()))
+
+
+def _unused_id(store: Store) -> str:
+    """Ids are short, and a note that drew a closed one's would be closed from the start."""
+    while store.version(note_stream(id := os.urandom(4).hex())):
+        pass
+    return id
 
 
 def note_stream(id: str) -> str:
@@ -58,7 +65,7 @@ def format_note(note: Note) -> str:
 
 
 def parse_note(line: str) -> Note | None:
-    found = _LINE.fullmatch(line)
+    found = read_as_meant(_LINE.fullmatch, line)
     return found and Note(found[3], found[2].lower(), unescape(found[4]), found[1])
 
 

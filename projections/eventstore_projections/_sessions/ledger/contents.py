@@ -5,17 +5,25 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from eventstore_projections._sessions.line import STAMP, Entry, parse_line
-from eventstore_projections._sessions.notes import Note, parse_note, still_open
+from eventstore_projections._sessions.line import STAMP, Entry, parse_line, read_as_meant
+from eventstore_projections._sessions.notes import HEAD, Note, parse_note, still_open
 
-_OURS = re.compile(STAMP + r" (?:(Session) |(?:Note|Decision|Next|Closed) [0-9a-f]{8}: .)")
-_TIME = slice(1, 20)
+_OURS = re.compile(f"{STAMP} (?:(Session) |{HEAD}.)")
 
 
 def is_ours(line: str) -> bool:
     """Whether it has the form of a session's line or a note's."""
+    return read_as_meant(_has_our_form, line)
+
+
+def _has_our_form(line: str) -> bool:
     found = _OURS.match(line)
     return found is not None and (not found[2] or "] -> " in line)
+
+
+def _time(line: str) -> str:
+    found = read_as_meant(_OURS.match, line)
+    return found[1][:19].replace("T", " ") if found else ""
 
 
 def split_lines(text: str) -> list[str]:
@@ -41,5 +49,5 @@ class Contents:
 
     def latest_sessions(self) -> Iterator[tuple[str, Entry]]:
         """With their lines, newest first. After a merge that is not the order of the file."""
-        in_order = sorted(self.session_lines, key=lambda line: line[_TIME].replace("T", " "))
+        in_order = sorted(self.session_lines, key=_time)
         return ((line, entry) for line in reversed(in_order) if (entry := parse_line(line)))

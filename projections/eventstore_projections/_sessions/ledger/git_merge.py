@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +92,7 @@ def _parts(base: list[str], ours: list[str], theirs: list[str]) -> Iterator[Sequ
 def _changes(base: list[str], side: list[str]) -> tuple[dict[int, list[str]], dict[int, list[str]]]:
     """By index in ``base``: what a line became, and what was put before it.
 
-    A line of ours is never an edit of other text, nor the reverse.
+    A line of ours, or a blank one, is never an edit of other text, nor the reverse.
     """
     edits: dict[int, list[str]] = {}
     news: dict[int, list[str]] = {}
@@ -105,16 +107,19 @@ def _changes(base: list[str], side: list[str]) -> tuple[dict[int, list[str]], di
 
 
 def _identity(line: str) -> str | None:
-    return line.partition(": ")[0] if is_ours(line) else None
+    return line.partition(": ")[0] if is_ours(line) or not line else None
 
 
 def _both(ours: list[str], theirs: list[str]) -> list[str]:
-    """What two sides put in one place. A passage that both have is there once."""
+    """What two sides put in one place. A start or a passage that both have is there once."""
     known = {tuple(passage) for passage in _passages(ours)}
-    shorter, longer = sorted((ours, theirs), key=len)
-    if longer[: len(shorter)] == shorter:
-        return longer
-    return [*ours, *(line for it in _passages(theirs) if tuple(it) not in known for line in it)]
+    alike = len(list(takewhile(bool, map(eq, ours, theirs))))
+    if alike in (len(ours), len(theirs)):
+        return max(ours, theirs, key=len)
+    while alike and not theirs[alike - 1]:  # a blank line belongs to what follows it
+        alike -= 1
+    rest = _passages(theirs[alike:])
+    return [*ours, *(line for it in rest if tuple(it) not in known for line in it)]
 
 
 def _passages(lines: list[str]) -> Iterator[list[str]]:

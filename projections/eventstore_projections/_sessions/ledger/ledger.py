@@ -90,7 +90,7 @@ class Ledger:
 
     def note(self, text: str, kind: NoteKind = "note") -> Note:
         """Write a note, a ``decision`` or a ``next`` step: an event, and a line in the file."""
-        note = new_note(text, kind, self.store.now())
+        note = new_note(self.store, text, kind)
         self._files.add(note)
         return note
 
@@ -102,7 +102,7 @@ class Ledger:
         """Add a line that closes a next step, or that withdraws a note or a decision."""
         if not any(note.id == id for note in self.notes()):
             raise StateError(f"No open note has the id {id!r:.60}. See `eventstore note --list`.")
-        self._files.add(new_note(text, CLOSED, self.store.now(), closes=id))
+        self._files.add(new_note(self.store, text, CLOSED, closes=id))
 
     # Overwritten text
 
