@@ -2,6 +2,7 @@
 from abc import ABCMeta
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from datetime import datetime
+from os import PathLike
 from typing import IO, Any, TypeVar
 
 from eventstore._arguments import Duration
@@ -67,7 +68,13 @@ class StoreAio:
     ) -> Coroutine[Any, Any, Compaction]:
         """Give back the space of what was removed, and leave none of its bytes. Safe to kill."""
     def backup(
-        self, destination: Location, *, archive: bool = False, progress: Progress | None = None
+        self,
+        destination: Location,
+        *,
+        archive: bool = False,
+        progress: Progress | None = None,
+        key: str | bytes | PathLike[str] | None = None,
+        plain: bool = False,
     ) -> Coroutine[Any, Any, Backup]:
         """Make a synced, verified copy that opens as a store, or update an earlier one."""
     def export(
@@ -78,6 +85,7 @@ class StoreAio:
         progress: Progress | None = None,
         streams: str | Iterable[str] | None = None,
         offsets: Iterable[int] | None = None,
+        plain: bool = False,
     ) -> Coroutine[Any, Any, Export]:
         """Write the log as JSON Lines, for ``import_log``. See ``lost`` for what was unreadable."""
     def erased_since(self, copy: Upkeep) -> Coroutine[Any, Any, set[int]]:

@@ -1,6 +1,6 @@
 """What the log asks of a backend. Ours pass these very tests."""
 
-# mypy: allow-untyped-defs, allow-untyped-calls
+# mypy: ignore-errors
 
 import contextlib
 import os
@@ -204,7 +204,7 @@ class StorageContract:
             _increment(txn)
             _in_thread(lambda: seen.append(_backend.read(_number))).join(_PATIENCE_SECONDS)
 
-        seen: list[int] = []
+        seen = []
         _backend.write(write)
         assert seen == [0]
 

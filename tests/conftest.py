@@ -50,6 +50,7 @@ def real_data(request):
 def no_inherited_store(monkeypatch):
     monkeypatch.delenv("EVENTSTORE_URL", raising=False)
     monkeypatch.delenv("EVENTSTORE_KEY", raising=False)
+    monkeypatch.delenv("EVENTSTORE_NEW_KEY", raising=False)
     monkeypatch.delenv("EVENTSTORE_KEY_FILE", raising=False)
     monkeypatch.delenv("EVENTSTORE_SESSION", raising=False)
 

@@ -18,3 +18,10 @@ class TestOurs(StorageContract):
         other = _location + "&pool_size=3" * (backend_name in SERVERS)
         with contextlib.closing(open_backend(other, readonly=False, key=find_key(None))) as opened:
             yield opened
+
+    def test_a_killed_writer_leaves_its_commits_and_no_lock(self, request, backend_name):
+        if backend_name == "mongodb":
+            pytest.skip("it waits 20 s for the server; test_faults does this with a short wait")
+        super().test_a_killed_writer_leaves_its_commits_and_no_lock(
+            request.getfixturevalue("_backend")
+        )

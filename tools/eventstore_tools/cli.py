@@ -14,9 +14,11 @@ import click
 
 import eventstore
 from eventstore_tools import commands
+from eventstore_tools._encryption import KEY_FILE_VARIABLE, KEY_VARIABLE, use_key_file
 from eventstore_tools._options import DEFAULT_LOCATION, LOCATION_VARIABLE
 from eventstore_tools._output import FailedError
 
+_GLOBAL = ("--store", "--key-file")
 _BAD_INPUT = (eventstore.InvalidInputError, eventstore.FormatError, eventstore.MissingExtraError)
 
 
@@ -46,7 +48,7 @@ class _Commands(click.Group):
     def _command_in(self, words: list[str]) -> str | None:
         names = self.list_commands(click.Context(self))
         return next(
-            (it for last, it in pairwise(["", *words]) if it in names and last != "--store"), None
+            (it for last, it in pairwise(["", *words]) if it in names and last not in _GLOBAL), None
         )
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -55,8 +57,10 @@ class _Commands(click.Group):
         except click.exceptions.NoArgsIsHelpError:
             raise
         except click.UsageError as error:
-            if isinstance(error, click.NoSuchOption) and error.option_name == "--store":
-                raise FailedError("--store goes before the command's name.", 2) from error
+            if isinstance(error, click.NoSuchOption) and error.option_name in _GLOBAL:
+                raise FailedError(
+                    f"{error.option_name} goes before the command's name.", 2
+                ) from error
             path = (error.ctx or ctx).command_path
             raise FailedError(f"{error.format_message()} See `{path} --help`.", 2) from error
         except eventstore.EventStoreError as error:
@@ -80,13 +84,21 @@ class _Commands(click.Group):
     help=f"A folder or a URL. Default: ${LOCATION_VARIABLE}, then the project's, then "
     f"{DEFAULT_LOCATION}.",
 )
+@click.option(
+    "--key-file",
+    metavar="FILE",
+    help=f"The file with an encrypted store's key. Default: ${KEY_FILE_VARIABLE}, or the key in "
+    f"${KEY_VARIABLE}.",
+)
 @click.version_option(package_name="agent-eventstore")
-def cli(location: str) -> None:
+def cli(location: str, key_file: str | None) -> None:
     """Read, change, replay and audit a program's state.
 
     A POINT is an offset, a checkpoint id, an ISO time or "10m ago". The exit status is 1 for "not
     found" or a failed check, and 2 for bad input.
     """
+    if key_file is not None:
+        use_key_file(key_file)
 
 
 def main() -> None:

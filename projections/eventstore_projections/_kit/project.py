@@ -114,12 +114,15 @@ class Project:
         if (setting := self._store_setting) is None:
             outside_git = self._main_root / OUTSIDE_GIT  # where it stays if git comes later
             return str(outside_git if outside_git.is_dir() else self._default_folder)
-        if "://" in (location := expand(setting, f"{self.root / SETTINGS}: store", is_path=True)):
+        location = expand(setting, f"{self.root / SETTINGS}: store", is_path=True)
+        if (path := local_path(location)) is None:
             # Or a repository that was cloned could send any variable to a host of its choosing.
             if location != setting and not BRACED.fullmatch(setting):
                 raise self._wrong("needs a URL with no variable in it, or one variable for it all")
             return location
-        return os.path.normpath(self._main_root / os.path.expanduser(location))
+        return location.removesuffix(path) + os.path.normpath(
+            self._main_root / os.path.expanduser(path)
+        )
 
     @property
     def _main_root(self) -> Path:
@@ -183,13 +186,13 @@ class Project:
     def _worktree_id(self, store: Store) -> str:
         """What a store calls this worktree. It stays the same when both are moved together."""
         name = str(self.root)
-        if "://" in store.location:
+        if (path := local_path(store.location)) is None:
             from socket import gethostname
 
             name += gethostname()
         else:
             with suppress(ValueError):  # they are on different drives
-                name = os.path.relpath(self.root, store.location)
+                name = os.path.relpath(self.root, path)
         return blake3(os.fsencode(name)).hexdigest(5)
 
     def _was_deleted(self, path: Path, seen: dict[str, Any]) -> bool:
@@ -240,11 +243,17 @@ def without_password(url: str) -> str:
     return _PASSWORD.sub(r"\1", url)
 
 
+def local_path(location: str) -> str | None:
+    """A store's folder or SQLite file, as written; ``None`` for any other URL."""
+    path = location.removeprefix("sqlite:///")
+    return None if "://" in path else path
+
+
 def is_same_location(one: str, other: str) -> bool:
-    if "://" in one or "://" in other:
+    paths = [path for it in (one, other) if (path := local_path(it)) is not None]
+    if len(paths) < 2:
         return without_password(one) == without_password(other)
-    paths = {os.path.normcase(os.path.realpath(os.path.expanduser(it))) for it in (one, other)}
-    return len(paths) == 1
+    return len({os.path.normcase(os.path.realpath(os.path.expanduser(it))) for it in paths}) == 1
 
 
 def keep_out_of_git(folder: FilePath) -> None:

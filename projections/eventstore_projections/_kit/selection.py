@@ -39,10 +39,13 @@ class Selection:
         *,
         until: Point | None = None,
         progress: Callable[[int, int], object] | None = None,
+        plain: bool = False,
     ) -> Export:
         """Write an extract: these events, and of all others only digests and times."""
         streams, offsets = self.streams, self.offsets
-        return store.export(file, until=until, progress=progress, streams=streams, offsets=offsets)
+        return store.export(
+            file, until=until, progress=progress, streams=streams, offsets=offsets, plain=plain
+        )
 
     def erase(self, store: Store, *, reason: str = "request", dry_run: bool = False) -> Removal:
         """Erase them. Select and erase within ``store.atomically``, so that nothing is missed."""

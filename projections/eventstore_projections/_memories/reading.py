@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from eventstore import Event, InvalidInputError, Point, Store
 from eventstore.toolkit import cache_section, store_local
+from eventstore_projections._kit.project import local_path
 from eventstore_projections._memories import items
 from eventstore_projections._memories.catalog import Catalog, Entry
 from eventstore_projections._memories.filters import Filter
@@ -30,7 +31,7 @@ _MAX_WALKED_ITEMS = 500
 
 def has_order_index(store: Store) -> bool:
     """A walk is many small reads, each of which would be a round trip to a server."""
-    return os.path.isabs(store.location) and not store.readonly
+    return local_path(store.location) is not None and not store.readonly
 
 
 def to_page(offset: int, limit: int) -> slice:

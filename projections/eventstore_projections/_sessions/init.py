@@ -27,6 +27,7 @@ from eventstore_projections._kit.project import (
     in_git,
     is_same_location,
     keep_out_of_git,
+    local_path,
     settings_above,
     without_password,
 )
@@ -102,10 +103,9 @@ def _settings(root: Path, store: str | None, ledger: FilePath | None) -> dict[st
             "$EVENTSTORE_URL, and run `eventstore init` without --store."
         )
     if store is not None and not is_same_location(store, str(root / DEFAULT_LOCATION)):
-        is_as_written = "://" in store or os.path.isabs(store) or store.startswith(("~", "$"))
-        settings["store"] = (
-            store if is_as_written else Path(os.path.relpath(store, root)).as_posix()
-        )
+        if (path := local_path(store)) and not os.path.isabs(path) and path[0] not in "~$":
+            store = store.removesuffix(path) + Path(os.path.relpath(path, root)).as_posix()
+        settings["store"] = store
     if ledger is not None and not is_same_location(str(ledger), str(root)):
         settings["ledger"] = Path(os.path.relpath(os.path.realpath(ledger), root)).as_posix()
     return settings
@@ -190,9 +190,12 @@ def _start_files(project: Project, state_path: Path, progress_path: Path) -> Ite
         ledger.update()
         if is_new:
             yield f"Made the store in {store.location}."
-        git, folder = project._git, Path(store.location)
+        git, folder = project._git, Path(local_path(store.location) or "")
         if git and folder.is_relative_to(git.top) and not folder.is_relative_to(git.common):
-            keep_out_of_git(folder)
+            if folder.is_dir():
+                keep_out_of_git(folder)
+            else:
+                yield f"Add {folder.name}* to .gitignore: the store is not to be committed."
             yield "Mind that the store is in the work tree, where `git clean -fdx` deletes it."
 
 

@@ -54,12 +54,14 @@ class Retention:
         destination: str | os.PathLike[str],
         *,
         progress: Callable[[int, int], object] | None = None,
+        plain: bool = False,
     ) -> tuple[Backup, dict[str, Removal]]:
         """Back up to a new place, which is then left alone, and prune of what it holds.
 
-        If nothing is said, every superseded version of a key goes.
+        If nothing is said, every superseded version of a key goes. An encrypted store's archive
+        has the same key, unless it is ``plain``.
         """
-        backup = store.backup(destination, archive=True, progress=progress)
+        backup = store.backup(destination, archive=True, progress=progress, plain=plain)
         store.append(_ARCHIVES, "$Archived", {"location": backup.location, "head": backup.head})
         return backup, _prune(
             store, self._given() or {"keep_versions": 1}, backup.head, dry_run=False

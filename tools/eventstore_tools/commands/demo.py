@@ -6,6 +6,7 @@ import click
 
 from eventstore_projections import StateManager
 from eventstore_tools._demo import work
+from eventstore_tools._encryption import use_key_file
 from eventstore_tools._output import FailedError, dim, safe
 
 
@@ -23,6 +24,7 @@ def command(context: click.Context, folder: Path | None) -> None:
     elif folder.exists() and any(folder.iterdir()):
         raise FailedError(f"{folder} is not empty. Name a new folder for the demo.", 2)
     location = str(folder / "store")
+    use_key_file(None)  # a key in the environment is another store's
 
     def show(title: str, *arguments: object) -> None:
         words = ["--store", location, *map(str, arguments)]

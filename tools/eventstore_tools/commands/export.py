@@ -5,6 +5,7 @@ import click
 
 import eventstore
 from eventstore import Export, Point
+from eventstore_tools import _encryption as encryption
 from eventstore_tools import _options as options
 from eventstore_tools._isolation import CrashError, Progress, in_child
 from eventstore_tools._output import FailedError, count, safe
@@ -14,8 +15,9 @@ from eventstore_tools._selection import selected, selection_options
 @click.command("export")
 @selection_options
 @click.option("--until", type=options.POINT, help="Stop at this point.")
+@encryption.plain
 @options.as_json
-def command(until: Point | None, as_json: bool, **selectors: Any) -> None:
+def command(until: Point | None, plain: bool, as_json: bool, **selectors: Any) -> None:
     """Write the whole log to stdout as JSON Lines, for `import`.
 
     With options that select, which add up, it writes an extract: those events, and only the digests
@@ -28,8 +30,8 @@ def command(until: Point | None, as_json: bool, **selectors: Any) -> None:
     def export(progress: Progress, output: IO[bytes]) -> Export:
         with eventstore.open(location, readonly=True) as store:
             if (found := selected(store, selectors)) is None:
-                return store.export(output, until=until, progress=progress)
-            return found.export(store, output, until=until, progress=progress)
+                return store.export(output, until=until, progress=progress, plain=plain)
+            return found.export(store, output, until=until, progress=progress, plain=plain)
 
     if sys.stdout.isatty():
         raise FailedError("An export is for a file or a pipe: eventstore export > log.jsonl", 2)

@@ -1,4 +1,5 @@
 import sys
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
@@ -59,4 +60,5 @@ def _piped() -> str:
 
 
 def _rehearse(trial: Store, text: str) -> None:
-    Ledger(trial, trial.location).note(text)
+    with TemporaryDirectory(prefix="eventstore-") as folder:
+        Ledger(trial, folder).note(text)

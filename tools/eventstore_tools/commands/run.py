@@ -47,7 +47,8 @@ def command(
             store = options.open_or_create(
                 lambda trial: Sessions(trial).start(task, mode, id, metadata=metadata)
             )
-        location = options.location() if "://" in store.location else store.location
+        is_local = "://" not in store.location.removeprefix("sqlite:///")  # and so it is absolute
+        location = store.location if is_local else options.location()
         run = Sessions(store).run(
             task, mode, continued or id, metadata=metadata, directory=directory, quiet=quiet
         )

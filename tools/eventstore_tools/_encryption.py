@@ -1,0 +1,42 @@
+"""How keys reach a command: in the environment or in a file, and never as an argument."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import click
+
+KEY_VARIABLE, KEY_FILE_VARIABLE = "EVENTSTORE_KEY", "EVENTSTORE_KEY_FILE"
+NEW_KEY_VARIABLE = "EVENTSTORE_NEW_KEY"
+
+plain = click.option("--plain", is_flag=True, help="Of an encrypted store, make a plain copy.")
+new_key_file = click.option(
+    "--new-key-file",
+    metavar="FILE",
+    help=f"Encrypt with the key in this file. Default: ${NEW_KEY_VARIABLE}.",
+)
+
+
+def new_key(file: str | None) -> Path | str | None:
+    return os.environ.get(NEW_KEY_VARIABLE) if file is None else Path(file)
+
+
+def use_key_file(path: str | None) -> None:
+    """Until the command ends, this is the key of each store that it or a child opens."""
+    wanted = {
+        KEY_VARIABLE: None,
+        KEY_FILE_VARIABLE: path and os.path.abspath(os.path.expanduser(path)),
+    }
+    before = {name: os.environ.get(name) for name in wanted}
+    click.get_current_context().call_on_close(lambda: _set(before))
+    _set(wanted)
+
+
+def _set(variables: Mapping[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
