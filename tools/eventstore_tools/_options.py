@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -65,11 +64,14 @@ def open_store(*, write: bool = False, create: bool = True) -> eventstore.Store:
     """
     context = click.get_current_context()
     if found := project():
-        return _open_in(found, write, create)
-    existing = context.with_resource(eventstore.open(location(), readonly=True))
-    if existing.version(EXTRACT_STREAM):
+        store = _open_in(found, write, create)
+    else:
+        store = context.with_resource(eventstore.open(location(), readonly=True))
+        if write:
+            store = context.with_resource(eventstore.open(location()))
+    if store.version(EXTRACT_STREAM):
         click.echo("This store is an extract: what was left out of it reads as absent.", err=True)
-    return context.with_resource(eventstore.open(location())) if write else existing
+    return store
 
 
 def _open_in(project: projections.Project, write: bool, create: bool) -> eventstore.Store:
@@ -95,8 +97,7 @@ def _open_in(project: projections.Project, write: bool, create: bool) -> eventst
     update(files=False)
     if not write:
         return context.with_resource(project.open(readonly=True))
-    is_a_person = sys.stdin is not None and sys.stdin.isatty()
-    context.with_resource(projections.HostedSessions(store).acting(guess=not is_a_person))
+    context.with_resource(projections.HostedSessions(store).acting())
     context.call_on_close(lambda: update(files=True))
     return store
 
