@@ -106,27 +106,29 @@ class IndexWriter:
 def catch_up(log: Log, definition: Definition) -> None:
     """Store the rows of a long tail. The index's code runs before the write lock is taken."""
 
-    def put(head: int, done: int, until: int, items: list[Item], txn: Writer) -> None:
+    def put(head: Mark, done: int, until: int, items: list[Item], txn: Writer) -> None:
         offsets = sorted({int.from_bytes(key[-8:]) for key, _ in items})
-        if progress(txn, definition.id) == done and not removed_since(log, offsets, head):
+        is_current = head.is_in(log) and not removed_since(log, offsets, head.offset)
+        if is_current and progress(txn, definition.id) == done:
             reached = rows.PROGRESS + definition.id, until.to_bytes(8)
             tables.put_rows(txn, [definition.row(), *items, reached])
 
-    def state() -> tuple[int, int]:
-        return log.read(lambda txn: (log.head(), progress(txn, definition.id)))
+    def state() -> tuple[Mark, int]:
+        return log.read(lambda txn: (Mark.of_head(log), progress(txn, definition.id)))
 
     def store_all() -> None:
         """It leaves no tail for each process to work out."""
         with suppress(StorageError):  # a full disk need not stop a reader
-            while (now := state())[1] < min(goal, now[0]):
-                head, done = now
-                until = min(done + _CATCH_UP_OFFSETS, goal, head)
+            while True:
+                head, done = state()
+                if (until := min(done + _CATCH_UP_OFFSETS, goal.offset, head.offset)) <= done:
+                    return
                 items = stored_rows(definition, tail(log, definition, done, until))
                 definition.arguments.note_changes()
                 log.write_derived(partial(put, head, done, until, items))
 
     goal, done = state()
-    if goal - done > _TAIL_WORTH_STORING:
+    if goal.offset - done > _TAIL_WORTH_STORING:
         log.backend.write_if_possible(definition.id, store_all)
 
 
@@ -199,7 +201,12 @@ def query(
     places = range(bisect_left(items, (low, b"")), bisect_left(items, (high, b"")))
     recent = _up_to(until, (items[n] for n in (places[::-1] if reverse else places)))
     stored = _up_to(done, tables.scan_rows(log, low, high, reverse) if done else ())
-    for key, value in heapq.merge(stored, recent, reverse=reverse):
+    found = _decoded(heapq.merge(stored, recent, reverse=reverse), wanted)
+    yield from wanted.in_order(found, reverse)
+
+
+def _decoded(items: Iterable[Item], wanted: KeyRange) -> Iterator[IndexRow]:
+    for key, value in items:
         fields = decode(value)
         if type(fields) is not list or not fields:
             raise CorruptionError("an index's row cannot be decoded")

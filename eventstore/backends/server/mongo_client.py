@@ -45,7 +45,8 @@ _AUTHENTICATION_FAILED = (18, 8000)
 _TOO_LARGE_FOR_CACHE = 388
 # Codes of an operation that was killed or timed out, whose snapshot or transaction is gone, or that
 # came too soon after a restart.
-_TRANSIENT = {24, 43, 50, 64, 91, 134, 175, 189, 237, 239, 246, 251, 262, 290, 11600, 11601, 11602}
+_TRANSIENT = {24, 43, 50, 64, 91, 134, 175, 189, 211, 237, 239, 246, 251, 262, 290}
+_TRANSIENT |= {11600, 11601, 11602}
 _TRANSIENT_LABELS = ("TransientTransactionError", "UnknownTransactionCommitResult")
 _NOISE = re.compile(
     r" \(configured [^)]*\)|, (Timeout: |full error: ).*| to execute command.*", re.S

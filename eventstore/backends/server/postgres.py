@@ -112,7 +112,8 @@ class Postgres:
 
     def find(self, log_id: bytes) -> Head | None:
         try:
-            found = self.session(log_id, write=False).run(
+            (session := self.session(log_id, write=False)).hold()  # which a pooler may not allow
+            found = session.run(
                 f"SELECT name, format FROM eventstore_logs WHERE id = {_hex(log_id)}"
             )
         except _NoTables:
