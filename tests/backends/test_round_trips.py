@@ -10,6 +10,7 @@ import eventstore
 from eventstore_projections import Keys, Retention, Sessions, StateManager, WorkQueue
 from eventstore_projections.langgraph import EventLogSaver
 from eventstore_projections.threads import Threads
+from support.proxy import Proxy
 
 # A connection's set-up, and MongoDB's watch over the server, are no part of a call.
 _BESIDE = re.compile(rb"pg_backend_pid|SCRAM|^p...|^\0\0\0|topologyVersion|helloOk|sasl", re.S)
@@ -142,3 +143,11 @@ def test_many_keys(store, other, at_most, count):
     assert keys.load("k7") == [0, "7 " * 300]
     with at_most(20):
         assert Keys(other).erase_namespace("default").events == count
+
+
+def test_a_lone_writer_appends_in_one_round_trip(postgresql):
+    with Proxy(postgresql) as proxy, eventstore.open(proxy.route(postgresql.location())) as store:
+        for n in range(10):
+            before = len(proxy.requests)
+            store.append("s", "T", [f"{each} " * 100 for each in range(n + 5)])
+        assert len(proxy.requests) == before + 1
