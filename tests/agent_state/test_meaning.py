@@ -390,9 +390,6 @@ def test_requests_to_a_server_do_not_grow_with_a_batch(new_location, backend_nam
     def counted(method):
         return lambda *args: requests.append(threading.get_ident()) or method(*args)
 
-    with eventstore.open(new_location()) as store:
-        transaction = store._log.read(type)
-    for name in ("get_many", "scan", "last_of"):
-        monkeypatch.setattr(transaction, name, counted(getattr(transaction, name)))
+    monkeypatch.setattr(View, "_request", counted(View._request))
     few, many = count(3), count(150)
     assert all(small > 0 and large <= small + 6 for small, large in zip(few, many, strict=True))
