@@ -22,6 +22,9 @@ MODULES = [
     "eventstore_projections.threads",
     "eventstore_projections.langgraph",
     "eventstore_projections.openai_agents",
+    "eventstore_projections.pydantic_ai",
+    "eventstore_projections.google_adk",
+    "eventstore_projections.claude_agent_sdk",
     "eventstore_projections.prometheus",
 ]
 

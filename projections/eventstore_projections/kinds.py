@@ -11,7 +11,7 @@ from typing import Any
 
 from eventstore import CorruptionError, Index, InvalidInputError, Projection, Store
 from eventstore_projections._cache.kind import CacheKind
-from eventstore_projections._conversations.kind import ConversationKind
+from eventstore_projections._conversations.kind import ConversationKind, SharedValueKind
 from eventstore_projections._episodes.kind import EpisodeKind
 from eventstore_projections._errors import ConfigError
 from eventstore_projections._keys.kind import KeyKind
@@ -49,6 +49,7 @@ _OURS = (
     CacheKind,
     MemoryKind,
     ConversationKind,
+    SharedValueKind,
 )
 _STREAMS = StreamKind()
 

@@ -1,1 +1,1 @@
-"""Conversations that are a list of items, as the OpenAI Agents SDK keeps them."""
+"""Conversations as frameworks keep them. Nothing here needs the framework that wrote one."""

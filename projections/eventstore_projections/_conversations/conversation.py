@@ -1,4 +1,4 @@
-"""A conversation's events. None of this needs the framework that wrote them.
+"""A conversation that is a list of items, as the OpenAI Agents SDK keeps it.
 
 $conversation/<id>    $ItemAdded (the data is the item), $ItemPopped (the data is the offset of the
                       item), $ItemsCleared
@@ -7,14 +7,13 @@ $conversation/<id>    $ItemAdded (the data is the item), $ItemPopped (the data i
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import timedelta
 from itertools import islice
 from typing import Any
 
 from eventstore import Event, InvalidInputError, NewEvent, Store, stream_name
+from eventstore.toolkit import IN_A_THREAD, Steps, steps_of, stepwise
 from eventstore_projections._kit.attribution import attributed
-from eventstore_projections._kit.idle import drop_idle
-from eventstore_projections._kit.kind import Pruner
+from eventstore_projections._kit.messages import Said, read_messages
 
 ADDED, POPPED, CLEARED = "$ItemAdded", "$ItemPopped", "$ItemsCleared"
 
@@ -23,11 +22,13 @@ def conversation_stream(id: str) -> str:
     return stream_name("conversation", id)
 
 
-def drop_idle_conversations(pruner: Pruner, age: timedelta) -> None:
-    def clear(store: Store, lasts: list[Event]) -> None:
-        store.append_many(NewEvent(e.stream, CLEARED) for e in lasts if e.type != CLEARED)
-
-    drop_idle(pruner, "$conversations", conversation_stream(""), age, clear)
+def said_in_list(store: Store, stream: str) -> Iterator[Said]:
+    events = list(store.read(stream))
+    held = {event.offset for event in Conversation(store, stream).newest_first()}
+    for event in events:
+        for message in read_messages(event.data):
+            is_held = event.offset in held
+            yield Said(message, event.offset, event.time, "current" if is_held else "removed")
 
 
 class Conversation:
@@ -42,12 +43,14 @@ class Conversation:
         events = islice(self.newest_first(), limit if limit is not None and limit >= 0 else None)
         return [event.data for event in events][::-1]
 
-    def add(self, items: Iterable[Any] | None) -> None:
+    @stepwise
+    def add(self, items: Iterable[Any] | None) -> Steps[None]:
         if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable | None):
             raise InvalidInputError(f"items must be a list, not {type(items).__name__}.")
+        yield IN_A_THREAD
         meta = attributed(self._store)
         if events := [NewEvent(self._stream, ADDED, item, meta=meta) for item in items or ()]:
-            self._store.append_many(events, data=False)
+            yield from steps_of(self._store.append_many)(events, data=False)
 
     def pop(self) -> Any:
         def pop_last() -> Any:
@@ -58,8 +61,10 @@ class Conversation:
 
         return self._store.atomically(pop_last)
 
-    def clear(self) -> None:
-        self._store.append(self._stream, CLEARED, meta=attributed(self._store))
+    @stepwise
+    def clear(self) -> Steps[None]:
+        yield IN_A_THREAD
+        yield from steps_of(self._store.append)(self._stream, CLEARED, meta=attributed(self._store))
 
     def newest_first(self) -> Iterator[Event]:
         popped: set[int] = set()

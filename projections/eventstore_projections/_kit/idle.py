@@ -21,17 +21,22 @@ def drop_idle(
     age: timedelta,
     end: Callable[[Store, list[Event]], object],
     allowed: Callable[[Store, list[int]], Iterable[int]] = lambda _, offsets: offsets,
+    last_write: Callable[[Store, Event], Event] = lambda _, last: last,
 ) -> None:
     """Prune the ``allowed`` events of each idle stream.
 
     A checkpoint or a consumer may keep a part of one, which must not pass for the whole. So ``end``
     is given the last events of those streams, in the same commit, to say that they have ended.
+    Where several streams are one thing, ``last_write`` finds its latest event from one's last.
     """
     store, since = pruner.store, time_before(pruner.store, age)
 
+    def is_old(event: Event) -> bool:
+        return event.time < since and event.offset <= pruner.until
+
     def idle(names: list[str]) -> list[str]:
         lasts = last_events(store, names, data=False).values()
-        return [last.stream for last in lasts if last.time < since and last.offset <= pruner.until]
+        return [last.stream for last in lasts if is_old(last) and is_old(last_write(store, last))]
 
     def drop(names: list[str]) -> Removal:
         names = idle(names)

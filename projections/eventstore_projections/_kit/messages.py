@@ -17,6 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from eventstore.toolkit import to_jsonable
+from eventstore_projections._kit import adk_messages, claude_messages, pydantic_ai_messages
 
 Fields = dict[Any, Any]
 Status = Literal["current", "removed", "abandoned", "subagent"]
@@ -183,11 +184,20 @@ def _wrapped(fields: Fields) -> list[Message] | None:
     return None
 
 
+def _translated(fields: Fields) -> list[Message] | None:
+    """The frameworks whose own modules put their messages as chat dicts."""
+    for module in (pydantic_ai_messages, adk_messages, claude_messages):
+        if (chats := module.as_chats(fields)) is not None:
+            return [message for chat in chats for message in _chat(chat) or ()]
+    return None
+
+
 _SHAPES: list[Callable[[Fields], list[Message] | None]] = [
     _chat,
     _responses_item,
     _response,
     _wrapped,
+    _translated,
 ]
 
 
