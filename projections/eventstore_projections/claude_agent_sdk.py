@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from eventstore import Event, InvalidInputError, MissingExtraError, Store, stream_parts
-from eventstore.toolkit import read_together
 from eventstore_projections._conversations.revisions import (
     Current,
     Item,
     Revision,
-    in_a_thread,
     in_turn,
     items_of,
+    read,
     records_of,
     revise,
 )
@@ -63,11 +62,11 @@ class EventLogSessionStore(SessionStore):
     async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
         """The entries in order, or ``None`` if there are none."""
         store, stream = self._store, _stream_of(key)
-
-        def read() -> list[SessionStoreEntry] | None:
-            return [event.data for event in items_of(store, stream)][::-1] or None
-
-        return await in_a_thread(store, lambda: read_together(store, read))
+        return await read(
+            store,
+            lambda: [event.data for event in items_of(store, stream)],
+            lambda entries: entries[::-1] or None,
+        )
 
     async def list_sessions(self, project_key: str) -> list[SessionStoreListEntry]:
         """The latest first."""
@@ -96,7 +95,7 @@ class EventLogSessionStore(SessionStore):
 
     async def _records(self, parent: str) -> list[Event]:
         store = self._store
-        return await in_a_thread(store, lambda: records_of(store, store.latest(f"{parent}/")))
+        return await read(store, lambda: records_of(store, store.latest(f"{parent}/")), list)
 
 
 def _stream_of(key: Mapping[str, Any]) -> str:

@@ -18,7 +18,7 @@ from eventstore import (
     Store,
     stream_parts,
 )
-from eventstore.toolkit import check_name, read_together
+from eventstore.toolkit import check_name
 from eventstore_projections._conversations.adk import APP_ROOT, ROOT, SHARED, USER_ROOT, name_under
 from eventstore_projections._conversations.revisions import (
     IS_NEWS,
@@ -26,9 +26,9 @@ from eventstore_projections._conversations.revisions import (
     Item,
     Revision,
     digest,
-    in_a_thread,
     in_turn,
     items_of,
+    read,
     record_of,
     records_of,
     revise,
@@ -114,22 +114,20 @@ class EventLogSessionService(BaseSessionService):
         store, stream = self._store, _stream_of(app_name, user_id, id)
         wanted = config or GetSessionConfig()
 
-        def read() -> tuple[list[Session], list[Any]]:
+        def find() -> tuple[Session, list[Any]] | None:
             if (record := record_of(store, store.last(stream))) is None:
-                return [], []
+                return None
             items: Iterator[Any] = (event.data for event in items_of(store, stream))
             if (earliest := wanted.after_timestamp) is not None:
                 items = (item for item in items if item["timestamp"] >= earliest)
             latest = [*islice(items, wanted.num_recent_events)]
-            return self._sessions([record], app_name, user_id), latest
+            return self._sessions([record], app_name, user_id)[0], latest
 
-        def load() -> Session | None:
-            sessions, latest = read_together(store, read)
-            for session in sessions:
-                session.events = [Event.model_validate(item) for item in reversed(latest)]
-            return next(iter(sessions), None)
+        def fill(session: Session, latest: list[Any]) -> Session:
+            session.events = [Event.model_validate(item) for item in reversed(latest)]
+            return session
 
-        return await in_a_thread(store, load)
+        return await read(store, find, lambda found: fill(*found) if found else None)
 
     async def list_sessions(
         self, *, app_name: str, user_id: str | None = None
@@ -138,10 +136,10 @@ class EventLogSessionService(BaseSessionService):
         store = self._store
         prefix = _stream_of(app_name, *([] if user_id is None else [user_id])) + "/"
 
-        def read() -> list[Session]:
+        def find() -> list[Session]:
             return self._sessions(records_of(store, store.latest(prefix)), app_name, user_id)
 
-        sessions = await in_a_thread(store, lambda: read_together(store, read))
+        sessions = await read(store, find, list)
         sessions.sort(key=lambda it: (it.last_update_time, it.user_id, it.id))
         return ListSessionsResponse(sessions=sessions)
 
@@ -153,7 +151,8 @@ class EventLogSessionService(BaseSessionService):
 
     async def get_user_state(self, *, app_name: str, user_id: str) -> dict[str, Any]:
         """The keys come without ``user:``."""
-        found = await in_a_thread(self._store, lambda: self._of_users(app_name, user_id))
+        check_name(user_id, "A user's id")
+        found = await read(self._store, lambda: self._of_users(app_name, user_id), dict)
         return {key.removeprefix(_USER): value for key, value in found.get(user_id, {}).items()}
 
     async def append_event(self, session: Session, event: Event) -> Event:

@@ -123,6 +123,8 @@ def _named(store: Store, name: str) -> list[str]:
 
 def _beginning(store: Store, prefix: str) -> list[str]:
     """With the shared state of the apps and users that the prefix takes in whole."""
+    if prefix == "":  # as from a variable that was never set
+        raise InvalidInputError("An empty prefix would select every conversation. Give one.")
     starts = [stream_name(root[1:], prefix) for root in _BY_ID]
     owners = _SHARED[prefix.removesuffix("/").count("/") :]
     starts += [f"{root}/{prefix}" for root in (*_BY_PATH, *owners)]

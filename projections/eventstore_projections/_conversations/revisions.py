@@ -40,6 +40,7 @@ from eventstore_projections._conversations.conversation import ADDED, CLEARED
 from eventstore_projections._kit.attribution import attributed
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 SAVED = "$ConversationSaved"
 KEY = "key"
@@ -95,7 +96,8 @@ class Current:
         self.condition = Condition(stream, self.version, None, [last.offset] if last else ())
         self.since: int = self.record.meta.get("since", 0) if self.record else 0
         if last and not self.record:
-            self.since = last.offset
+            ends = store.read(stream, types=CLEARED, reverse=True)
+            self.since = next((event.offset for event in ends), 0)
         self.has_repeats = False
         """Whether a commit has found that some of the items are here already."""
 
@@ -154,8 +156,8 @@ class _Calls:
             NewEvent(stream, SAVED, revision.record, meta=meta, expected_version=version),
         ]
 
-    def run(self, work: Callable[[], T]) -> T:
-        return work()
+    def read(self, work: Callable[[], T], then: Callable[[T], U]) -> U:
+        return then(read_together(self._store, work))
 
 
 def digest(*values: Any) -> str:
@@ -171,8 +173,9 @@ async def revise(store: Store, stream: str, plan: Plan) -> Event | None:
     return saved
 
 
-async def in_a_thread(store: Store, work: Callable[[], T]) -> T:
-    found: T = await Aio(_Calls(store)).run(work)
+async def read(store: Store, work: Callable[[], T], then: Callable[[T], U]) -> U:
+    """In a worker thread: ``work`` sees one moment, and ``then`` makes the answer of its result."""
+    found: U = await Aio(_Calls(store)).read(work, then)
     return found
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -26,7 +27,7 @@ from eventstore_projections._conversations.revisions import (
     Current,
     Item,
     Revision,
-    in_a_thread,
+    read,
     record_of,
     records_of,
     revise,
@@ -55,12 +56,11 @@ class EventLogConversationStore(ConversationStore):
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
         """The conversation's record, or ``None``."""
         store, stream = self._store, tree_stream(conversation_id)
-
-        def read() -> ConversationRecord | None:
-            saved = record_of(store, store.last(stream))
-            return None if saved is None else _to_record(saved.data)
-
-        return await in_a_thread(store, read)
+        return await read(
+            store,
+            lambda: record_of(store, store.last(stream)),
+            lambda saved: None if saved is None else _to_record(saved.data),
+        )
 
     async def read_records(
         self, *, scope: str | None = None, limit: int | None = None
@@ -68,16 +68,17 @@ class EventLogConversationStore(ConversationStore):
         """The latest saved first. With a ``scope``, no other's records are read."""
         store, limit = self._store, check_limit(limit)
 
-        def read() -> list[ConversationRecord]:
+        def find() -> list[Event]:
             if scope is None:
-                lasts = [*store.latest(f"{trees.ROOT}/")]
-            else:
-                lasts = [*last_events(store, trees.streams_once_in(store, scope)).values()]
-            saved = sorted(records_of(store, lasts), key=lambda event: -event.offset)
-            records = [_to_record(it.data) for it in saved if scope in (None, it.data[SCOPE])]
-            return sorted(records, key=lambda record: record.updated_at, reverse=True)[:limit]
+                return records_of(store, store.latest(f"{trees.ROOT}/"))
+            lasts = last_events(store, trees.streams_once_in(store, scope)).values()
+            return [saved for saved in records_of(store, lasts) if saved.data[SCOPE] == scope]
 
-        return await in_a_thread(store, read)
+        def latest(saved: list[Event]) -> list[ConversationRecord]:
+            saved.sort(key=lambda it: (datetime.fromisoformat(it.data["updated_at"]), it.offset))
+            return [_to_record(it.data) for it in saved[::-1][:limit]]
+
+        return await read(store, find, latest)
 
     async def write_record(
         self,
@@ -162,15 +163,15 @@ class EventLogConversationStore(ConversationStore):
         if check_limit(limit) == 0 or head_id is None:
             return []
 
-        def read() -> list[ConversationEntry]:
-            if (line := trees.history(self._store, head_id, limit)) is None:
+        def entries(line: list[Event] | None) -> list[ConversationEntry]:
+            if line is None:
                 raise _MissingEntryError(
                     f"The entry {head_id!r:.200} or one before it is not in the store. "
                     "If it was erased by its offset, delete its conversation."
                 )
             return _to_entries(line)
 
-        return await in_a_thread(self._store, read)
+        return await read(self._store, lambda: trees.history(self._store, head_id, limit), entries)
 
 
 def _revision(before: _Fields, fields: _Fields) -> Revision:

@@ -14,6 +14,7 @@ from starlette.routing import Route
 from eventstore import EventStoreError, InvalidInputError, Store
 from eventstore.toolkit import to_jsonable
 from eventstore_tools.ui import (
+    _conversations,
     _events,
     _records,
     _search,
@@ -52,6 +53,9 @@ _ANSWERS: dict[str, Callable[[Store, Query], object]] = {
     "threads": _threads.threads,
     "thread": _threads.thread,
     "thread-value": _threads.value,
+    "conversations": _conversations.conversations,
+    "conversation": _conversations.conversation,
+    "conversation-value": _conversations.value,
     "search": _search.hits,
     "usage": _storage.usage,
     "verify": _storage.verify,

@@ -34,14 +34,18 @@ class Spoken(NamedTuple):
 
 
 def spoken_in(store: Store, thread_id: str) -> Spoken:
-    """Remembered until the thread is written or anything is removed."""
+    return spoken_in_stream(store, stream_name("thread", thread_id))
+
+
+def spoken_in_stream(store: Store, stream: str) -> Spoken:
+    """Remembered until the stream is written or anything is removed."""
     cache = store_local(store, spoken_in, partial(cache_section, store))
-    state = store.version(stream_name("thread", thread_id)), store.version(REMOVALS_STREAM)
-    if (known := cache.get(thread_id)) is None or known[0] != state:
+    state = store.version(stream), store.version(REMOVALS_STREAM)
+    if (known := cache.get(stream)) is None or known[0] != state:
         unreadable: list[str] = []
-        rows = [*messages(store, thread=thread_id, on_unreadable=unreadable.append)]
+        rows = [*messages(store, stream=stream, on_unreadable=unreadable.append)]
         known = state, Spoken(rows, bool(unreadable))
-        cache.put(thread_id, known, sum(_ROW_BYTES + len(_line(row)) for row in rows))
+        cache.put(stream, known, sum(_ROW_BYTES + len(_line(row)) for row in rows))
     spoken: Spoken = known[1]
     return spoken
 

@@ -117,6 +117,11 @@ function details(event) {
             "Read it as a conversation",
           ),
       ],
+      [
+        "Conversation",
+        kind === "conversation" &&
+          h("a", { href: href("conversation", { id: stream, event: offset }) }, "Read it"),
+      ],
       ["Session", sessionLink(event.session)],
       ["Hash", h("span.mono.dim", { title: event.hash }, event.hash.slice(0, 32), "…")],
     ]),

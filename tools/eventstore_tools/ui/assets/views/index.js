@@ -9,6 +9,7 @@
 
 import { empty } from "../parts.js";
 import { compare } from "./compare.js";
+import { conversation, conversations } from "./conversations.js";
 import { episodes } from "./episodes.js";
 import { events } from "./events.js";
 import { jobs } from "./jobs.js";
@@ -25,6 +26,7 @@ export const TABS = [
   "events",
   "sessions",
   "threads",
+  "conversations",
   "episodes",
   "jobs",
   "storage",
@@ -41,6 +43,8 @@ const VIEWS = new Map(
     ledger,
     threads,
     thread,
+    conversations,
+    conversation,
     episodes,
     jobs,
     storage,

@@ -36,7 +36,7 @@ const SHOWN = [
   ["1", "Only with tool errors"],
 ];
 
-const tokens = ({ input_tokens, output_tokens }) =>
+export const tokens = ({ input_tokens, output_tokens }) =>
   input_tokens + output_tokens > 0 &&
   h(
     "span",
