@@ -15,7 +15,7 @@ from typing import Any
 
 import eventstore
 from eventstore import InvalidInputError, StoreNotFoundError
-from eventstore_projections._errors import ConfigError, StateError
+from eventstore_projections._errors import ConfigError, FileContentError, StateError
 from eventstore_projections._keys.worktree import MARK, parse_state, spell_state
 from eventstore_projections._kit import shared_file
 from eventstore_projections._kit.git import Repository
@@ -27,6 +27,7 @@ from eventstore_projections._kit.project import (
     in_git,
     is_same_location,
     keep_out_of_git,
+    local_path,
     settings_above,
     without_password,
 )
@@ -43,6 +44,8 @@ _HOSTS: dict[str, tuple[str, dict[str, Any]]] = {
     "codex": (".codex/hooks.json", _EVENTS),
 }
 _OUR_HOOK = re.compile(r"eventstore\S*\s(.*\s)?hook\b")
+_MERGES = "Set git up to merge PROGRESS.md and STATE.json in this clone."
+_MERGE_AGAIN = "`git checkout --merge FILE` now merges one afresh. Then run init again."
 _HEADER = """\
 # Below this file, eventstore uses one store and one ledger. Commit it.
 # store:  a folder, a URL or "${VARIABLE}". Default: in git's own folder, or else .eventstore
@@ -68,8 +71,15 @@ def init_project(
     project = found or Project(root, settings)
     _check_settings_agree(project, store, ledger)
     state_path, progress_path = project.directory / "STATE.json", project.directory / "PROGRESS.md"
-    parse_state(shared_file.read(state_path), state_path)  # all is read before anything is changed
-    texts.decode(shared_file.read(progress_path) or b"", progress_path)
+    try:  # all is read before anything is changed
+        parse_state(shared_file.read(state_path), state_path)
+        texts.decode(shared_file.read(progress_path) or b"", progress_path)
+    except FileContentError as error:
+        is_merging = found and found._git and found._git.under_way()
+        said = list(_set_up_git(project)) if is_merging else []  # the driver may be all it lacks
+        if _MERGES in said:
+            raise FileContentError(f"{error} {_MERGES} {_MERGE_AGAIN}") from None
+        raise
     hook_files = [_with_hooks(root, host) for host in dict.fromkeys(hooks)]
 
     done = list(_adopt_store(project))
@@ -93,10 +103,9 @@ def _settings(root: Path, store: str | None, ledger: FilePath | None) -> dict[st
             "$EVENTSTORE_URL, and run `eventstore init` without --store."
         )
     if store is not None and not is_same_location(store, str(root / DEFAULT_LOCATION)):
-        is_as_written = "://" in store or os.path.isabs(store) or store.startswith(("~", "$"))
-        settings["store"] = (
-            store if is_as_written else Path(os.path.relpath(store, root)).as_posix()
-        )
+        if (path := local_path(store)) and not os.path.isabs(path) and path[0] not in "~$":
+            store = store.removesuffix(path) + Path(os.path.relpath(path, root)).as_posix()
+        settings["store"] = store
     if ledger is not None and not is_same_location(str(ledger), str(root)):
         settings["ledger"] = Path(os.path.relpath(os.path.realpath(ledger), root)).as_posix()
     return settings
@@ -181,9 +190,12 @@ def _start_files(project: Project, state_path: Path, progress_path: Path) -> Ite
         ledger.update()
         if is_new:
             yield f"Made the store in {store.location}."
-        git, folder = project._git, Path(store.location)
+        git, folder = project._git, Path(local_path(store.location) or "")
         if git and folder.is_relative_to(git.top) and not folder.is_relative_to(git.common):
-            keep_out_of_git(folder)
+            if folder.is_dir():
+                keep_out_of_git(folder)
+            else:
+                yield f"Add {folder.name}* to .gitignore: the store is not to be committed."
             yield "Mind that the store is in the work tree, where `git clean -fdx` deletes it."
 
 
@@ -206,7 +218,7 @@ def _set_up_git(project: Project) -> Iterator[str]:
         return
     ours = [f"{_pattern(path, git.top)} merge=eventstore" for path in (progress, state)]
     if _add_lines(git.common / "info" / "attributes", ours) or not has_driver:
-        yield "Set git up to merge PROGRESS.md and STATE.json in this clone."
+        yield _MERGES
     yield from _committed_stores(git, usual)
 
 
