@@ -139,9 +139,11 @@ class EventLogSessionService(BaseSessionService):
         def find() -> list[Session]:
             return self._sessions(records_of(store, store.latest(prefix)), app_name, user_id)
 
-        sessions = await read(store, find, list)
-        sessions.sort(key=lambda it: (it.last_update_time, it.user_id, it.id))
-        return ListSessionsResponse(sessions=sessions)
+        def in_order(sessions: list[Session]) -> ListSessionsResponse:
+            sessions.sort(key=lambda it: (it.last_update_time, it.user_id, it.id))
+            return ListSessionsResponse(sessions=sessions)
+
+        return await read(store, find, in_order)
 
     async def delete_session(self, *, app_name: str, user_id: str, session_id: str) -> None:
         """Erase the session. What it wrote to the app's and the user's state stays."""
@@ -152,8 +154,11 @@ class EventLogSessionService(BaseSessionService):
     async def get_user_state(self, *, app_name: str, user_id: str) -> dict[str, Any]:
         """The keys come without ``user:``."""
         check_name(user_id, "A user's id")
-        found = await read(self._store, lambda: self._of_users(app_name, user_id), dict)
-        return {key.removeprefix(_USER): value for key, value in found.get(user_id, {}).items()}
+        return await read(
+            self._store,
+            lambda: self._of_users(app_name, user_id).get(user_id, {}),
+            lambda state: {key.removeprefix(_USER): value for key, value in state.items()},
+        )
 
     async def append_event(self, session: Session, event: Event) -> Event:
         """Raises ADK's ``StaleSessionError`` if the session was written since it was read."""
@@ -278,6 +283,10 @@ def _item_of(event: Event) -> Item:
     fields = event.model_dump(exclude_none=True, exclude={"actions": {"state_delta"}})
     fields["actions"]["state_delta"] = _lasting(event.actions.state_delta)
     item = _storable(fields)
+    try:
+        Event.model_validate(item)
+    except ValueError as error:
+        raise InvalidValueError(f"The event could not be loaded again: {error}") from error
     return Item(item, digest(item))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from google.adk.agents import LlmAgent
+from google.adk.auth import AuthConfig
 from google.adk.errors import StaleSessionError
 from google.adk.errors.already_exists_error import AlreadyExistsError
 from google.adk.errors.session_not_found_error import SessionNotFoundError
@@ -266,12 +267,38 @@ def test_what_cannot_be_stored_changes_nothing(store):
             await service.append_events(
                 session, [change({"app:a": 1}), change({"callback": print})]
             )
+        with pytest.raises(InvalidValueError, match="loaded again"), pytest.warns(UserWarning):
+            await service.append_event(session, change({}).model_copy(update={"branch": 7}))
         assert (store.head, session.state, session.events) == (head, {}, [])
         await service.append_event(session, change({"temp:f": print, "at": [Path("/a"), b"b"]}))
         assert session.state["temp:f"] is print
         assert (await service.get_session(**CHAT)).state == {"at": ["/a", b"b"]}
 
     asyncio.run(main())
+
+
+def test_an_events_rarer_fields_come_back(store):
+    flow = {"authorizationUrl": "https://a.test/in", "tokenUrl": "https://a.test/token"}
+    login = AuthConfig(auth_scheme={"type": "oauth2", "flows": {"authorizationCode": flow}})
+    summary = {"role": "model", "parts": [{"text": "So far"}]}
+    actions = EventActions(
+        requested_auth_configs={
+            "c1": login,
+            "c2": AuthConfig(auth_scheme={"type": "apiKey", "in": "header", "name": "Key"}),
+        },
+        requested_tool_confirmations={"c3": {"hint": "Sure?", "payload": {"days": None}}},
+        compaction={"start_timestamp": 1, "end_timestamp": 2, "compacted_content": summary},
+        route=["a", 1],
+    )
+    event = Event(author="agent", actions=actions, output={"on": datetime(2025, 1, 1)})
+    service = EventLogSessionService(store)
+
+    async def main():
+        await service.append_event(await service.create_session(**CHAT), event)
+        return (await service.get_session(**CHAT)).events
+
+    assert asyncio.run(main()) == [event]
+    assert [(row.role, row.text) for row in messages(store)] == [("assistant", "So far")]
 
 
 def test_a_person_is_selected_with_their_state(store):
