@@ -243,6 +243,24 @@ def test_a_killed_session_is_written_on_the_branch_that_it_went_to(main):
     assert main.ids() == ["killed", "on-side"]
 
 
+@pytest.mark.parametrize("how", ["delete", "reset"])
+def test_a_new_branch_of_an_old_name_inherits_nothing(main, how, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z")
+        main.git("switch", "-qc", "attempt")
+    for id in "open", "late":
+        main.run("session", "start", "--task", "doomed", "--id", id)
+    main.git("switch", "-q", "main")
+    main.run("session", "end", "late", "--result", "interrupted")
+    main.commit()
+    if how == "delete":
+        main.git("branch", "-D", "attempt")
+    main.git("switch", "-qC", "attempt")
+    main.work("fresh")
+    assert "doomed" not in main.told() and main.ids() == ["fresh"]
+    assert len(main.json("session", "list", "--branch", "attempt")) == 3
+
+
 def test_a_session_by_hand_ends_on_the_branch_that_it_made(main):
     other = main.worktree("other")
     other.run("session", "start", "--task", "t", "--id", "theirs")
@@ -342,6 +360,26 @@ def test_overwritten_text_is_shown_and_brought_back(main, is_committed):
     assert "ledger --restore" not in main.out("brief") and "go on" in main.out("brief")
     assert main.json("ledger", "--overwritten") == []
     main.run("ledger", "--restore", status=1)
+
+
+@pytest.mark.parametrize("is_seen_first", [False, True])
+def test_text_overwritten_around_the_making_of_a_branch_is_brought_back(main, is_seen_first):
+    main.run("note", "go on", "--kind", "next")
+    main.progress.write_text("all new\n")
+    if is_seen_first:
+        main.run("ledger")
+    main.git("switch", "-qc", "feature")
+    assert "ledger --restore" in main.out("brief")
+    main.run("ledger", "--restore")
+    assert "go on" in main.out("brief")
+
+
+def test_what_a_sibling_branch_has_was_not_overwritten(main):
+    main.git("switch", "-qc", "one")
+    main.run("note", "only there")
+    main.commit()
+    main.git("switch", "-qc", "two", "main")
+    assert main.json("ledger", "--overwritten") == []
 
 
 def test_overwritten_text_comes_back_outside_a_project_too(ledger, progress, work):

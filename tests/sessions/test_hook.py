@@ -86,6 +86,14 @@ def test_no_commit_of_others_or_of_another_branch_names_the_session(main):
     assert main.progress.read_text().endswith("one: Agent session [normal] -> ended\n")
 
 
+def test_a_session_that_enters_a_worktree_ends_there(main):
+    main.hook("SessionStart")
+    (other := main.worktree("other")).commit("Try it")
+    other.hook("SessionEnd")
+    main.run("ledger")
+    assert "Try it" not in main.told() and (main.ids(), other.ids()) == ([], ["one"])
+
+
 def test_a_command_without_the_exported_variable_is_not_the_agents(main, tmp_path, monkeypatch):
     (variables := tmp_path / "env.sh").write_text("export THEIRS=1")
     monkeypatch.setenv("CLAUDE_ENV_FILE", str(variables))

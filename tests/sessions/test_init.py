@@ -255,3 +255,19 @@ def test_a_program_finds_the_project_however_it_opens_the_store(main):
         assert Ledger(store).directory == other.path
         assert StateManager(store).load_state("phase", namespace="agent") == "other"
     assert (main.keys(), other.keys()) == ({"phase": "main"}, {"phase": "other"})
+
+
+def test_a_store_named_in_another_worktree_is_where_it_was_asked_for(bare):
+    bare.commit()
+    (deep := bare.worktree("deep/down")).run("--store", "../kept", "init")
+    assert Project.find(deep.path).location == str(deep.path.parent / "kept")
+
+
+def test_files_that_git_ignores_survive_a_clean(bare):
+    (bare.path / ".gitignore").write_text("STATE.json\nPROGRESS.md\n")
+    bare.run("init")
+    bare.work("a", phase="one")
+    bare.commit()
+    bare.git("clean", "-fdx")
+    bare.run("ledger")
+    assert (bare.ids(), bare.keys()) == (["a"], {"phase": "one"})

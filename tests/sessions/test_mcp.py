@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from eventstore_projections import Keys, Project
 from support.cli import COMMAND
 
 mcp = pytest.importorskip("mcp")
@@ -61,10 +62,11 @@ def test_the_client_drives_every_tool(main):
             assert "no key" in await call("get_key", fails=True, key="missing")
             assert main.keys() == {"k": values[-1]}
 
-            for _ in range(60):
-                await call(
-                    "set_key", key="big", value_json=json.dumps("x\n" * 5000), namespace="default"
-                )
+            with Project.find(main.path).open() as store:
+                store.atomically(lambda: [Keys(store).save("big", "y" * 999) for _ in range(60)])
+            await call(
+                "set_key", key="big", value_json=json.dumps("x\n" * 5000), namespace="default"
+            )
             pages = [
                 await call("get_key", key="big", namespace="default", start=n) for n in (0, 8000)
             ]
@@ -80,6 +82,7 @@ def test_the_client_drives_every_tool(main):
     asyncio.run(drive())
 
 
+@pytest.mark.slow
 def test_search_finds_what_an_abandoned_branch_wrote(main):
     main.git("switch", "-qc", "attempt")
     main.append("A Zebra by hand\n")

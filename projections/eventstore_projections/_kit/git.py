@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 _BRANCHES = "refs/heads/"
 _REFTABLE = f"ref: {_BRANCHES}.invalid"  # HEAD, where the references are in no plain files
+_MADE = re.compile(r"> (\d+) [+-]\d+\tbranch: (?:Created from|Reset to) ")
 _UNDER_WAY = {
     "rebase-merge": "rebase",
     "rebase-apply": "rebase",
@@ -57,6 +58,12 @@ class Repository(NamedTuple):
             name = next(filter(None, rebased), "")
         return name.removeprefix(_BRANCHES) if name.startswith(_BRANCHES) else None
 
+    def made_at(self, branch: str | None) -> int | None:
+        """When a branch was last made, in Unix time. It tells apart two that have had one name."""
+        reflog = _text(self.common / "logs" / _BRANCHES / branch) if branch else ""
+        times = _MADE.findall(reflog)
+        return int(times[-1]) if times else None
+
     def commit(self) -> str | None:
         """``None`` before the first."""
         if (head := _text(self.own / "HEAD")).startswith("ref: "):
@@ -81,6 +88,9 @@ class Repository(NamedTuple):
         except (OSError, subprocess.CalledProcessError):
             return None
         return done.stdout.decode(errors="surrogateescape")
+
+    def is_ignored(self, path: Path) -> bool:
+        return self.ask("check-ignore", "--quiet", str(path)) is not None
 
     def staged(self, path: Path) -> str | None:
         """A file as git's index has it."""

@@ -156,6 +156,10 @@ class Project:
         return self._git and self._git.branch()
 
     @property
+    def _branch_made(self) -> int | None:
+        return self._git and self._git.made_at(self._git.branch())
+
+    @property
     def _commit(self) -> str | None:
         return self._git and self._git.commit()
 
@@ -196,9 +200,10 @@ class Project:
         """Whether a missing file went by hand or by ``git clean``, and not with a move of git's."""
         if (git := self._git) is None:
             return True
-        return seen["branch"] == git.branch() and (
+        is_on_this_branch = seen["branch"] == git.branch() and (
             seen["commit"] == git.commit() or git.staged(path) is not None
         )
+        return is_on_this_branch or git.is_ignored(path)
 
 
 def settings_above(start: FilePath) -> tuple[Path, Path] | None:

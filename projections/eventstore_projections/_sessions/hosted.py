@@ -27,7 +27,7 @@ from eventstore_projections._kit.attribution import SESSION_VARIABLE, attributin
 from eventstore_projections._kit.text_files import FilePath
 from eventstore_projections._sessions.index import CONTINUED, Roster
 from eventstore_projections._sessions.ledger.ledger import Ledger
-from eventstore_projections._sessions.places import UNTITLED, here
+from eventstore_projections._sessions.places import UNTITLED, follow, here
 from eventstore_projections._sessions.session import Session, checked
 from eventstore_projections._sessions.sessions import Sessions
 
@@ -99,11 +99,14 @@ class HostedSessions:
         return self._sessions.end(id, result, metadata=metadata, directory=self._ledger.directory)
 
     def _still_open(self, id: str) -> Session | None:
-        session = self._sessions.get(id)
-        if session and session.result == "interrupted":  # it was only silent
-            with attributing(self._store, None, self._project):
+        """The hook has heard from it, so it is alive, and it is here."""
+        if (session := self._sessions.get(id)) is None:
+            return None
+        with attributing(self._store, id, self._project):
+            if session.result == "interrupted":  # it was only silent
                 session = self._sessions.resume(id)
-        return session if session and session.status == "open" else None
+            follow(self._store, from_anywhere=True)
+        return session if session.status == "open" else None
 
     @contextmanager
     def acting(self, id: str | None = None, *, as_server: bool = False) -> Iterator[None]:

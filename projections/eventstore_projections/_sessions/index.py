@@ -31,7 +31,7 @@ FEW = 5
 """So many open sessions are simply read. More are counted by the index, which must be exact."""
 
 Place = Mapping[str, Any]
-"""Where a session is in a project: ``worktree``, ``root``, ``branch`` and ``commit``."""
+"""In a project: ``worktree``, ``root``, ``branch``, ``branch_made``, ``commit``."""
 
 
 class End(NamedTuple):
@@ -79,7 +79,8 @@ def line_of(end: Event) -> str:
 
 
 def place_digest(place: Place | None) -> int:
-    return _digest(place and [place["worktree"], place["branch"]])
+    made = [place["branch_made"]] if place and place.get("branch_made") else []
+    return _digest(place and [place["worktree"], place["branch"], *made])
 
 
 def _digest(value: Any) -> int:

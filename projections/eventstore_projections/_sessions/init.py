@@ -103,8 +103,9 @@ def _settings(root: Path, store: str | None, ledger: FilePath | None) -> dict[st
         )
     if store is not None and not is_same_location(store, str(root / DEFAULT_LOCATION)):
         is_as_written = "://" in store or os.path.isabs(store) or store.startswith(("~", "$"))
+        base = Project(root, {})._main_root
         settings["store"] = (
-            store if is_as_written else Path(os.path.relpath(store, root)).as_posix()
+            store if is_as_written else Path(os.path.relpath(store, base)).as_posix()
         )
     if ledger is not None and not is_same_location(str(ledger), str(root)):
         settings["ledger"] = Path(os.path.relpath(os.path.realpath(ledger), root)).as_posix()

@@ -15,7 +15,8 @@ def here(store: Store) -> Place | None:
     if (project := project_of(store)) is None:
         return None
     worktree = {"worktree": project._worktree_id(store), "root": str(project.root)}
-    return worktree | {"branch": project.branch, "commit": project._commit}
+    branch = {"branch": project.branch, "branch_made": project._branch_made}
+    return {**worktree, **branch, "commit": project._commit}
 
 
 def of_end(own: Place | None, ender: Place | None, result: str) -> Place | None:
@@ -43,8 +44,11 @@ def title_of(store: Store, session: Session) -> dict[str, str]:
     return next(({"task": subject} for subject in made if subject and subject in kept), {})
 
 
-def follow(store: Store) -> None:
-    """If the current session has gone to another branch, say so, in case it never ends."""
+def follow(store: Store, *, from_anywhere: bool = False) -> None:
+    """If the current session has gone to another branch, say so, in case it never ends.
+
+    A command in another worktree is only a visit, unless ``from_anywhere``.
+    """
     if not (id := session_id(store)) or not id.isprintable() or (place := here(store)) is None:
         return
     stream = index.session_stream(id)
@@ -57,10 +61,9 @@ def follow(store: Store) -> None:
                 break
             last = last or event.data.get("place")
             if event.type != index.UPDATED:
-                is_ours = last and last["worktree"] == place["worktree"]
-                return (
-                    [event.offset] if last and is_ours and last["branch"] != place["branch"] else []
-                )
+                is_ours = last and (from_anywhere or last["worktree"] == place["worktree"])
+                has_moved = index.place_digest(last) != index.place_digest(place)
+                return [event.offset] if is_ours and has_moved else []
         return []
 
     def move() -> None:

@@ -96,8 +96,12 @@ class ProgressFile:
         return [*(last.meta["due"] if last else ()), *(event.data for event in since)]
 
     def _due_here(self, last: Event | None, branch: str | None) -> list[Event]:
+        """But for those of an earlier branch that had this name."""
         offsets = [offset for offset, where in self._due(last) if where == branch]
-        return list(self._store.events_at(offsets)) if offsets else []
+        if not offsets:
+            return []
+        ends, made = self._store.events_at(offsets), self._project._branch_made
+        return [end for end in ends if made in (None, end.data["place"].get("branch_made"))]
 
     def due_lines(self) -> list[str]:
         return [index.line_of(end) for end in self._due_here(self._last(), self._project.branch)]
@@ -109,7 +113,7 @@ class ProgressFile:
         return [line for line in lines if line is not None]
 
     def earlier_versions(self) -> Iterator[Version]:
-        """Those of this branch that the next did not simply add to, newest first."""
+        """Those of this branch and its parents that the next did not just add to, newest first."""
         after, branch = None, self._project.branch
         for event in self._store.read(self._stream, reverse=True, data=False):
             if event.meta["branch"] == branch:
@@ -117,7 +121,7 @@ class ProgressFile:
                     (whole,) = self._store.events_at([event.offset])
                     is_by_git = not after.meta["overwrites"]
                     yield Version(event.offset, after.time, self._spell(whole.data), is_by_git)
-                after = event
+                after, branch = event, event.meta.get("parent", branch)
 
     def last_overwrite(self) -> Event | None:
         """The version in which lines of ours were last lost on this branch, and not by git."""
@@ -160,15 +164,25 @@ class ProgressFile:
         before: list[Item] = self._items_of(last) if last else []
         items = self._itemise(split_lines(file.text), before if last else self._another_version())
         is_same_branch = last is not None and last.meta["branch"] == file.branch
-        lost = set(before).difference(items, [""]) if is_same_branch else set()
+        parent = self._parent(last) if last and not is_same_branch else None
+        lost = set(before).difference(items, [""]) if is_same_branch or parent else set()
         overwrites = bool(last and lost and not self._is_as_git_left_it(file, last))
         arrived = {_offset(it) for it in set(items).difference(before) if isinstance(it, bytes)}
-        meta = {"extends": is_same_branch and not lost, "overwrites": overwrites}
+        meta: dict[str, Any] = {"extends": is_same_branch and not lost, "overwrites": overwrites}
+        meta |= {"parent": parent} if parent else {}
         is_ours_lost = overwrites and any(isinstance(item, bytes) for item in lost)
         is_mended = bool(arrived or lost) and not overwrites  # by a restore, or by git
         lost_at = self._store.head + 1 if is_ours_lost else 0 if is_mended else None
         self._append_version(file, items, last, arrived, meta, lost_at)
         return file
+
+    def _parent(self, last: Event) -> str | None:
+        """The branch of the last version, if this one has been made from it since."""
+        git, branch, made = self._project._git, last.meta["branch"], self._project._branch_made
+        if not git or not branch or made is None or made < int(last.time.timestamp()):
+            return None
+        is_within = git.ask("merge-base", "--is-ancestor", f"refs/heads/{branch}", "HEAD")
+        return None if is_within is None else str(branch)
 
     def _items_of(self, version: Event) -> list[Item]:
         return [item for event in self._store.events_at([version.offset]) for item in event.data]
@@ -197,11 +211,12 @@ class ProgressFile:
         items: list[Item],
         last: Event | None,
         written: Collection[int],
-        change: dict[str, bool],
+        change: dict[str, Any],
         lost_at: int | None = None,
     ) -> None:
         if lost_at is None:
-            lost_at = last.meta["lost_at"] if last and last.meta["branch"] == file.branch else 0
+            goes_on = "parent" in change or (last and last.meta["branch"] == file.branch)
+            lost_at = last.meta["lost_at"] if last and goes_on else 0
         meta = {
             "digest": shared_file.digest(file.content),
             "branch": file.branch,
