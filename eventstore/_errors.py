@@ -21,6 +21,10 @@ class UnknownPointError(InvalidInputError):
     """An offset, time or checkpoint id names no place in this log."""
 
 
+class EncryptionError(InvalidInputError):
+    """A key is wrong, missing or of no use there, or a plain copy was not asked for by name."""
+
+
 class ConflictError(EventStoreError):
     """A write was refused because of another write."""
 
@@ -70,7 +74,7 @@ class StorageError(EventStoreError):
 
 
 class LogRewoundError(StorageError):
-    """The log has lost events that a subscriber saw, as after a failover to a lagging standby."""
+    """The log has lost events that a reader saw, as after a failover to a lagging standby."""
 
 
 class CorruptionError(EventStoreError):
