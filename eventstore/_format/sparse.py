@@ -66,7 +66,8 @@ class _Items:
         self.count = count
 
     def feed(self, encoded: bytes) -> None:
-        count, end = whole_items(encoded := self.carry + encoded)
+        encoded = self.carry + encoded
+        count, end = (_whole_short if len(encoded) <= _MAX_CARRY_BYTES else whole_items)(encoded)
         self.carry = encoded[end:]
         if not encoded or len(self.carry) > _MAX_CARRY_BYTES:
             raise ValueError("a part is empty, or a large item is cut")
@@ -165,3 +166,6 @@ class SparseDecoder:
 @lru_cache(maxsize=1024)
 def _announced(literal: bytes) -> Header | None:
     return bare_header(literal[1:])
+
+
+_whole_short = lru_cache(maxsize=1024)(whole_items)  # a value's keys come again in each version
