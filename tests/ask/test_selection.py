@@ -93,6 +93,12 @@ def test_erasing_is_one_question_and_one_removal(people, store, path):
     assert [*search(store, "secret of ana.")] == [] and [*search(store, "anabel")] == others
 
 
+def test_a_dry_run_says_what_would_stay(people, store, path):
+    EventLogMemoryStore(store).put(("users",), "ana", {"text": "keyed by her name"})
+    last = run(path, "erase", "--memory", "users/ana", "--dry-run").stdout.splitlines()[-1]
+    assert last.startswith("It would leave the memory") and last.endswith("$memory/users/ana")
+
+
 def test_an_option_that_names_nothing_is_said(people, store, path):
     done = run(path, "erase", "--threads", "ana:", "-n", "usr:ana", "orders-ana", "--yes")
     assert done.stderr == 'Nothing matches --namespace "usr:ana".\n'

@@ -40,6 +40,8 @@ def command(name: str | None, reason: str, dry_run: bool, yes: bool, **selectors
     click.echo(f"This {'would erase' if dry_run else 'erases'} {events}, for good, of:")
     _list(store, found, None if dry_run else _NAMES_SHOWN)
     if dry_run:
+        for trace in found.traces:
+            click.echo(f"It would leave {safe(trace)}")
         return
     if not yes:
         click.confirm("Erase them?", abort=True)
