@@ -282,6 +282,10 @@ def _item_of(event: Event) -> Item:
     """As in ADK's own service, only an equal event is a repeat, and not one with the same id."""
     fields = event.model_dump(exclude_none=True, exclude={"actions": {"state_delta"}})
     fields["actions"]["state_delta"] = _lasting(event.actions.state_delta)
+    if event.actions.requested_auth_configs:  # a scheme's class is found only by its aliases
+        fields["actions"]["requested_auth_configs"] = event.actions.model_dump(
+            include={"requested_auth_configs"}, exclude_none=True, by_alias=True
+        )["requestedAuthConfigs"]
     item = _storable(fields)
     try:
         Event.model_validate(item)

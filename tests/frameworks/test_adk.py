@@ -277,6 +277,7 @@ def test_what_cannot_be_stored_changes_nothing(store):
     asyncio.run(main())
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:google.adk")
 def test_an_events_rarer_fields_come_back(store):
     flow = {"authorizationUrl": "https://a.test/in", "tokenUrl": "https://a.test/token"}
     login = AuthConfig(auth_scheme={"type": "oauth2", "flows": {"authorizationCode": flow}})

@@ -25,7 +25,7 @@ def test_each_frameworks_conversation_is_listed_and_read(store, visit):
     page = visit("conversations")
     expect(page.locator("tbody a")).to_have_text(["a/b", "p/c", "shop/ana/s", "a", "b"])
     page.get_by_role("link", name="a", exact=True).click()
-    expect(page.locator(".message .said")).to_have_text(["Hi", "Hello"])
+    expect(page.locator(".message .said")).to_contain_text(["Hi", "Hello"])
     expect(page.locator(".message .badge")).to_have_text(["abandoned"])
     page.go_back()
     page.get_by_role("link", name="p/c").click()

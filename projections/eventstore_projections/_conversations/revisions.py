@@ -62,22 +62,21 @@ class Revision(NamedTuple):
     """Events of other streams, for the same commit."""
 
 
-def newest_first(store: Store, stream: str, *, data: bool = True) -> Iterator[Event]:
-    """The conversation's items and records."""
-    events = store.read(stream, reverse=True, data=data)
+def _newest_first(store: Store, stream: str, type: str, data: bool = True) -> Iterator[Event]:
+    events = store.read(stream, types=(type, CLEARED), reverse=True, data=data)
     return takewhile(lambda event: event.type != CLEARED, events)
 
 
 def items_of(store: Store, stream: str, *, data: bool = True) -> Iterator[Event]:
     """Newest first."""
-    return (event for event in newest_first(store, stream, data=data) if event.type == ADDED)
+    return _newest_first(store, stream, ADDED, data)
 
 
 def record_of(store: Store, last: Event | None) -> Event | None:
     """The record of the stream that ends so. It is not the last event if that has been erased."""
     if last is None or last.type == SAVED:
         return last
-    return next((it for it in newest_first(store, last.stream) if it.type == SAVED), None)
+    return next(_newest_first(store, last.stream, SAVED), None)
 
 
 def records_of(store: Store, lasts: Iterable[Event]) -> list[Event]:

@@ -9,7 +9,7 @@ const CODE = /^[+-]?( {4}|\t)/m; // text whose indentation matters
 
 /** `origin` is a link to the step at which it was said. */
 export function message(said, source, reveal, origin) {
-  const { role, name, parts, calls, is_error, is_fresh, is_marked } = said;
+  const { role, name, parts, calls, is_error, is_fresh, is_marked, note } = said;
   const classes = [ROLES.has(role) && role, is_fresh && "fresh", is_marked && "marked"];
   const part = ({ page, path }) =>
     h(
@@ -31,7 +31,8 @@ export function message(said, source, reveal, origin) {
     h("div.speaker", h("div.role", role), origin),
     h(
       "div.said",
-      (name || is_error) && h("div.heading", name && h("b.mono", name), is_error && badge("error")),
+      (name || is_error || note) &&
+        h("div.heading", name && h("b.mono", name), is_error && badge("error"), note && badge(note)),
       parts.map(part),
       calls.map(call),
       !parts.length && !calls.length && h("span.dim", "Empty"),

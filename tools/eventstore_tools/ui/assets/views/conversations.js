@@ -49,7 +49,9 @@ export const conversation = {
   hasPast: true,
   kind: "conversation",
   open: ({ stream, offset }) => href("conversation", { id: stream, event: offset }),
-  toolbar: () => [h("h1", h("a", { href: href("conversations") }, "Conversations"))],
+  toolbar: ({ id }) => [
+    h("h1", h("a", { href: href("conversations") }, "Conversations"), h("span.mono", id)),
+  ],
 
   async render({ id, at, start, event }) {
     const found = await ask("conversation", { id, at, start, event });
@@ -82,12 +84,10 @@ function said(it, stream, event, reveal) {
   const { offset, status, node } = it;
   const load = (path, start) => ask("conversation-value", { offset, path: path.join("."), start });
   const address = href("events", { stream, event: offset });
-  const origin = [
-    h("a.offset", { href: address, title: "Its event" }, `#${number(offset)}`),
-    (status === "removed" || status === "abandoned") && h("div", badge(status)),
-  ];
+  const origin = h("a.offset", { href: address, title: "Its event" }, `#${number(offset)}`);
+  const note = (status === "removed" || status === "abandoned") && status;
   const is_marked = String(offset) === event;
   const name = it.name ?? (status === "subagent" ? null : node);
   const source = { id: `said ${offset}`, version: offset, load };
-  return message({ ...it, name, is_marked, is_fresh: is_marked }, source, reveal, origin);
+  return message({ ...it, name, note, is_marked, is_fresh: is_marked }, source, reveal, origin);
 }
