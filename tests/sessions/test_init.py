@@ -159,7 +159,7 @@ def test_projects_in_folders_of_one_repository(bare):
         ("ledger = '..'", "within the project"),
         ("<<<<<<< HEAD\n", "line 1: has a merge-conflict"),
         ("store = '${UNSET_DIR}/x'", "UNSET_DIR"),
-        ("store = 'sqlite://${HOME}'", "no variable in it"),
+        ("store = 'other://${HOME}'", "no variable in it"),
     ],
 )
 def test_broken_settings_are_named_and_nothing_changes(main, text, cause, store):
