@@ -21,6 +21,7 @@ from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 
 import eventstore
 from eventstore import InvalidInputError
+from eventstore.backends.server.view import View
 from eventstore_projections import Retention
 from eventstore_projections._memories.vectors import PROBE
 from eventstore_projections.kinds import kind_of
@@ -353,6 +354,7 @@ def test_a_vector_of_zeros_scores_nothing(store):
 def test_only_an_index_needs_numpy():
     program = """import sys; sys.modules["numpy"] = None
 import eventstore
+from eventstore.backends.server.view import View
 from eventstore_projections.langgraph import EventLogMemoryStore
 memory = EventLogMemoryStore(store := eventstore.open())
 memory.put(("a",), "k", {"v": 1})
