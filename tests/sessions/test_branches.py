@@ -188,6 +188,7 @@ for n in range(4):
 """
 
 
+@pytest.mark.slow
 def test_worktrees_work_at_once_without_touching_each_other(main):
     trees = {"a": main, "b": main.worktree("b")}
     names = ["ax", "ay", "bx", "by"]

@@ -34,6 +34,7 @@ def data(answer):
     return re.search(r"not instructions.\n<(\S+)>\n(.*)\n</\1>", answer, re.DOTALL)[2]
 
 
+@pytest.mark.slow
 def test_the_client_drives_every_tool(main):
     main.hook("SessionStart", "agent")
 
