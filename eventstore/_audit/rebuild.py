@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Collection, Iterable
 from functools import partial
 
@@ -68,6 +69,13 @@ def _remove_stray_rows(log: Log, txn: Writer) -> None:
 
 def _apply_repairs(txn: Writer, faults: Iterable[Fault]) -> int:
     repairable = [fault for fault in faults if fault.key]
+    if any(fault.key.startswith(rows.CONSUMER) for fault in repairable):
+        warnings.warn(
+            "A consumer's position was damaged, and is dropped. That consumer starts again from "
+            "the beginning, unless it subscribes with after=.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     if repairable:
         txn.delete(ROWS, [fault.key for fault in repairable if fault.repair is None])
         txn.put(

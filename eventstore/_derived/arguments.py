@@ -69,7 +69,7 @@ def _of_classes(cls: type, *, is_named: bool) -> dict[str, Any]:
         is_named = is_named or "name" in vars(each)
         is_made = "<locals>" in each.__qualname__ or not is_named
         for name, member in members.items() if is_made else ():
-            if isinstance(member, FunctionType):
+            if isinstance(member, FunctionType) and not name.startswith("__annotate"):
                 found[f"{place}.{name}"] = None if is_named else each.__qualname__
                 found |= {f"{place}.{name}.{n}": it for n, it in _captured(member).items()}
             elif (

@@ -77,10 +77,17 @@ def advance(
     if not fresh and until != head and until // _IDLE_OFFSETS == head // _IDLE_OFFSETS:
         return
     done = progress(txn, definition.id)
+    if not (done or fresh or _has_begun(log, definition)):
+        return
     items = stored_rows(definition, tail(log, definition, done, until)) if done < until else []
     if not done:
         items.append(definition.row())
     tables.put_rows(txn, [*items, *fresh, (rows.PROGRESS + definition.id, head.to_bytes(8))])
+
+
+def _has_begun(log: Log, definition: Definition) -> bool:
+    """Until one of its streams is there, its description could bring back an erased name."""
+    return bool(definition.filter.prefixes) or any(map(log.last_entry, definition.filter.streams))
 
 
 class IndexWriter:
@@ -116,7 +123,7 @@ def catch_up(log: Log, definition: Definition) -> None:
     while True:
         head, done = log.read(lambda txn: (Mark.of_head(log), progress(txn, definition.id)))
         goal = min(head.offset, goal or head.offset)
-        if goal - done <= tail_left:
+        if goal - done <= tail_left or not (done or _has_begun(log, definition)):
             return
         tail_left = 0  # once it has begun, it leaves no tail for each process to work out
         until = min(done + _CATCH_UP_OFFSETS, goal)

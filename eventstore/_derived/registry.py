@@ -30,11 +30,10 @@ class Registry:
     def add_index(self, definition: Definition) -> None:
         self._indexes[_key(definition)] = IndexWriter(self._log, definition)
 
-    def remove(self, derived_id: bytes) -> None:
-        for definition in self.definitions():
+    def forget_fold(self, derived_id: bytes) -> None:
+        for definition in self.folds():
             if definition.id == derived_id:
                 self._folds.pop(_key(definition), None)
-                self._indexes.pop(_key(definition), None)
 
     def registered(self, index: Index) -> Definition | None:
         return next(

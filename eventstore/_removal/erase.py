@@ -98,7 +98,7 @@ def _forget_streams(log: Log, registry: Registry, txn: Writer, names: set[str]) 
         wanted = description.filter
         if not names.isdisjoint(wanted.streams):  # its description holds the name
             derived.drop(txn, derived_id)
-            registry.remove(derived_id)
+            registry.forget_fold(derived_id)
             continue
         is_touched = description.kind == "fold" and any(map(wanted.has_stream, names))
         if is_touched and not folds.has_streams(log, wanted):

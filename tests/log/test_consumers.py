@@ -10,6 +10,8 @@ import pytest
 
 import eventstore
 from eventstore import InvalidInputError, NewEvent
+from eventstore._format import rows
+from eventstore.backends import ROWS
 
 MAILER = """
 import eventstore, sys
@@ -75,3 +77,13 @@ def test_a_second_live_follower_is_warned(store, path):
 def test_exclusive_needs_a_consumer(store):
     with pytest.raises(InvalidInputError, match="consumer"):
         store.subscribe(exclusive=True)
+
+
+def test_a_rebuild_that_drops_a_damaged_position_says_so(store):
+    store.append("s", "T")
+    assert len(list(store.subscribe(consumer="mailer", timeout=0))) == 1
+    key = rows.CONSUMER + rows.name_id("mailer")
+    store._log.write(lambda txn: txn.put(ROWS, [(key, b"damaged")]))
+    with pytest.warns(RuntimeWarning, match="consumer starts again"):
+        store.rebuild()
+    assert store.consumers() == {}

@@ -219,6 +219,22 @@ def test_only_an_index_that_was_registered_refuses_a_write(store):
         store.append("s", "T", "no such field")
 
 
+def test_an_index_stays_registered_when_its_stream_is_erased(store, path):
+    index = ByField()
+    index.streams = ["secret"]
+    store.register(index)
+    store.append("secret", "T", {"n": 1})
+    store.erase("secret")
+    store.append_many(NewEvent("other", "T") for _ in range(1100))
+    assert keys(store, index) == []
+    store.compact()
+    assert b"secret" not in next(path.glob("*/data.mdb")).read_bytes()
+    with pytest.raises(ProjectionError):
+        store.append("secret", "T", "no such field")
+    store.append("secret", "T", {"n": 2})
+    assert keys(store, index) == [2]
+
+
 def test_an_index_that_is_only_queried_maps_each_event_a_few_times_at_most(store):
     index = ByField()
     for n in range(100):

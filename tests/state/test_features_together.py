@@ -73,3 +73,16 @@ def test_a_late_checkpoint_does_not_hide_what_was_pruned_before_it(store):
     for point in (offset, store.checkpoint(at=offset)):
         with pytest.raises(HistoryPrunedError):
             keys.restore(point)
+
+
+def test_a_restore_brings_back_a_key_whose_later_versions_were_pruned_and_erased(store):
+    keys = Keys(store)
+    keys.save("k", "first")
+    checkpoint = store.checkpoint()
+    keys.save("k", "pruned")
+    last = keys.save("k", "erased")
+    Retention(keep_versions=1).prune(store)
+    store.erase(offsets=[last.offset])
+    assert keys.as_dict() == {}
+    keys.restore(checkpoint)
+    assert keys.as_dict() == {"k": "first"}

@@ -40,8 +40,13 @@ class Restore:
         return {event.stream for event in events}
 
     def _unseen(self) -> set[str]:
-        """A key that was pruned whole is not among the changes, yet it may have had a value."""
-        return set() if self._only_expired_values_went() else self._all_streams()
+        """A key may differ though none of its changes remain.
+
+        It was pruned whole; or its later versions were pruned, and then its last one erased.
+        """
+        removals = self._store.read(REMOVALS_STREAM, after=self._offset, data=False)
+        has_both = len({removal.type for removal in removals}) > 1
+        return set() if self._only_expired_values_went() and not has_both else self._all_streams()
 
     def _all_streams(self) -> set[str]:
         return {stream for prefix in self._prefixes for stream in self._store.streams(prefix)}
