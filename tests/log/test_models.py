@@ -47,7 +47,7 @@ def test_a_model_that_its_class_would_change_is_stored_with_a_warning(
 @pytest.mark.parametrize(
     ("annotation", "value"),
     [
-        (Annotated[str, AfterValidator(str.strip)], " a "),
+        (Annotated[str, AfterValidator(lambda text: text.strip())], " a "),
         (Annotated[float, AfterValidator(abs)], float("nan")),
         (Cat | Dog, Cat(name="Tom")),
     ],

@@ -14,7 +14,7 @@ from typing import Any
 from eventstore import Event, NewEvent, Projection
 from eventstore.toolkit import Identity
 from eventstore_projections._models import messages
-from eventstore_projections._models.reducers import ABSENT, reducer_of
+from eventstore_projections._models.reducers import ABSENT, Reducer, reducer_of
 from eventstore_projections._models.schema import Schema
 
 ACCUMULATED = "$Accumulated"
@@ -34,11 +34,10 @@ class Fold(Projection[State]):
         """``recorded`` names the fields whose defaults come from the stream."""
         self.schema = schema
         self._recorded = recorded
-        self.reducers = {
-            name: reducer
-            for name in schema.fields
-            if (reducer := reducer_of(schema, name)) is not None
-        }
+        self.reducers: dict[str, Reducer] = {}
+        for name in schema.fields:
+            if (reducer := reducer_of(schema, name)) is not None:
+                self.reducers[name] = reducer
         self._with_messages = {
             name for name, field in schema.fields.items() if messages.names_any_message(field.type)
         }

@@ -177,7 +177,7 @@ def reducer_of(schema: Schema[Any], name: str) -> Reducer | None:
             warnings.warn(
                 f"The reducer of {name!r} is inside a union, where it is ignored, so the last "
                 "write wins. Write Annotated[T | None, reducer].",
-                stacklevel=5,
+                stacklevel=4,
             )
         return None
     try:
