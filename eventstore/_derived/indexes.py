@@ -77,10 +77,17 @@ def advance(
     if not fresh and until != head and until // _IDLE_OFFSETS == head // _IDLE_OFFSETS:
         return
     done = progress(txn, definition.id)
+    if not (done or fresh or _has_begun(log, definition)):
+        return
     items = stored_rows(definition, tail(log, definition, done, until)) if done < until else []
     if not done:
         items.append(definition.row())
     tables.put_rows(txn, [*items, *fresh, (rows.PROGRESS + definition.id, head.to_bytes(8))])
+
+
+def _has_begun(log: Log, definition: Definition) -> bool:
+    """Until one of its streams is there, its description could bring back an erased name."""
+    return bool(definition.filter.prefixes) or any(map(log.last_entry, definition.filter.streams))
 
 
 class IndexWriter:
@@ -128,7 +135,7 @@ def catch_up(log: Log, definition: Definition) -> None:
                 log.write_derived(partial(put, head, done, until, items))
 
     goal, done = state()
-    if goal.offset - done > _TAIL_WORTH_STORING:
+    if goal.offset - done > _TAIL_WORTH_STORING and (done or _has_begun(log, definition)):
         log.backend.write_if_possible(definition.id, store_all)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import selectors
 import socket
 import threading
+import time
 
 _COMMITS = (b"COMMIT;", b"commitTransaction")
 
@@ -11,7 +12,8 @@ _COMMITS = (b"COMMIT;", b"commitTransaction")
 class Proxy:
     """``on_commit`` is asked about each commit, and says which of its messages to lose, if any."""
 
-    def __init__(self, server):
+    def __init__(self, server, delay_seconds=0):
+        self._delay_seconds = delay_seconds
         self.on_commit = lambda: None  # or "request", "reply", or "silence" in place of the reply
         self.is_down = False
         self.cuts = 0
@@ -82,6 +84,7 @@ class Proxy:
                         continue
                     if ready.fileobj is client and was_answered:
                         self.requests.append(data)
+                        time.sleep(self._delay_seconds)
                     was_answered = ready.fileobj is server
                     is_commit = ready.fileobj is client and any(word in data for word in _COMMITS)
                     if is_commit and (lost := self.on_commit()):

@@ -29,12 +29,14 @@ from eventstore.toolkit import (
     check_name,
     read_each,
     read_together,
+    steps_of,
     stepwise,
 )
 from eventstore_projections._aio_types import JobAio, TicketAio, WorkQueueAio
 from eventstore_projections._errors import StateError
 from eventstore_projections._kit.arguments import check_limit, check_store
 from eventstore_projections._kit.attribution import attributed
+from eventstore_projections._kit.deciding import append_decided
 from eventstore_projections._kit.lease import EXTENDED, RELEASED, Lease, lease_seconds
 from eventstore_projections._kit.waiting import Wait, WaitTimeoutError
 from eventstore_projections._queue.jobs import (
@@ -56,6 +58,7 @@ from eventstore_projections._queue.jobs import (
 
 _SUBMISSIONS = Submissions()
 _WORTH_WAKING = (CLAIMED, EXTENDED, *ENDINGS)  # a ticket need not hear of those who join
+_ALL_BUT_JOINS = (SUBMITTED, *_WORTH_WAKING)
 
 
 class JobFailedError(StateError):
@@ -103,20 +106,22 @@ class WorkQueue:
             past = (row.key[0], store.head + 1)
         return sorted(set(names))
 
-    def submit(self, key: str, payload: Any = None) -> Ticket:
+    @stepwise
+    def submit(self, key: str, payload: Any = None) -> Steps[Ticket]:
         """Ask for a job. While one of this key waits or runs, join it; it keeps its payload."""
+        yield IN_A_THREAD
         stream = stream_name("job", self.name, check_name(key, "A job's key"))
         meta = self._meta(max_attempts=self._max_attempts) | RELEASED
         submitted = NewEvent(stream, SUBMITTED, payload, meta=meta)
 
-        def submit_or_join() -> Event:
-            if (job := self._viable_job(stream)) is None:
-                return self.store.append_many([submitted])[0]
-            return self.store.append(
-                stream, JOINED, meta=self._meta(job=job.id, follows=job.latest)
-            )
+        def submit_or_join() -> list[NewEvent]:
+            if (job := open_job(self.store, stream)) is None:
+                return [submitted]
+            if failure := self._failure_if_lost(stream, job):
+                return [failure, submitted]
+            return [NewEvent(stream, JOINED, meta=self._meta(job=job.id, follows=job.latest))]
 
-        event = self.store.atomically(submit_or_join)
+        *_, event = yield from append_decided(self.store, stream, submit_or_join, _ALL_BUT_JOINS)
         return Ticket(event.meta.get("job", event.offset), key, event.type == JOINED, self)
 
     def ticket(self, id: int) -> Ticket:
@@ -205,11 +210,16 @@ class WorkQueue:
     def _viable_job(self, stream: str) -> OpenJob | None:
         """Under the lock: the stream's open job. One that has lost its last worker is failed."""
         job = open_job(self.store, stream)
-        if job is None or not (job.is_last_attempt and job.is_stalled(self.store.now())):
-            return job
+        if job is not None and (failure := self._failure_if_lost(stream, job)):
+            self.store.append_many([failure])
+            return None
+        return job
+
+    def _failure_if_lost(self, stream: str, job: OpenJob) -> NewEvent | None:
+        if not (job.is_last_attempt and job.is_stalled(self.store.now())):
+            return None
         error = f"no worker finished within its lease (attempts: {job.attempts})"
-        self.store.append(stream, FAILED, error, meta=self._meta(job=job.id) | RELEASED)
-        return None
+        return NewEvent(stream, FAILED, error, meta=self._meta(job=job.id) | RELEASED)
 
     def _meta(self, **fields: Any) -> dict[str, Any]:
         actor = f"{platform.node()}:{os.getpid()}" if self._actor is None else self._actor
@@ -294,18 +304,21 @@ class Job:
         """The same methods for asyncio."""
         return JobAio(self)
 
-    def complete(self, result: Any = None) -> None:
+    @stepwise
+    def complete(self, result: Any = None) -> Steps[None]:
         """End the job, and give every ticket this result."""
-        self._lease.release(COMPLETED, result, meta=self._meta)
+        yield from steps_of(self._lease.release)(COMPLETED, result, meta=self._meta)
 
-    def fail(self, error: str | BaseException) -> None:
+    @stepwise
+    def fail(self, error: str | BaseException) -> Steps[None]:
         """End the job, and have every ticket raise ``JobFailedError``. It is not tried again."""
         text = f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else error
-        self._lease.release(FAILED, str(text), meta=self._meta)
+        yield from steps_of(self._lease.release)(FAILED, str(text), meta=self._meta)
 
-    def extend(self, lease: Duration | None = None) -> None:
+    @stepwise
+    def extend(self, lease: Duration | None = None) -> Steps[None]:
         """Start the lease afresh, for as long as before or for ``lease``."""
-        self._lease.extend(lease)
+        return steps_of(self._lease.extend)(lease)
 
     @contextmanager
     def kept_alive(self) -> Iterator[None]:
