@@ -127,10 +127,10 @@ def active_threads(store: Store, events: int) -> Figures:
 def backlog(store: Store, count: int) -> Figures:
     queue = WorkQueue(store, "q")
     store.atomically(lambda: [queue.submit(f"job {n}") for n in range(count)])
-    store.atomically(lambda: [queue.submit("job 0") for _ in range(count // 10)])
+    store.atomically(lambda: [queue.submit("job 1") for _ in range(count // 10)])
     queue.claim(lease=3600)
     running = median_ms(lambda: list(queue.jobs("running")))
-    return {"ms to join": median_ms(partial(queue.submit, "job 0")), "ms for the running": running}
+    return {"ms to join": median_ms(partial(queue.submit, "job 1")), "ms for the running": running}
 
 
 CASES: list[tuple[str, Callable[[Store, int], Figures], int, int]] = [

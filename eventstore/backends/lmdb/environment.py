@@ -218,7 +218,7 @@ class Transaction:
         try:
             if len(keys) == 1:
                 return [self._txn.get(keys[0], None, db)]
-            # One call, since each gives up the GIL and may have to wait for it.
+            # One call, though the binding gives up the GIL for each key all the same.
             found = self._txn.cursor(db).getmulti(keys)
             if len(found) == len(keys):
                 return [*map(_value_of, found)]
