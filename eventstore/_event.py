@@ -8,6 +8,7 @@ from itertools import repeat
 from typing import Any
 
 import msgspec
+from blake3 import blake3
 
 from eventstore._arguments import check_count
 from eventstore._errors import InvalidInputError, LimitError
@@ -43,6 +44,28 @@ class Event(msgspec.Struct, frozen=True):
     """The size of ``data`` as encoded, before sharing and compression."""
 
 
+class Encoded:
+    """A value, checked and encoded once. It can be given as the whole of an event's data."""
+
+    __slots__ = ("_bytes",)
+
+    def __init__(self, value: Any) -> None:
+        self._bytes = encode(value)
+
+    @property
+    def value(self) -> Any:
+        """A fresh copy, as it will be read back."""
+        return decode(self._bytes)
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self._bytes)
+
+    def digest(self) -> str:
+        """The same in every process and release for values that are stored alike."""
+        return blake3(self._bytes).hexdigest(16)
+
+
 class NewEvent:
     """An event to append. It is checked and encoded here, so later changes do not reach it.
 
@@ -69,7 +92,7 @@ class NewEvent:
             self._class, self.type, data = type.__class__, type.__class__.__name__, type
         else:
             raise InvalidInputError("Give an event type's name and data, or a typed event alone.")
-        self._data = encode(data)
+        self._data = data._bytes if data.__class__ is Encoded else encode(data)
         self._meta = _NO_META if meta is None else _encode_meta(meta)
         if expected_version is not None:
             check_count(expected_version, "expected_version")

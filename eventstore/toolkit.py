@@ -20,7 +20,7 @@ from eventstore._derived import first_rows as skip_scan
 from eventstore._diagnostics import diagnose
 from eventstore._distinct import read_distinct
 from eventstore._errors import InvalidInputError
-from eventstore._event import Event, NewEvent, Point, check_new_events
+from eventstore._event import Encoded, Event, NewEvent, Point, check_new_events
 from eventstore._format.index_keys import IndexKey, KeyRange
 from eventstore._format.jsonable import to_jsonable
 from eventstore._format.names import (
@@ -56,6 +56,7 @@ __all__ = [
     "Aio",
     "CacheSection",
     "Condition",
+    "Encoded",
     "ItemSteps",
     "Lock",
     "Pause",

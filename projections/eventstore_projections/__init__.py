@@ -40,6 +40,18 @@ if TYPE_CHECKING:
     from eventstore_projections._queue.queue import JobFailedError as JobFailedError
     from eventstore_projections._queue.queue import Ticket as Ticket
     from eventstore_projections._queue.queue import WorkQueue as WorkQueue
+    from eventstore_projections._recordings.decorator import idempotency_key as idempotency_key
+    from eventstore_projections._recordings.decorator import recorded as recorded
+    from eventstore_projections._recordings.errors import CallInDoubtError as CallInDoubtError
+    from eventstore_projections._recordings.errors import DivergenceError as DivergenceError
+    from eventstore_projections._recordings.errors import RecordedError as RecordedError
+    from eventstore_projections._recordings.errors import (
+        UnknownRecordingError as UnknownRecordingError,
+    )
+    from eventstore_projections._recordings.reading import Call as Call
+    from eventstore_projections._recordings.reading import CallPair as CallPair
+    from eventstore_projections._recordings.reading import Recording as Recording
+    from eventstore_projections._recordings.recordings import Recordings as Recordings
     from eventstore_projections._sessions.brief import Brief as Brief
     from eventstore_projections._sessions.hosted import HostedSessions as HostedSessions
     from eventstore_projections._sessions.index import SessionSpan as SessionSpan
@@ -93,6 +105,11 @@ else:
             "_models.settings": "Settings",
             "_queue.jobs": "JobRecord JobState",
             "_queue.queue": "Job JobFailedError Ticket WorkQueue",
+            "_recordings.decorator": "idempotency_key recorded",
+            "_recordings.errors": "CallInDoubtError DivergenceError RecordedError "
+            "UnknownRecordingError",
+            "_recordings.reading": "Call CallPair Recording",
+            "_recordings.recordings": "Recordings",
             "_sessions.index": "SessionSpan",
             "_sessions.ledger.importing": "LedgerImport",
             "_sessions.ledger.ledger": "Ledger",

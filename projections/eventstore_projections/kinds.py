@@ -20,6 +20,7 @@ from eventstore_projections._kit.kind import Kind, Limit, Pruner, Selection, Sel
 from eventstore_projections._kit.messages import Said
 from eventstore_projections._memories.kind import MemoryKind
 from eventstore_projections._queue.kind import JobKind
+from eventstore_projections._recordings.kind import RecordingKind
 from eventstore_projections._sessions.kind import SessionKind
 from eventstore_projections._sessions.project_kinds import NoteKind, WorktreeKind
 from eventstore_projections.threads._kind import ThreadKind
@@ -49,6 +50,7 @@ _OURS = (
     CacheKind,
     MemoryKind,
     ConversationKind,
+    RecordingKind,
 )
 _STREAMS = StreamKind()
 

@@ -62,7 +62,7 @@ def attributing(
     """For a block, work on ``store`` in this session and this worktree, where they are given."""
     block, outer = _Block(store.location, id, project, is_guess), _entered.get()
     _entered.set((block, *outer))
-    if threading.current_thread() is threading.main_thread() and not _is_in_event_loop():
+    if threading.current_thread() is threading.main_thread() and not is_in_event_loop():
         _of_the_program[block] = set(threading.enumerate())
     try:
         yield
@@ -72,7 +72,7 @@ def attributing(
         _entered.set(outer)
 
 
-def _is_in_event_loop() -> bool:
+def is_in_event_loop() -> bool:
     try:
         return bool(sys.modules["asyncio"].get_running_loop())
     except (KeyError, AttributeError, RuntimeError):
@@ -83,7 +83,7 @@ def _blocks() -> Sequence[_Block]:
     if (entered := _entered.get()) or not _of_the_program:
         return entered and [block for block in entered if block.is_open]
     thread = threading.current_thread()
-    if thread.name.startswith("eventstore-") or _is_in_event_loop():
+    if thread.name.startswith("eventstore-") or is_in_event_loop():
         return ()  # it works for a task, which would have had the context
     target = getattr(thread, "_target", None)
     is_pooled = getattr(target, "__module__", None) == "concurrent.futures.thread"

@@ -1,0 +1,158 @@
+"""A recording's events, and what they say of each call. Only their metadata is needed for that.
+
+    $recording/<id>   $RecordingBegan or $RecordingForked, then
+                      $CallBegan (the data is the arguments, by name),
+                      $CallReturned, $CallFailed, $CallCancelled (the data has ``result``, ``error``
+                      and a stream's ``items``), $CallRetried, $CallReleased (it may be run again),
+                      $RecordingEnded (the data is the error, if any) each time that a block ends
+
+A failure is one of two things. The program may have *handled* it and gone on, and then the later
+calls make sense only after that same failure. Or it was *fatal*: it ended the block, and what came
+after it was cleanup. Once a call is tried again, such cleanup and the program's own further tries
+may never come again, so they become *optional*: they are answered if made, and not missed if not.
+So are the calls made in an ``except`` or ``finally`` clause for an exception that ended a block.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from eventstore import Event, HistoryPrunedError, Store, stream_name, stream_parts
+from eventstore.toolkit import check_name, read_together
+from eventstore_projections._recordings.errors import UnknownRecordingError
+
+PREFIX = stream_name("recording", "")
+BEGAN, FORKED, ENDED = "$RecordingBegan", "$RecordingForked", "$RecordingEnded"
+CALLED, RETRIED, RELEASED = "$CallBegan", "$CallRetried", "$CallReleased"
+RETURNED, FAILED, CANCELLED = "$CallReturned", "$CallFailed", "$CallCancelled"
+
+CallStatus = Literal["returned", "failed", "cancelled", "unfinished"]
+STATUSES: dict[str, CallStatus] = {RETURNED: "returned", FAILED: "failed", CANCELLED: "cancelled"}
+
+
+def recording_stream(id: str) -> str:
+    return stream_name("recording", check_name(id, "A recording's id"))
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """A call on record. ``began`` and ``ended`` are events without their data."""
+
+    began: Event
+    number: int
+    function: str
+    parent: int | None
+    after: int | None
+    """The call that its thread or task made before it, or that was made before that started."""
+    is_optional: bool
+    ended: Event | None = None
+    status: CallStatus = "unfinished"
+    attempts: int = 1
+    is_fatal: bool = False
+    is_cleanup: bool = False
+    is_released: bool = False
+
+    @property
+    def is_stream(self) -> bool:
+        return "stream" in self.began.meta
+
+    @property
+    def has_broken_off(self) -> bool:
+        return self.status in ("failed", "cancelled")
+
+    @property
+    def is_progress(self) -> bool:
+        return not (self.has_broken_off or self.is_cleanup)
+
+    @property
+    def end_offset(self) -> int:
+        return self.ended.offset if self.ended else 0
+
+    def __str__(self) -> str:
+        return f"call {self.number} ({self.function:.200})"
+
+
+class Journal:
+    def __init__(self, store: Store, stream: str) -> None:
+        self.store = store
+        self.stream = stream
+        self.id = stream_parts(stream)[0]
+        self.calls: dict[int, Entry] = {}
+        self.completed_at = 0
+        """The offset at which a block last ended without an error."""
+        events, self.version = read_together(
+            store, lambda: ([*store.read(stream, data=False)], store.version(stream))
+        )
+        if not self.version:
+            raise UnknownRecordingError(
+                f"There is no recording {self.id!r:.200}. See `eventstore recording list`."
+            )
+        if len(events) != self.version or events[0].type not in (BEGAN, FORKED):
+            raise HistoryPrunedError(
+                f"The recording {self.id!r:.200} has been pruned, or lacks some of its events. "
+                "To use its id again, erase it."
+            )
+        self.first, self.last = events[0], events[-1]
+        for event in events:
+            self.apply(event)
+        self.calls = dict(sorted(self.calls.items()))
+
+    @property
+    def is_copied(self) -> bool:
+        """False for a fork that was stopped before it had all the calls that it begins with."""
+        return self.version > int(self.first.meta.get("copies", 0))
+
+    def went_on_at(self, entries: Iterable[Entry]) -> int:
+        """The offset at which the program last got further, as far as these calls show."""
+        return max([self.completed_at, *(it.began.offset for it in entries if it.is_progress)])
+
+    def apply(self, event: Event) -> None:
+        meta = event.meta
+        if event.type == CALLED:
+            place = meta["call"], meta["function"], meta.get("parent"), meta.get("after")
+            entry = Entry(event, *place, "optional" in meta or "within" in meta)
+            entry.is_cleanup = "cleanup" in meta
+            self.calls[entry.number] = entry
+        elif event.type == ENDED:
+            self._end(event)
+        elif (known := self.calls.get(meta.get("call", 0))) is None:
+            pass
+        elif event.type == RETRIED:
+            self.retry(known)
+        elif event.type == RELEASED:
+            known.is_released = True
+        elif event.type in STATUSES:
+            self._supersede(known)
+            known.ended, known.status, known.is_fatal = event, STATUSES[event.type], "fatal" in meta
+
+    def _end(self, event: Event) -> None:
+        if "fatal" not in event.meta:
+            self.completed_at = event.offset
+        for entry in filter(None, map(self.calls.get, event.meta.get("unwinding", ()))):
+            entry.is_cleanup = entry.is_optional = True
+        if fatal := [self.calls[n] for n in event.meta.get("fatal", ()) if n in self.calls]:
+            since = min(entry.end_offset or event.offset for entry in fatal)
+            for entry in fatal:
+                entry.is_fatal = True
+            for entry in self.calls.values():
+                entry.is_cleanup |= entry.began.offset > since
+
+    def _supersede(self, entry: Entry) -> None:
+        if entry.ended is not None:
+            for later in self.calls.values():
+                later.is_optional |= later.began.offset > entry.end_offset and not later.is_progress
+
+    def retry(self, entry: Entry) -> None:
+        self._supersede(entry)
+        entry.ended, entry.status, entry.attempts = None, "unfinished", entry.attempts + 1
+        entry.is_fatal = entry.is_released = False
+
+    def data(self, event: Event) -> Any:
+        for whole in self.store.events_at([event.offset]):
+            return whole.data
+        raise self.removed()
+
+    def removed(self) -> HistoryPrunedError:
+        return HistoryPrunedError(f"The recording {self.id!r:.200} was erased or pruned meanwhile.")
