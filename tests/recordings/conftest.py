@@ -9,8 +9,14 @@ def recordings(store):
     return Recordings(store)
 
 
-@pytest.fixture
-def impatient(monkeypatch):
-    """For tests in which a wait is meant to run out."""
+@pytest.fixture(autouse=True)
+def patience(request, monkeypatch):
+    """Unless a test is ``impatient``, no wait is meant to run out, and one that would hangs."""
     for module in (calling, matching):
-        monkeypatch.setattr(module, "PATIENCE_SECONDS", 0.05)
+        seconds = 0.05 if "impatient" in request.fixturenames else 3600
+        monkeypatch.setattr(module, "PATIENCE_SECONDS", seconds)
+
+
+@pytest.fixture
+def impatient():
+    pass

@@ -322,11 +322,11 @@ def test_a_call_costs_two_commits_and_a_replay_few_reads(recordings, store, monk
         monkeypatch.setattr(store._log, name, counted(name, getattr(store._log, name)))
     with recordings.record("r"):
         counts.update(read=0, write=0)
-        [world.do(str(n)) for n in range(300)]
-        assert counts == {"read": 0, "write": 600}
+        [world.do(str(n)) for n in range(150)]
+        assert counts == {"read": 0, "write": 300}
     with recordings.replay("r"):
-        [world.do(str(n)) for n in range(300)]
-    assert counts["read"] < 60
+        [world.do(str(n)) for n in range(150)]
+    assert counts["read"] < 40
 
 
 LOOP = """

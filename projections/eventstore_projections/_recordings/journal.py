@@ -147,7 +147,8 @@ class Journal:
     def retry(self, entry: Entry) -> None:
         self._supersede(entry)
         entry.ended, entry.status, entry.attempts = None, "unfinished", entry.attempts + 1
-        entry.is_fatal = entry.is_released = False
+        entry.is_fatal = entry.is_released = entry.is_cleanup = False
+        entry.is_optional = "within" in entry.began.meta
 
     def data(self, event: Event) -> Any:
         for whole in self.store.events_at([event.offset]):

@@ -174,11 +174,11 @@ class Scope:
 
         def patience() -> float | None:
             first = self._first_due()
-            if first is None or first is entry or entry.number not in self._due:
+            if first is None or first is entry or entry.is_optional:
                 return None
             return PATIENCE_SECONDS + float(first.began.meta.get("pause", 0))
 
-        if not (yield from self._wait(entry, patience)):
+        if entry.number in self._due and not (yield from self._wait(entry, patience)):
             self.stop_ordering()
 
     def _first_due(self) -> Entry | None:
