@@ -5,6 +5,7 @@ import click
 
 import eventstore
 from eventstore import Export, Point
+from eventstore_tools import _encryption as encryption
 from eventstore_tools import _options as options
 from eventstore_tools._isolation import CrashError, Progress, in_child
 from eventstore_tools._output import FailedError, count, safe
@@ -14,8 +15,9 @@ from eventstore_tools._selection import selected, selection_options
 @click.command("export")
 @selection_options
 @click.option("--until", type=options.POINT, help="Stop at this point.")
+@encryption.plain
 @options.as_json
-def command(until: Point | None, as_json: bool, **selectors: Any) -> None:
+def command(until: Point | None, plain: bool, as_json: bool, **selectors: Any) -> None:
     """Write the whole log to stdout as JSON Lines, for `import`.
 
     With options that select, which add up, it writes an extract: those events, and only the digests
@@ -27,9 +29,9 @@ def command(until: Point | None, as_json: bool, **selectors: Any) -> None:
 
     def export(progress: Progress, output: IO[bytes]) -> Export:
         with eventstore.open(location, readonly=True) as store:
-            found = selected(store, selectors)
-            only: Any = {"streams": found.streams, "offsets": found.offsets} if found else {}
-            return store.export(output, until=until, progress=progress, **only)
+            if (found := selected(store, selectors)) is None:
+                return store.export(output, until=until, progress=progress, plain=plain)
+            return found.export(store, output, until=until, progress=progress, plain=plain)
 
     if sys.stdout.isatty():
         raise FailedError("An export is for a file or a pipe: eventstore export > log.jsonl", 2)
@@ -40,6 +42,9 @@ def command(until: Point | None, as_json: bool, **selectors: Any) -> None:
             f"The store is damaged: a page ended its reader ({crash}), so the export is "
             "unfinished and cannot be imported. Go back to a backup."
         ) from None
+    if any(selectors.values()):
+        chosen, others = count(report.events, "event"), count(report.omitted, "other offset")
+        click.echo(f"Wrote an extract: {chosen}, and the digests and times of {others}.", err=True)
     if report.late_holes:
         gone = count(report.late_holes, "event")
         click.echo(f"Removed since that point, and so not in the export: {gone}.", err=True)
