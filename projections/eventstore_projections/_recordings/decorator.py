@@ -73,13 +73,10 @@ class _Function:
         if not self._rest and (unknown := self._omitted - parameters.keys()):
             raise InvalidInputError(f"{name} has no argument {unknown.pop()!r:.100} to omit.")
         self._omitted |= {"self", "cls"}.intersection([*parameters][:1])
-        classes = _several(raises)
-        if not all(isinstance(it, type) and issubclass(it, Exception) for it in classes):
-            raise InvalidInputError("raises takes a class of exception, or several.")
         is_async_stream = inspect.isasyncgenfunction(function)
         is_async = is_async_stream or inspect.iscoroutinefunction(function)
         is_stream = is_async_stream or inspect.isgeneratorfunction(function)
-        self.terms = Terms(name, once, classes, is_async, is_stream)
+        self.terms = Terms(name, once, exception_classes(raises), is_async, is_stream)
 
     def invoke(self, where: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Invocation:
         """All that could be refused is refused here, before the function runs."""
@@ -128,6 +125,13 @@ class _Function:
             raise InvalidValueError(
                 f"What {self.terms.name:.200} gave is not of its return type. {error}"
             ) from None
+
+
+def exception_classes(raises: Classes) -> tuple[type[Exception], ...]:
+    classes = _several(raises)
+    if not all(isinstance(it, type) and issubclass(it, Exception) for it in classes):
+        raise InvalidInputError("raises takes a class of exception, or several.")
+    return classes
 
 
 def _several(given: Any) -> tuple[Any, ...]:

@@ -104,7 +104,8 @@ def _settings(root: Path, store: str | None, ledger: FilePath | None) -> dict[st
         )
     if store is not None and not is_same_location(store, str(root / DEFAULT_LOCATION)):
         if (path := local_path(store)) and not os.path.isabs(path) and path[0] not in "~$":
-            store = store.removesuffix(path) + Path(os.path.relpath(path, root)).as_posix()
+            relative = os.path.relpath(path, Project(root, {})._main_root)
+            store = store.removesuffix(path) + Path(relative).as_posix()
         settings["store"] = store
     if ledger is not None and not is_same_location(str(ledger), str(root)):
         settings["ledger"] = Path(os.path.relpath(os.path.realpath(ledger), root)).as_posix()

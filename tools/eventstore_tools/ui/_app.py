@@ -15,6 +15,7 @@ from eventstore import EventStoreError, InvalidInputError, Store
 from eventstore.toolkit import to_jsonable
 from eventstore_tools.ui import (
     _events,
+    _recordings,
     _records,
     _search,
     _state,
@@ -52,6 +53,9 @@ _ANSWERS: dict[str, Callable[[Store, Query], object]] = {
     "threads": _threads.threads,
     "thread": _threads.thread,
     "thread-value": _threads.value,
+    "recordings": _recordings.recordings,
+    "recording": _recordings.recording,
+    "recording-pair": _recordings.comparison,
     "search": _search.hits,
     "usage": _storage.usage,
     "verify": _storage.verify,
