@@ -9,7 +9,11 @@ from eventstore.toolkit import Encoded
 from eventstore_projections import CallInDoubtError, Recordings
 from guarantees.make_recordings1 import FOLDER, Shop
 
-RESULT = (["one", "two"], "three"), Decimal("9.50"), {"role": "assistant", "content": "small read 3"}
+RESULT = (
+    (["one", "two"], "three"),
+    Decimal("9.50"),
+    {"role": "assistant", "content": "small read 3"},
+)
 
 
 @pytest.fixture

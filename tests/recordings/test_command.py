@@ -32,7 +32,10 @@ def two(recordings):
 
 def test_list(path):
     lines = [line.split() for line in run(path, "recording", "list").stdout.splitlines()]
-    assert [line[:3] for line in lines[1:]] == [[r"b\u001b", "completed", "2"], ["a", "failed", "2"]]
+    assert [line[:3] for line in lines[1:]] == [
+        [r"b\u001b", "completed", "2"],
+        ["a", "failed", "2"],
+    ]
     assert lines[1][-3:] == ["a", "before", "2"]
     (found,) = run_json(path, "recording", "list", "a")
     assert (found["calls"], found["error"]) == (2, "OSError: no \x1b[31manswer")
@@ -69,7 +72,7 @@ def test_the_selection(path, tmp_path):
     rows = run(path, "messages", "--recording", "a", "--json").stdout.splitlines()
     assert [json.loads(row)["text"] for row in rows] == ["hello", "HELLO", "fail"]
     run(path, "search", "bye", "--recording", "a", status=1)
-    run(path, "export", "--recording", "a", file := tmp_path / "a.jsonl")
+    (file := tmp_path / "a.jsonl").write_text(run(path, "export", "--recording", "a").stdout)
     erased = run(path, "erase", "--recording", "a", "--yes")
     assert "its fork" in erased.output and "\x1b" not in erased.output
     assert "a removed recording" in run(path, "recording", "list").stdout

@@ -98,6 +98,21 @@ def test_a_call_that_timed_out_times_out_again(recordings, world):
     assert [call.status for call in recordings.get("r").calls] == ["cancelled", "returned"]
 
 
+def test_a_cancelled_call_that_is_not_cancelled_again_is_run(recordings, world, impatient):
+    async def program(timeout):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(world.ask("slow"), timeout)
+        await world.ask("next")
+
+    world.delays = {"slow": 60}
+    run(recordings.record("r"), lambda: program(0.02))
+    world.delays = {}
+    with pytest.raises(DivergenceError, match="cancelled"):
+        run(recordings.replay("r"), lambda: program(60))
+    run(recordings.record("r"), lambda: program(60))
+    assert world.ran == ["next", "slow"]
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_trees_of_tasks_resume_after_failures_anywhere(recordings, world, seed):
     rng = random.Random(seed)

@@ -296,6 +296,21 @@ def test_a_failed_once_call_is_run_again_only_as_often_as_it_is_allowed(recordin
     assert world.ran == ["pay"] * 3 and len({*world.keys}) == 1
 
 
+def test_a_once_call_in_doubt_is_not_passed_over_for_a_changed_one(recordings):
+    world, bank = World(), World(once=True, name="pay")
+    world.failing["quote"] = bank.failing["the list price"] = 1
+
+    def program():
+        price = "the list price"
+        with suppress(OSError):
+            price = world.do("quote")
+        bank.do(price)
+
+    attempt(recordings.record("r"), program)
+    attempt(recordings.record("r"), program, DivergenceError)
+    assert bank.ran == ["the list price"]
+
+
 def test_a_holder_that_lost_its_recording_writes_and_runs_nothing_more(store, monkeypatch):
     world, recordings = World(), Recordings(store, lease=3600)
     with pytest.raises(eventstore.LeaseLostError), recordings.record("r"):

@@ -17,7 +17,17 @@ from support.cli import run
 from support.toy_kind import paint
 
 MARKUP = "<img src=x onerror=alert(1)><b id=injected>&amp;\"'#?/%"
-TABS = ["State", "Compare", "Events", "Sessions", "Threads", "Recordings", "Episodes", "Jobs", "Storage"]
+TABS = [
+    "State",
+    "Compare",
+    "Events",
+    "Sessions",
+    "Threads",
+    "Recordings",
+    "Episodes",
+    "Jobs",
+    "Storage",
+]
 
 
 def row_of(page, key):

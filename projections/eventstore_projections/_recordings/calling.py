@@ -121,6 +121,7 @@ class Invocation:
             after=where.after,
             spawned=self._is_spawned or None,
             within=self._within(),
+            once=self._terms.once or None,
             stream=self._terms.is_stream or None,
             pause=round(pause, 3) if pause >= _SHORTEST_PAUSE_SECONDS else None,
         )
@@ -141,21 +142,25 @@ class Invocation:
         if entry.ended and entry.is_stream != self._terms.is_stream:
             raise self._diverged(f"as {'a' if entry.is_stream else 'no'} generator")
         outcome = (yield from run.outcome(entry)) if entry.ended else None
-        if not run.is_replay and not self._stands(entry, outcome):
+        stands = run.is_replay or self._stands(entry, outcome)
+        if stands and entry.ended and entry.status == "cancelled" and not entry.is_stream:
+            if self._terms.is_async:  # whatever cancelled it then should do so again
+                yield Signal(2 * entry.ended.meta["seconds"] + PATIENCE_SECONDS)
+            if run.is_replay:
+                raise self._diverged("as cancelled, without a result")
+            run.check()
+            stands = False
+        if not stands:
             if (last := scope.last_try(entry)) is not entry:
                 return (yield from self._take_up(last))
             if self._terms.once and not entry.is_released:
                 raise self._in_doubt(entry)
-            run.journal.retry(entry)
+            run.retry(entry)
             scope.hand_out(entry)
             retried = run.event(events.RETRIED, call=entry.number)
             return (yield from self._go_live(retried, entry.began.meta["key"]))
         if entry.ended is None:
             raise self._diverged("without an end, as the program was killed during it")
-        if entry.status == "cancelled" and not entry.is_stream:
-            if self._terms.is_async:  # whatever cancelled it then will do so again
-                yield Signal(2 * entry.ended.meta["seconds"] + PATIENCE_SECONDS)
-            raise self._diverged("as cancelled, without a result")
         try:
             if self._may_wait:
                 yield from scope.wait_for_turn(entry)
@@ -175,7 +180,7 @@ class Invocation:
         if not is_copied and not self._scope.was_handled(entry):
             return False
         if entry.status == "cancelled":
-            return self._terms.is_async or entry.is_stream
+            return True
         error = rebuild(outcome["error"], self._terms.raises)
         return is_copied or not isinstance(error, RecordedError)
 

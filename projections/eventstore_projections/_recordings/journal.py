@@ -55,6 +55,10 @@ class Entry:
     is_released: bool = False
 
     @property
+    def identity(self) -> tuple[str, str]:
+        return self.function, self.began.meta["digest"]
+
+    @property
     def is_stream(self) -> bool:
         return "stream" in self.began.meta
 
@@ -138,11 +142,14 @@ class Journal:
                 entry.is_fatal = True
             for entry in self.calls.values():
                 entry.is_cleanup |= entry.began.offset > since
+                entry.is_fatal |= entry.status == "cancelled" and entry.end_offset > since
 
     def _supersede(self, entry: Entry) -> None:
-        if entry.ended is not None:
-            for later in self.calls.values():
-                later.is_optional |= later.began.offset > entry.end_offset and not later.is_progress
+        for later in self.calls.values() if entry.ended else ():
+            if later.began.offset > entry.end_offset and not later.is_progress:
+                # One that may have had its effect must not be passed over for a changed form of it.
+                is_in_doubt = later.has_broken_off and "once" in later.began.meta
+                later.is_optional |= not is_in_doubt or later.identity == entry.identity
 
     def retry(self, entry: Entry) -> None:
         self._supersede(entry)

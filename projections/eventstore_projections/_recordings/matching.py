@@ -42,9 +42,10 @@ class Signal(Pause):
         self._wake: Callable[[], object] = lambda: None
 
     def set(self) -> None:
-        self._event.set()
-        with suppress(RuntimeError):  # its loop has closed
-            self._wake()
+        if not self._event.is_set():
+            self._event.set()
+            with suppress(RuntimeError):  # its loop has closed
+                self._wake()
 
     def _block(self) -> None:
         self._event.wait(self._seconds)
@@ -73,7 +74,7 @@ class Scope:
         self._unmade = OrderedDict((entry.number, entry) for entry in entries)
         self._alike: dict[tuple[str, str], list[Entry]] = defaultdict(list)
         for entry in entries:
-            self._alike[entry.function, entry.began.meta["digest"]].append(entry)
+            self._alike[entry.identity].append(entry)
         self._sorted_digests: dict[int, str] = {}
         self._was_sequential = all(
             later.after == earlier.number and "spawned" not in later.began.meta
@@ -85,10 +86,14 @@ class Scope:
         ended = [it for it in entries if it.status in ("returned", "failed") and not it.is_stream]
         ended.sort(key=lambda entry: entry.end_offset)
         self._due = OrderedDict((it.number, it) for it in ended if not self._was_sequential)
-        self._signals: dict[object, Signal] = {}
+        self._signals: dict[object, Signal] = {}  # by the entry that waits for its turn
+        self._held: dict[object, Signal] = {}
         self._moved_at = time.monotonic()
         self._last_begun = journal.went_on_at(entries)
-        self._last_ended = max((it.end_offset for it in entries if it.is_progress), default=0)
+        self._last_ended = max(
+            (it.end_offset for it in entries if it.status != "cancelled" and not it.is_cleanup),
+            default=0,
+        )
 
     def is_in_order(self, after: int | None, is_spawned: bool) -> bool:
         """Note a call, and say whether it has to be the next one on record."""
@@ -139,12 +144,18 @@ class Scope:
         return entry
 
     def _remove(self, entry: Entry) -> None:
-        self._alike[entry.function, entry.began.meta["digest"]].remove(entry)
+        self._alike[entry.identity].remove(entry)
         del self._unmade[entry.number]
         self._moved_at = time.monotonic()
-        if self._signals and self.missing() is None:
-            for waiter, signal in self._signals.items():
-                if not isinstance(waiter, Entry):
+        self._wake()
+
+    def _wake(self) -> None:
+        """Those who wait, and may now go on."""
+        with self._mutex:
+            if signal := self._signals.get(self._first_due()):
+                signal.set()
+            if self._held and self.missing() is None:
+                for signal in self._held.values():
                     signal.set()
 
     def was_handled(self, entry: Entry) -> bool:
@@ -159,7 +170,7 @@ class Scope:
         """If the program itself tried a failed call again until it got further, that last try."""
         with self._mutex:
             tries = [entry]
-            for other in self._alike[entry.function, entry.began.meta["digest"]]:
+            for other in self._alike[entry.identity]:
                 if other.after == tries[-1].number and tries[-1].has_broken_off:
                     tries.append(other)
             if tries[-1].has_broken_off:
@@ -178,7 +189,9 @@ class Scope:
                 return None
             return PATIENCE_SECONDS + float(first.began.meta.get("pause", 0))
 
-        if entry.number in self._due and not (yield from self._wait(entry, patience)):
+        if entry.number in self._due and not (
+            yield from self._wait(self._signals, entry, patience)
+        ):
             self.stop_ordering()
 
     def _first_due(self) -> Entry | None:
@@ -188,13 +201,16 @@ class Scope:
         with self._mutex:
             self._due.pop(entry.number, None)
             self._moved_at = time.monotonic()
-            if signal := self._signals.get(self._first_due()):
-                signal.set()
+            self._wake()
 
     def stop_ordering(self) -> None:
         with self._mutex:
             self._due.clear()
-            for signal in self._signals.values():
+            self.wake_all()
+
+    def wake_all(self) -> None:
+        with self._mutex:
+            for signal in (*self._signals.values(), *self._held.values()):
                 signal.set()
 
     def rivals(self, function: str, after: int | None) -> list[Entry]:
@@ -214,9 +230,11 @@ class Scope:
             pauses = (it.began.meta.get("pause", 0) for it in self._unmade.values())
             return PATIENCE_SECONDS + float(max(pauses))
 
-        return self._wait(object(), patience)
+        return self._wait(self._held, object(), patience)
 
-    def _wait(self, waiter: object, patience: Callable[[], float | None]) -> Steps[bool]:
+    def _wait(
+        self, signals: dict[object, Signal], waiter: object, patience: Callable[[], float | None]
+    ) -> Steps[bool]:
         began = time.monotonic()
         try:
             while True:
@@ -225,11 +243,11 @@ class Scope:
                         return True
                     if (left := max(began, self._moved_at) + seconds - time.monotonic()) <= 0:
                         return False
-                    signal = self._signals[waiter] = Signal(min(left, PATIENCE_SECONDS))
+                    signal = signals[waiter] = Signal(min(left, PATIENCE_SECONDS))
                 yield signal
         finally:
             with self._mutex:
-                self._signals.pop(waiter, None)
+                signals.pop(waiter, None)
 
     def divergence(
         self, function: str, arguments: Any, after: int | None, in_order: bool, next_number: int

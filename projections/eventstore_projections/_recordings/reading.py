@@ -129,18 +129,14 @@ class Recording:
         return {by_offset[it.offset]: it.data for it in self._journal.store.events_at([*by_offset])}
 
 
-def _identity(call: Call) -> tuple[str, str]:
-    return call.function, call._entry.began.meta["digest"]
-
-
 def _in_order_of(ours: list[Call], theirs: list[Call]) -> list[Call]:
     """Theirs, each moved to where its like is in ours, if it may as well have begun there."""
     alike: dict[tuple[str, str], list[Call]] = defaultdict(list)
     for call in theirs:
-        alike[_identity(call)].append(call)
+        alike[call._entry.identity].append(call)
     left, moved = {call.number: call for call in theirs}, []
     for call in ours[: len(theirs)]:
-        like = next((it for it in alike[_identity(call)] if it.number in left), None)
+        like = next((it for it in alike[call._entry.identity] if it.number in left), None)
         if like is None or like.parent in left or like._entry.after in left:
             like = next(iter(left.values()))
         moved.append(left.pop(like.number))
@@ -154,7 +150,7 @@ def _difference(
         return "missing"
     if one.function != other.function:
         return "function"
-    if _identity(one) != _identity(other):
+    if one._entry.identity != other._entry.identity:
         is_same_size = one._entry.began.size_bytes == other._entry.began.size_bytes
         if not is_same_size or any(diff_values(one.arguments, other.arguments)):
             return "arguments"

@@ -88,10 +88,19 @@ class Run:
         for entry in journal.calls.values():
             self._children[entry.parent].append(entry)
         self._outcomes: dict[int, Any] = {}
+        self._scopes: list[Scope] = []
         self.root = self.scope(None)
 
     def scope(self, parent: int | None) -> Scope:
-        return Scope(self.journal, parent, self._children.pop(parent, []))
+        scope = Scope(self.journal, parent, entries := self._children.pop(parent, []))
+        self._scopes += [scope] if entries else []
+        return scope
+
+    def retry(self, entry: Entry) -> None:
+        """This may make calls optional that wait, or that are waited for."""
+        self.journal.retry(entry)
+        for scope in self._scopes:
+            scope.wake_all()
 
     def check(self) -> None:
         if self.error is not None:
@@ -104,7 +113,8 @@ class Run:
 
     def stop(self, error: E) -> E:
         self.error = self.error or error
-        self.root.stop_ordering()
+        for scope in self._scopes:
+            scope.stop_ordering()
         return error
 
     def event(self, type: str, data: Any = None, **meta: Any) -> NewEvent:

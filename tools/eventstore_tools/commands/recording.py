@@ -18,7 +18,15 @@ from eventstore_tools._output import (
     when,
 )
 
-_OF_A_RECORDING = ("id", "status", "error", "began_at", "updated_at", "forked_from", "forked_before")
+_OF_A_RECORDING = (
+    "id",
+    "status",
+    "error",
+    "began_at",
+    "updated_at",
+    "forked_from",
+    "forked_before",
+)
 _OF_A_CALL = ("number", "function", "parent", "status", "attempts", "idempotency_key", "time")
 _DIFFERENCES = {
     "function": "they call different functions",
@@ -100,7 +108,9 @@ def show(id: str, number: int | None, full: bool, as_json: bool) -> None:
             depth = depths[call.number] = depths.get(call.parent, -1) + 1
             seconds = "" if call.seconds is None else f"{call.seconds:.3f}"
             outcome = _outcome(call, sys.maxsize if full else 80)
-            rows.append([call.number, "  " * depth + call.function, call.attempts, seconds, outcome])
+            rows.append(
+                [call.number, "  " * depth + call.function, call.attempts, seconds, outcome]
+            )
         print_table(["CALL", "FUNCTION", "TRIES", "SECONDS", "OUTCOME"], rows)
 
 

@@ -41,7 +41,9 @@ def recording(store: Store, query: Query) -> Json:
         return shown
     number, event = query.number("call"), query.number("event")
     places = (
-        n for n, it in enumerate(calls) if it.number == number or event in (it.offset, it.end_offset)
+        n
+        for n, it in enumerate(calls)
+        if it.number == number or event in (it.offset, it.end_offset)
     )
     if (place := next(places, None if number else len(calls) - 1)) is None:
         raise NotFoundError(f"The recording has no call {number}.")
@@ -55,7 +57,9 @@ def recording(store: Store, query: Query) -> Json:
 
 
 def _is_large(store: Store, offset: int | None) -> bool:
-    return bool(offset and values.event_at(store, offset, data=False).size_bytes > values.LARGE_BYTES)
+    return bool(
+        offset and values.event_at(store, offset, data=False).size_bytes > values.LARGE_BYTES
+    )
 
 
 def _row(store: Store, call: Call) -> Json:
@@ -63,7 +67,9 @@ def _row(store: Store, call: Call) -> Json:
     if _is_large(store, call.end_offset):
         outcome = "A large value"
     else:
-        outcome = values.preview(gist(call.result)) if call.status == "returned" else call.error or ""
+        outcome = (
+            values.preview(gist(call.result)) if call.status == "returned" else call.error or ""
+        )
     return {name: getattr(call, name) for name in names} | {
         "function": values.label(call.function),
         "outcome": outcome[:_ERROR_CHARACTERS],
