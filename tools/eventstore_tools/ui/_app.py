@@ -14,6 +14,7 @@ from starlette.routing import Route
 from eventstore import EventStoreError, InvalidInputError, Store
 from eventstore.toolkit import to_jsonable
 from eventstore_tools.ui import (
+    _conversations,
     _events,
     _recordings,
     _records,
@@ -56,6 +57,9 @@ _ANSWERS: dict[str, Callable[[Store, Query], object]] = {
     "recordings": _recordings.recordings,
     "recording": _recordings.recording,
     "recording-pair": _recordings.comparison,
+    "conversations": _conversations.conversations,
+    "conversation": _conversations.conversation,
+    "conversation-value": _conversations.value,
     "search": _search.hits,
     "usage": _storage.usage,
     "verify": _storage.verify,

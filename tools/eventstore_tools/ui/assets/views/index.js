@@ -9,6 +9,7 @@
 
 import { empty } from "../parts.js";
 import { compare } from "./compare.js";
+import { conversation, conversations } from "./conversations.js";
 import { episodes } from "./episodes.js";
 import { events } from "./events.js";
 import { jobs } from "./jobs.js";
@@ -27,6 +28,7 @@ export const TABS = [
   "sessions",
   "threads",
   "recordings",
+  "conversations",
   "episodes",
   "jobs",
   "storage",
@@ -46,6 +48,8 @@ const VIEWS = new Map(
     recordings,
     recording,
     "recording-pair": recordingPair,
+    conversations,
+    conversation,
     episodes,
     jobs,
     storage,
