@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import Agent, BinaryContent, ModelRetry, RunContext
+from pydantic_ai import Agent, BinaryContent, FunctionToolset, ModelRetry, RunContext, UserError
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
@@ -31,9 +31,13 @@ class Engine:
 
     async def recover(self, run, *, after=None):
         if after is None:
-            return await self._run(self.recordings.aio.record(run.id), run.id, *self.programs[run.id])
+            return await self._run(
+                self.recordings.aio.record(run.id), run.id, *self.programs[run.id]
+            )
         returned = [it for it in self.recordings.get(run.id).calls if it.status == "returned"]
-        block = self.recordings.aio.fork(run.id, id := next(self.ids), before=returned[after].number)
+        block = self.recordings.aio.fork(
+            run.id, id := next(self.ids), before=returned[after].number
+        )
         return await self._run(block, id, *self.programs[run.id])
 
     async def _run(self, block, id, agent, prompt):
@@ -137,9 +141,9 @@ def test_a_changed_prompt_is_shown(recordings, mode, impatient):
     with recordings.record("r"):
         Support()()
     changed = Support("Be kind.")
-    with pytest.raises(DivergenceError, match=r"was 'Be brief\.', and is 'Be kind\.'"):  # noqa: SIM117
-        with getattr(recordings, mode)("r"):
-            changed()
+    with pytest.raises(DivergenceError) as caught, getattr(recordings, mode)("r"):
+        changed()
+    assert "was 'Be brief.', and is 'Be kind.'" in str(caught.value)
     assert changed.ran == []
 
 
@@ -188,3 +192,25 @@ def test_streams_images_retries_and_a_second_turn_replay(recordings):
     with recordings.replay("r"):
         assert asyncio.run(program()) == live
     assert len(ran) == 2 and len(handled) == events > 0
+
+
+def test_an_answer_that_was_sent_back_replays(recordings):
+    answers = iter(["rude", "kind"])
+    model = FunctionModel(lambda *_: ModelResponse(parts=[TextPart(next(answers))]))
+    agent = Agent(model, name="a", capabilities=[RecordingDurability()])
+
+    @agent.output_validator
+    def check(text: str) -> str:
+        if text == "rude":
+            raise ModelRetry("Be kind.")
+        return text
+
+    for block in (recordings.record, recordings.replay):
+        with block("r"):
+            assert asyncio.run(agent.run("Hello.")).output == "kind"
+
+
+def test_a_toolset_that_would_not_be_recorded_is_refused(recordings):
+    toolset = FunctionToolset([lambda: pytest.fail("ran")], id="late")
+    with recordings.record("r"), pytest.raises(UserError, match="eventstore"):
+        asyncio.run(Support().agent.run("Hello.", toolsets=[toolset]))

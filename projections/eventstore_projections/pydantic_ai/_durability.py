@@ -35,11 +35,17 @@ from eventstore_projections._recordings.decorator import Classes, exception_clas
 from eventstore_projections._recordings.errors import CallInDoubtError, DivergenceError
 from eventstore_projections._recordings.run import find_place
 
-_NEW_IN_EACH_RUN = frozenset(
-    "timestamp request_timestamp duration timing failed_attempts history_digest origin "
-    "run_id conversation_id enqueue_id create_token".split()
-)
-_NOT_DATA = frozenset({"ctx", "run_context", "tool", "tool_def", "model", "discovered_fingerprint"})
+_TIMES = {
+    "timestamp",
+    "request_timestamp",
+    "duration",
+    "timing",
+    "failed_attempts",
+    "history_digest",
+}
+_IDS = {"run_id", "conversation_id", "enqueue_id", "capability_id", "origin", "create_token"}
+_NOT_DATA = {"ctx", "run_context", "tool", "tool_def", "model", "discovered_fingerprint"}
+_TAGS = {"kind", "part_kind", "event_kind"}
 
 
 class RecordingDurability(BaseDurabilityCapability[AgentDepsT]):
@@ -166,11 +172,8 @@ def _fields(cls: type) -> list[tuple[str, Any]]:
     return [
         (it.name, dataclasses.MISSING if it.name in _TAGS else _default(it))
         for it in fields
-        if it.name[0] != "_" and it.name not in _NEW_IN_EACH_RUN and it.name not in _NOT_DATA
+        if it.name[0] != "_" and it.name not in _TIMES | _IDS | _NOT_DATA
     ]
-
-
-_TAGS = ("kind", "part_kind", "event_kind")
 
 
 def _default(field: dataclasses.Field[Any]) -> Any:
