@@ -64,8 +64,8 @@ class _Function:
             raise InvalidInputError("@recorded takes a function, and its options by keyword.")
         self._function = function
         self._signature = inspect.signature(function)
-        if name is None:
-            name = getattr(function, "__qualname__", "").rpartition("<locals>.")[2]
+        if name is None and hasattr(function, "__qualname__"):
+            name = function.__qualname__.rpartition("<locals>.")[2]
         name = check_name(name, "A recorded function's name")
         parameters = self._signature.parameters
         self._rest = next((it.name for it in parameters.values() if it.kind is it.VAR_KEYWORD), "")
