@@ -34,7 +34,7 @@ class Event(msgspec.Struct, frozen=True):
     data: Any
     meta: dict[str, Any]
     time: datetime
-    """When it was appended, in UTC. Never earlier than the event before."""
+    """When its commit was made, in UTC. Never earlier than the event before."""
     id: str
     """The id that it was given, or else the first half of its hash."""
     hash: str

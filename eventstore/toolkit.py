@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from eventstore._aio.proxy import Aio
@@ -73,6 +74,7 @@ __all__ = [
     "cache_section",
     "check_count",
     "check_name",
+    "commit_of",
     "diagnose",
     "first_rows",
     "is_alive",
@@ -188,6 +190,18 @@ def after_commit(store: Store, job: Callable[[], object]) -> None:
     Equal jobs run once. If the transaction is undone, none runs.
     """
     store._log.backend.after_commit(job)
+
+
+def commit_of(store: Store, offset: int) -> range:
+    """The offsets that were committed together with this one: those that have the same time."""
+    if not offset:
+        return range(1)
+    time, first, last = store.time_at(offset), offset, offset
+    if offset > 1 and store.time_at(offset - 1) == time:
+        first = store.offset_at(time - timedelta(microseconds=1)) + 1
+    if offset < store.head and store.time_at(offset + 1) == time:
+        last = store.offset_at(time)
+    return range(first, last + 1)
 
 
 def read_together(store: Store, work: Callable[[], T]) -> T:

@@ -62,12 +62,13 @@ class Source(Protocol):
 class _Current:
     """The transaction that a thread is in."""
 
-    __slots__ = ("deferred", "failure", "is_joinable", "txn", "writes")
+    __slots__ = ("deferred", "failure", "is_joinable", "time", "txn", "writes")
 
     def __init__(self) -> None:
         self.txn: Any = None
         self.is_joinable = False
         self.writes = 0
+        self.time: datetime | None = None
         self.deferred: list[Callable[[], object]] = []
         self.failure: BaseException | None = None
 
@@ -170,6 +171,12 @@ class Backend(ABC):
                 current.failure = error
             raise
 
+    def commit_time(self) -> datetime:
+        """The one time that all events of this thread's transaction get. It tells commits apart."""
+        current = self._thread.current
+        current.time = current.time or self.now()
+        return current.time
+
     def after_commit(self, job: Callable[[], object]) -> None:
         """Run ``job`` once this thread's transaction has committed; at once if it is in none."""
         if self.in_transaction:
@@ -186,7 +193,7 @@ class Backend(ABC):
                 raise current.failure
             return result
         finally:
-            current.txn = current.failure = None
+            current.txn = current.failure = current.time = None
 
     @abstractmethod
     def _read(self, enter: Enter[T], work: Callable[[Reader], T]) -> T:

@@ -42,7 +42,6 @@ if TYPE_CHECKING:
     from eventstore_projections._queue.queue import WorkQueue as WorkQueue
     from eventstore_projections._sessions.brief import Brief as Brief
     from eventstore_projections._sessions.hosted import HostedSessions as HostedSessions
-    from eventstore_projections._sessions.index import SessionSpan as SessionSpan
     from eventstore_projections._sessions.init import init_project as init_project
     from eventstore_projections._sessions.ledger.finding import LedgerFinding as LedgerFinding
     from eventstore_projections._sessions.ledger.git_merge import prepare_merge as prepare_merge
@@ -52,6 +51,7 @@ if TYPE_CHECKING:
     from eventstore_projections._sessions.notes import Note as Note
     from eventstore_projections._sessions.session import Session as Session
     from eventstore_projections._sessions.sessions import Sessions as Sessions
+    from eventstore_projections._sessions.spans import SessionSpan as SessionSpan
     from eventstore_projections._sessions.summary import format_summary as format_summary
     from eventstore_projections._upkeep.checkpoints import list_checkpoints as list_checkpoints
     from eventstore_projections._upkeep.find import find_events as find_events
@@ -93,7 +93,7 @@ else:
             "_models.settings": "Settings",
             "_queue.jobs": "JobRecord JobState",
             "_queue.queue": "Job JobFailedError Ticket WorkQueue",
-            "_sessions.index": "SessionSpan",
+            "_sessions.spans": "SessionSpan",
             "_sessions.ledger.importing": "LedgerImport",
             "_sessions.ledger.ledger": "Ledger",
             "_kit.project": "Project",

@@ -14,12 +14,12 @@ from eventstore_projections._kit.text_files import FilePath
 from eventstore_projections._models.schema import Model
 from eventstore_projections._queue.jobs import JobRecord, JobState
 from eventstore_projections._queue.queue import Job, Ticket
-from eventstore_projections._sessions.index import SessionSpan
 from eventstore_projections._sessions.ledger.finding import LedgerFinding
 from eventstore_projections._sessions.ledger.importing import LedgerImport
 from eventstore_projections._sessions.ledger.overwritten import Overwritten
 from eventstore_projections._sessions.notes import Note, NoteKind
 from eventstore_projections._sessions.session import Session
+from eventstore_projections._sessions.spans import SessionSpan
 from eventstore_projections.threads._history import ChannelChange, Step, ThreadState
 from eventstore_projections.threads._threads import Thread
 from eventstore_projections.threads._usage import ThreadUsage
@@ -122,9 +122,18 @@ class KeysAio:
     def clear(self, namespace: str) -> Coroutine[Any, Any, int]:
         """Delete the keys of a namespace and of those below it, in one commit. Returns how many."""
     def restore(
-        self, point: Point, namespace: str | None = None, *, source: Store | None = None
+        self,
+        point: Point,
+        namespace: str | None = None,
+        *,
+        source: Store | None = None,
+        until: Point | None = None,
     ) -> Coroutine[Any, Any, list[KeyChange]]:
         """Bring keys back to a point, by appending the saves and deletes that undo what followed."""
+    def preview_restore(
+        self, point: Point, namespace: str | None = None, *, until: Point | None = None
+    ) -> _Iterable[tuple[str, str]]:
+        """The namespace and key of each that ``restore`` would change. It writes nothing."""
     def erase(
         self,
         key: str,
@@ -241,8 +250,8 @@ class SessionAio:
 
 class SessionsAio:
     def __init__(self, target: object) -> None: ...
-    def get(self, id: str) -> Coroutine[Any, Any, Session | None]:
-        """The session with this id, unless there is none or it was deleted."""
+    def get(self, id: str, at: Point | None = None) -> Coroutine[Any, Any, Session | None]:
+        """The session with this id, now or at a point, unless there is none or it was deleted."""
     def list(self) -> Coroutine[Any, Any, Sequence[Session]]:
         """All sessions, of every branch, in the order in which they entered the log."""
     def unfinished(self, *, everywhere: bool = False) -> Coroutine[Any, Any, Sequence[Session]]:
@@ -253,6 +262,10 @@ class SessionsAio:
         self, after: Point = 0, until: Point | None = None, *, among_last: int | None = None
     ) -> _Iterable[SessionSpan]:
         """When sessions ran between two points: those that are open, then the latest ends."""
+    def spans_of(
+        self, id: str, at: Point | None = None
+    ) -> Coroutine[Any, Any, Sequence[SessionSpan]]:
+        """Each time that a session was started or continued, oldest first, now or at a point."""
     def summary(self, *, limit: int | None = None) -> Coroutine[Any, Any, dict[str, Any]]:
         """Where things stand: ``phase``, ``last_session``, ``features`` and ``unfinished``."""
     def start(
@@ -467,6 +480,8 @@ class ThreadsAio:
         idle: Duration | None = None,
         active_within: Duration | None = None,
         limit: int | None = None,
+        at: Point | None = None,
+        on_pruned: Callable[[str], object] | None = None,
     ) -> Coroutine[Any, Any, builtins.list[Thread]]:
         """Threads, the last written first. Both durations count from a thread's last write."""
     def history(

@@ -102,6 +102,8 @@ class LmdbBackend(Backend):
                 raise self._folder.not_found()
             self._lock.hold(self._create)
         self._writable |= not readonly
+        if (shared := self._environment) and not shared.is_in_place() and not self.is_reentered():
+            self._reopen(shared, is_locked=False)  # the store was deleted, and made again
         self.read(lambda _: None)
 
     def _create(self) -> None:

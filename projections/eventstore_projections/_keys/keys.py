@@ -12,6 +12,7 @@ import msgspec
 from eventstore import (
     Duration,
     Event,
+    InvalidInputError,
     NewEvent,
     Point,
     Removal,
@@ -29,7 +30,7 @@ from eventstore_projections._keys.events import (
     to_delete,
     to_save,
 )
-from eventstore_projections._keys.restore import Restore, RestoreFromCopy
+from eventstore_projections._keys.restore import Restore, RestoreFromCopy, RestoreOfRange
 from eventstore_projections._keys.worktree import WorktreeKeyTable
 from eventstore_projections._kit.arguments import check_store
 from eventstore_projections._kit.deadlines import deadline_after
@@ -100,21 +101,44 @@ class Keys:
         return self.store.atomically(delete_all)
 
     def restore(
-        self, point: Point, namespace: str | None = None, *, source: Store | None = None
+        self,
+        point: Point,
+        namespace: str | None = None,
+        *,
+        source: Store | None = None,
+        until: Point | None = None,
     ) -> list[KeyChange]:
         """Bring keys back to a point, by appending the saves and deletes that undo what followed.
 
         It is one commit, and can itself be undone. A short-term value keeps its first deadline.
         ``source`` is an archive or backup of this log, for a past that has been pruned here.
+        With ``until``, it takes only the keys that changed between the two points.
         """
-        prefixes = self._table.to_restore(namespace)
-        if source is None:
-            restore = Restore(self._table, self._moment(point)[0], prefixes)
-        else:
-            restore = RestoreFromCopy(self._table, Keys(source)._moment(point)[0], prefixes, source)
-        events = restore.run()
+        events = self._restore(point, namespace, source, until).run()
         self._table.update_file(namespace)
         return [KeyChange.from_event(event) for event in events]
+
+    def preview_restore(
+        self, point: Point, namespace: str | None = None, *, until: Point | None = None
+    ) -> Iterator[tuple[str, str]]:
+        """The namespace and key of each that ``restore`` would change. It writes nothing.
+
+        If the restore would be refused, this call raises the same error.
+        """
+        names = map(stream_parts, self._restore(point, namespace, None, until).preview())
+        return ((name[0], name[1]) for name in names)
+
+    def _restore(
+        self, point: Point, namespace: str | None, source: Store | None, until: Point | None
+    ) -> Restore:
+        table, prefixes = self._table, self._table.to_restore(namespace)
+        if source is not None:
+            if until is not None:
+                raise InvalidInputError("A restore from an archive cannot take until.")
+            return RestoreFromCopy(table, Keys(source)._moment(point)[0], prefixes, source)
+        if until is not None:
+            return RestoreOfRange(table, self._moment(point)[0], prefixes, self._moment(until)[0])
+        return Restore(table, self._moment(point)[0], prefixes)
 
     # Erasing
 

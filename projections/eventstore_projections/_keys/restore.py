@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from datetime import datetime
+from itertools import accumulate
 from typing import Any
 
-from eventstore import Event, HistoryPrunedError, NewEvent, Store
+from eventstore import Event, HistoryPrunedError, InvalidInputError, NewEvent, Store
 from eventstore.toolkit import REMOVALS_STREAM, is_identical
 from eventstore_projections._keys.events import DELETED, SAVED, is_live
 from eventstore_projections._keys.table import KeyTable
@@ -34,6 +36,17 @@ class Restore:
             return store.append_many(step for step in steps if step is not None)
 
         return store.atomically(undo)
+
+    def preview(self) -> Iterator[str]:
+        """The streams that it would change. If it would be refused, this call raises."""
+        if not self._only_expired_values_went():
+            for stream in self._unseen():
+                self._store.last(stream, self._offset, data=False)
+        return self._differing()
+
+    def _differing(self) -> Iterator[str]:
+        now, streams = self._store.now(), self._changed(self._offset, None) | self._unseen()
+        yield from (stream for stream in sorted(streams) if self._step_back(stream, now))
 
     def _changed(self, after: int, until: int | None) -> set[str]:
         events = self._store.read(prefix=self._prefixes, after=after, until=until, data=False)
@@ -81,6 +94,29 @@ class Restore:
 def _is_restorable(pruning: Event) -> bool:
     """The first release said that no restore needs the events by a reason that begins with $."""
     return bool(pruning.data.get("restorable", not pruning.data["reason"].startswith("$")))
+
+
+class RestoreOfRange(Restore):
+    """Takes only the keys that changed up to a second offset, and leaves the others as they are."""
+
+    def __init__(self, table: KeyTable, offset: int, prefixes: list[str], until: int) -> None:
+        super().__init__(table, offset, prefixes)
+        if until < offset:
+            raise InvalidInputError("until must not be earlier than the point to restore.")
+        self._streams = super()._changed(offset, until)
+        for pruning in filter(_is_restorable, prunings_that_reach(self._store, offset)):
+            edges = [*accumulate(pruning.data["runs"])]  # how many stayed, how many went, in turn
+            if any(a < until and b > offset for a, b in zip(edges[::2], edges[1::2], strict=True)):
+                raise HistoryPrunedError(
+                    f"Events between the offsets {offset} and {until} have been pruned, so it is "
+                    "not known which keys changed. Restore all keys, or a namespace."
+                )
+
+    def _changed(self, after: int, until: int | None) -> set[str]:
+        return self._streams
+
+    def _unseen(self) -> set[str]:
+        return self._streams
 
 
 class RestoreFromCopy(Restore):

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, NamedTuple
 
 from eventstore import Event, Store, stream_name, stream_parts
@@ -39,16 +39,6 @@ class End(NamedTuple):
 
     offset: int
     stamp: str
-
-
-class SessionSpan(NamedTuple):
-    """A session from the offset of one opening to that of the end that followed, if one has."""
-
-    id: str
-    task: str
-    result: str | None
-    start: int
-    end: int | None
 
 
 def session_stream(id: str) -> str:
@@ -180,18 +170,3 @@ def latest_ends(store: Store) -> Iterator[Event]:
 
 def last_end(store: Store) -> Event | None:
     return Roster(store).last_end()
-
-
-def spans(store: Store, after: int, until: int, most_ends: int | None) -> Iterator[SessionSpan]:
-    """Those that reach between two offsets: of open sessions, then of the latest ends."""
-    for last in chain(store.events_at(Roster(store).open), islice(latest_ends(store), most_ends)):
-        is_ended = last.type == ENDED
-        if last.type == IMPORTED or (is_ended and last.offset <= after):
-            continue
-        turns = list(store.read(last.stream, types=(STARTED, CONTINUED, DELETED)))
-        opening = next((e for e in reversed(turns) if e.offset <= last.offset), last)
-        if opening.offset > until or any(e.type == DELETED for e in turns[-1:]):
-            continue
-        task = last.data.get("task") or next((e.data.get("task", "") for e in turns), "")
-        result, end = (last.data["result"], last.offset) if is_ended else (None, None)
-        yield SessionSpan(stream_parts(last.stream)[0], task, result, opening.offset, end)

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal, Protocol
 
-from eventstore import Event, InvalidInputError, Store, stream_parts
+from eventstore import Event, InvalidInputError, Point, Store, stream_parts
 from eventstore.toolkit import check_name, is_alive, parse_time
 from eventstore_projections._aio_types import SessionAio
 from eventstore_projections._kit.arguments import as_stored
@@ -28,6 +28,7 @@ from eventstore_projections._sessions.index import (
 
 _TYPES = (STARTED, UPDATED, CONTINUED, ENDED, IMPORTED, DELETED)
 _OF_A_PROJECT = ("worktree", "branch", "commit_before", "commit_after")
+_EXITS = (["exit_status"], ["signal"])  # the update with which `eventstore run` precedes a failure
 
 
 class _Source(Protocol):
@@ -60,6 +61,10 @@ class Session:
     """In a project, the branch that the session was last on."""
     commit_before: str | None = None
     commit_after: str | None = None
+    error: str | None = None
+    """The class of the exception that ended it."""
+    _exit: str | None = field(default=None, repr=False, compare=False)
+    """The name in ``metadata`` that says how its program exited, which a new run outdates."""
     _place: Place | None = field(default=None, repr=False, compare=False)
     _opening: Event | None = field(default=None, repr=False, compare=False)
     """While it is open, the event that started or continued it."""
@@ -81,7 +86,8 @@ class Session:
 
     def as_dict(self) -> dict[str, Any]:
         """The fields, with the id as ``session_id``. Those of a project are there only in one."""
-        hidden = _OF_A_PROJECT if self._place is None else ()
+        hidden: tuple[str, ...] = _OF_A_PROJECT if self._place is None else ()
+        hidden += () if self.error else ("error",)
         fields = {n: it for n, it in vars(self).items() if n[0] != "_" and n not in hidden}
         return {"session_id": fields.pop("id"), **fields}
 
@@ -106,7 +112,11 @@ def apply(sessions: _Source, session: Session | None, event: Event) -> Session |
     if event.type not in _TYPES:
         return session
     session.task, session.mode = data.get("task", session.task), data.get("mode", session.mode)
-    session.metadata |= data.get("metadata", {})
+    if event.type == CONTINUED and session._exit and session.result == "failure":
+        session.metadata.pop(session._exit, None)
+    session.metadata |= (metadata := data.get("metadata", {}))
+    if event.type != ENDED:
+        session._exit = next(iter(metadata)) if [*metadata] in _EXITS else None
     if place := data.get("place"):
         session._place, session.worktree, session.branch = place, place["root"], place["branch"]
         session.commit_after = place["commit"] if event.type == ENDED else None
@@ -114,21 +124,22 @@ def apply(sessions: _Source, session: Session | None, event: Event) -> Session |
             session.commit_before = place["commit"]
     if event.type in (STARTED, CONTINUED):
         session.status, session.result, session.ended_at = "open", None, None
-        session._opening = event
+        session._opening, session.error = event, None
     elif event.type in (ENDED, IMPORTED):
         time = session.started_at if event.type == IMPORTED else event.time
         session.status, session.result, session.ended_at = "ended", data["result"], time
-        session._opening = None
+        session._opening, session.error = None, data.get("error")
     return session
 
 
-def with_statuses(store: Store, sessions: list[Session]) -> list[Session]:
-    """Say of those that a process holds whether it still runs."""
-    now = cache(store.now)
+def with_statuses(store: Store, sessions: list[Session], at: Point | None = None) -> list[Session]:
+    """Say of those that a process holds whether it still runs. Of the past, the lease tells."""
+    now = cache(store.now if at is None else partial(store.time_at, at))
     is_there = cache(lambda process: is_alive(dict(process)) if process else None)
     for session in sessions:
         if session._opening is not None and session._holder is not None:
-            alive = is_there(tuple(session._opening.data.get("process", {}).items()))
+            process = session._opening.data.get("process", {}) if at is None else {}
+            alive = is_there(tuple(process.items()))
             if alive is None:
                 alive = not has_expired(session._holder, now())
             session.status = "running" if alive else "interrupted"

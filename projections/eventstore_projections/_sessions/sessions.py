@@ -45,7 +45,6 @@ from eventstore_projections._sessions.index import (
     UPDATED,
     Place,
     Roster,
-    SessionSpan,
 )
 from eventstore_projections._sessions.ledger.contents import Contents
 from eventstore_projections._sessions.ledger.known import end_with_line
@@ -61,6 +60,7 @@ from eventstore_projections._sessions.session import (
     start_of,
     with_statuses,
 )
+from eventstore_projections._sessions.spans import SessionSpan, as_interrupted, spans, spans_of
 from eventstore_projections._sessions.summary import MOST_UNFINISHED, ended_as_dict, format_summary
 
 _LEASE_SECONDS = 300
@@ -81,13 +81,13 @@ class Sessions:
 
     # Reading
 
-    def get(self, id: str) -> Session | None:
-        """The session with this id, unless there is none or it was deleted."""
-        return next(iter(self._of_streams([index.session_stream(id)])), None)
+    def get(self, id: str, at: Point | None = None) -> Session | None:
+        """The session with this id, now or at a point, unless there is none or it was deleted."""
+        return next(iter(self._of_streams([index.session_stream(id)], at)), None)
 
-    def _of_streams(self, streams: Sequence[str]) -> Sequence[Session]:
-        events = self.store.read(streams) if streams else ()
-        return with_statuses(self.store, replay(self, events))
+    def _of_streams(self, streams: Sequence[str], at: Point | None = None) -> Sequence[Session]:
+        events = self.store.read(streams, until=at) if streams else ()
+        return with_statuses(self.store, replay(self, events), at)
 
     def _opened_at(self, offsets: Sequence[int]) -> Sequence[Session]:
         openings = self.store.events_at(offsets, data=False) if offsets else ()
@@ -133,7 +133,22 @@ class Sessions:
         """
         high = self.store.head if until is None else self.store.offset_at(until)
         most = check_limit(among_last, "among_last")
-        return index.spans(self.store, self.store.offset_at(after), high, most)
+        return map(self._marked_if_dead, spans(self.store, self.store.offset_at(after), high, most))
+
+    def spans_of(self, id: str, at: Point | None = None) -> Sequence[SessionSpan]:
+        """Each time that a session was started or continued, oldest first, now or at a point."""
+        if (session := self.get(id, at)) is None:
+            raise UnknownSessionError(id)
+        until = self.store.head if at is None else self.store.offset_at(at)
+        found = spans_of(self.store, index.session_stream(id), session.task, until)
+        if session.status == "interrupted":
+            found[-1] = as_interrupted(self.store, found[-1], until)
+        return found
+
+    def _marked_if_dead(self, span: SessionSpan) -> SessionSpan:
+        session = None if span.end else self.get(span.id)
+        is_dead = session is not None and session.status == "interrupted"
+        return as_interrupted(self.store, span, self.store.head) if is_dead else span
 
     def summary(self, *, limit: int | None = None) -> dict[str, Any]:
         """Where things stand: ``phase``, ``last_session``, ``features`` and ``unfinished``.

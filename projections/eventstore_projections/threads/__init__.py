@@ -7,11 +7,13 @@ from eventstore_projections.threads._sqlite import (
     check_sqlite,
     import_sqlite,
 )
+from eventstore_projections.threads._status import Halt
 from eventstore_projections.threads._threads import Thread, ThreadNotFoundError, Threads
 from eventstore_projections.threads._usage import ThreadUsage
 
 __all__ = [
     "ChannelChange",
+    "Halt",
     "SkippedRow",
     "SqliteImport",
     "Step",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache, partial
@@ -15,9 +16,11 @@ from eventstore import Event
 from eventstore_projections._kit.diff import FieldChange, diff_values
 from eventstore_projections._kit.times import time_or
 from eventstore_projections.threads import _reducers as reducers
+from eventstore_projections.threads import _status as status
 from eventstore_projections.threads._events import LIST, TRANSCRIPT, Saved, Value, Write, typed
 from eventstore_projections.threads._index import Entry, ThreadIndex
 from eventstore_projections.threads._plain import metadata_of, plain
+from eventstore_projections.threads._status import Halt
 
 _PULLED, _PUSHED, SENDS = "~__pregel_pull, ", "~__pregel_push, ", "__pregel_tasks"
 _NOT_NODES = ("__input__", "__interrupt__", "__pregel", "__snapshot")
@@ -53,6 +56,11 @@ class ThreadState(msgspec.Struct, frozen=True):
     """Task, channel and value."""
     unreduced: list[str]
     """DeltaChannels whose reducer only the graph has. Each lists what was written to it."""
+    next: list[str] = []
+    """The nodes to run from here. At the latest step, only those that have yet to finish."""
+    halts: list[Halt] = []
+    is_latest: bool = False
+    """Whether the thread would go on from here."""
 
 
 class ChannelChange(msgspec.Struct, frozen=True):
@@ -180,12 +188,20 @@ def state(index: ThreadIndex, entry: Entry) -> ThreadState:
     index.check_is_whole(entry)
     saved, writes = index.load(entry)
     values, unreduced = values_at(index, entry, saved)
+    sent_to, is_latest = _sent_to(saved), status.is_latest(index, entry, saved)
+    nodes = {write.task: node_of(write, lambda: sent_to) for write in writes}
+    finished = {write.task for write in writes if is_latest and status.has_output(write)}
+    due = Counter([*sent_to, *status.triggered(saved)])
+    due.subtract(node for task in finished if (node := nodes[task]))
     return ThreadState(
         next(steps(index, [entry])),
         {channel: it for channel, it in values.items() if not channel.startswith("branch:")},
         metadata_of(saved),
         [(write.task, write.channel, plain(write.value)) for write in writes],
         unreduced,
+        [*due.elements()],
+        [*status.halts(index, entry, writes, nodes, is_latest)],
+        is_latest,
     )
 
 

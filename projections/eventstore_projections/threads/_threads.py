@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -92,11 +92,16 @@ class Threads:
         idle: Duration | None = None,
         active_within: Duration | None = None,
         limit: int | None = None,
+        at: Point | None = None,
+        on_pruned: Callable[[str], object] | None = None,
     ) -> builtins.list[Thread]:
-        """Threads, the last written first. Both durations count from a thread's last write."""
-        latest = sorted(
-            self.store.latest(events.stream_of(prefix), data=False), key=lambda e: -e.offset
-        )
+        """Threads, the last written first. Both durations count from a thread's last write.
+
+        A thread that was pruned ``at`` a point raises, or is left out and named to ``on_pruned``.
+        """
+        tell = None if on_pruned is None else lambda stream: on_pruned(stream_parts(stream)[0])
+        found = self.store.latest(events.stream_of(prefix), at, data=False, on_pruned=tell)
+        latest = sorted(found, key=lambda e: -e.offset)
         if idle is not None:
             since = time_before(self.store, idle, "idle")
             latest = [event for event in latest if event.time < since]
@@ -104,12 +109,12 @@ class Threads:
             since = time_before(self.store, active_within, "active_within")
             latest = [event for event in latest if event.time >= since]
         check_criteria(wanted := metadata or {})
-        threads = filter(None, (self._describe(event.stream) for event in latest))
+        threads = filter(None, (self._describe(event.stream, at) for event in latest))
         matching = (thread for thread in threads if matches(thread.metadata, wanted))
         return [*islice(matching, check_limit(limit))]
 
-    def _describe(self, stream: str) -> Thread | None:
-        index = ThreadIndex.read(self.store, stream)
+    def _describe(self, stream: str, at: Point | None) -> Thread | None:
+        index = ThreadIndex.read(self.store, stream, at)
         if index.last is None or index.is_empty:
             return None
         metadata: dict[str, Any] = {}
