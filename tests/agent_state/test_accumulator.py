@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 
 import eventstore
 from eventstore import InvalidInputError, InvalidValueError
-from eventstore_projections import Accumulator
+from eventstore_projections import Accumulator, Settings
 from eventstore_projections._models.fold import Fold
 
 
@@ -196,7 +196,7 @@ def test_wrong_models_are_refused(store):
 
 WRITER = """
 import operator, sys, typing, eventstore
-from eventstore_projections import Accumulator
+from eventstore_projections import Accumulator, Settings
 State = typing.TypedDict("State", {"seen": typing.Annotated[list[str], operator.add]})
 state = Accumulator(eventstore.open(sys.argv[1]), "s", State)
 for n in range(20):
@@ -510,3 +510,50 @@ def test_tasks_that_update_at_once_share_commits(store):
     asyncio.run(update_all())
     assert sorted(found.get()["items"]) == list(range(300))
     assert store.metrics().commits < 150
+
+
+@dataclass
+class Ticket:
+    text: str
+    id: UUID = field(default_factory=uuid4)
+
+
+class TicketStruct(msgspec.Struct):
+    text: str
+    id: UUID = msgspec.field(default_factory=uuid4)
+
+
+class TicketModel(pydantic.BaseModel):
+    text: str
+    id: UUID = pydantic.Field(default_factory=uuid4)
+
+
+@pytest.mark.parametrize("ticket", [Ticket, TicketStruct, TicketModel])
+def test_every_reader_sees_the_same_defaults_of_a_nested_model(store, ticket):
+    @dataclass
+    class Board:
+        open: Annotated[list[ticket], operator.add] = field(default_factory=list)
+        singly: Annotated[list[ticket], lambda a, b: [*a, b]] = field(default_factory=list)
+        by_owner: dict[str, ticket | None] = field(default_factory=dict)
+
+    given = {"text": "Fix it"}
+    board = Accumulator(store, "board", Board)
+    board.update(open=[given, given], singly=given, by_owner={"ana": given, "bo": None})
+    settings = Settings(store, Board)
+    settings.update(by_owner={"ana": given})
+    chosen = settings.add("open", given)
+    with eventstore.open(store.location) as other:
+        assert Accumulator(other, "board", Board).get() == board.get()
+        assert Settings(other, Board).get() == chosen
+    assert len({it.id for it in board.get().open}) == 2
+    assert given == {"text": "Fix it"}
+
+
+def test_a_validator_that_would_change_items_twice_is_warned_of(store):
+    in_cents = Annotated[int, pydantic.AfterValidator(lambda n: n * 100)]
+
+    class Prices(pydantic.BaseModel):
+        cents: Annotated[list[in_cents], operator.add]
+
+    with pytest.warns(UserWarning, match="items of 'cents' changes them each time"):
+        Accumulator(store, "s", Prices).update(cents=[1])

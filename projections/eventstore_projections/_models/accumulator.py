@@ -13,7 +13,7 @@ from eventstore_projections._kit.arguments import as_stored, check_store
 from eventstore_projections._kit.attribution import attributed
 from eventstore_projections._models.fold import ACCUMULATED, DEFAULTS, Fold, State
 from eventstore_projections._models.latest import Latest
-from eventstore_projections._models.reducers import STARTING_EMPTY
+from eventstore_projections._models.nested import completed, is_empty
 from eventstore_projections._models.schema import Model, schema_of
 
 
@@ -28,7 +28,7 @@ class Accumulator(Generic[Model]):
         self.stream = check_name(stream, "A stream name")
         self._schema = schema_of(model)
         made = self._schema.made_defaults()
-        self._made = {name: value for name, value in made.items() if not _is_empty(value)}
+        self._made = {name: value for name, value in made.items() if not is_empty(value)}
         self._fold = Fold(self._schema, self.stream, version, self._made)
         self._latest = Latest(store, self._fold)
 
@@ -43,7 +43,7 @@ class Accumulator(Generic[Model]):
         yield IN_A_THREAD
         self._schema.check_names(fields)
         fields = {
-            name: self._schema.stored(name, value, may_be_item=name in self._fold.reducers)
+            name: completed(self._schema, name, value, may_be_item=name in self._fold.reducers)
             for name, value in fields.items()
         }
         id = os.urandom(16).hex() if self._fold.needs_event_ids else None
@@ -99,7 +99,3 @@ class Accumulator(Generic[Model]):
     def _lacking(self, state: State) -> dict[str, Any]:
         """This object's own defaults, for the fields of which the stream has none."""
         return {name: as_stored(made) for name, made in self._made.items() if name not in state}
-
-
-def _is_empty(value: Any) -> bool:
-    return isinstance(value, STARTING_EMPTY) and not value

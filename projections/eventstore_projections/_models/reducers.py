@@ -19,10 +19,10 @@ from typing import Any, NamedTuple, Union, get_args, get_origin
 from eventstore import Event, InvalidInputError, InvalidValueError, NewEvent
 from eventstore.toolkit import Identity
 from eventstore_projections._models import messages
+from eventstore_projections._models.nested import STARTING_EMPTY, has_validators
 from eventstore_projections._models.schema import Field, Schema
 
 ABSENT: Any = object()
-STARTING_EMPTY = (list, dict, set, frozenset, tuple, str, bytes)
 
 
 class Reducer:
@@ -35,6 +35,7 @@ class Reducer:
         self.identity = Identity(function, function)
         self.draws_ids = "add_messages" in self.identity.names
         self._has_messages = self.draws_ids or messages.names_any_message(field.type)
+        self._has_validators = has_validators(field.type)
 
     def typed(self, stored: Any) -> Any:
         given = messages.revived(stored) if self._has_messages else stored
@@ -63,6 +64,8 @@ class Reducer:
             update = self.typed(update)
         except InvalidValueError as error:
             misfit = error  # the reducer may take another type than it makes, such as one item
+        if self._has_validators and misfit is None and isinstance(event, NewEvent):
+            self._warn_unless_it_stays(update)
         try:
             if held is not ABSENT and misfit is None:
                 return self._add_typed(held, update, event)
@@ -72,6 +75,14 @@ class Reducer:
             raise
         except Exception as error:
             raise misfit or self._refusal(error) from error
+
+    def _warn_unless_it_stays(self, update: Any) -> None:
+        if self.typed(update) != update:
+            warnings.warn(
+                f"A validator of the items of {self._name!r} changes them each time, and it runs "
+                "on an update and again on the state. Move that change into the reducer.",
+                stacklevel=2,
+            )
 
     def _add_typed(self, held: Any, update: Any, event: Event | NewEvent) -> Any:
         return self.hold(self._call(held, update, event))

@@ -31,6 +31,7 @@ from eventstore_projections._aio_types import SettingsAio
 from eventstore_projections._keys.events import namespace_prefixes, to_save
 from eventstore_projections._keys.keys import Keys, write
 from eventstore_projections._kit.arguments import as_stored, check_store
+from eventstore_projections._models.nested import completed
 from eventstore_projections._models.schema import Model, schema_of
 
 Values = dict[str, Any]
@@ -90,7 +91,7 @@ class Settings(Generic[Model]):
     def update(self, /, **fields: Any) -> Model:
         """Change some fields in one commit, or none if any is invalid. Returns the settings."""
         self._schema.check_names(fields)
-        changes = {name: self._schema.stored(name, value) for name, value in fields.items()}
+        changes = {name: completed(self._schema, name, value) for name, value in fields.items()}
         return self._change(lambda _: changes)
 
     def add(self, field: str, item: Any) -> Model:
@@ -155,7 +156,7 @@ class Settings(Generic[Model]):
 
     def _stored_item(self, field: str, item: Any) -> Any:
         self._schema.check_names([field])
-        return self._schema.stored(field, item, may_be_item=True)
+        return completed(self._schema, field, item, may_be_item=True)
 
     def _without(self, field: str, items: list[Any], item: Any) -> list[Any] | None:
         """The other items, if ``item`` is among them. They are compared as the model sees them."""
