@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
 from eventstore import Duration, Event, InvalidInputError, NewEvent, Point, Removal, Store
-from eventstore.toolkit import to_seconds
+from eventstore.toolkit import IN_A_THREAD, Steps, steps_of, stepwise, to_seconds
 from eventstore_projections._aio_types import EpisodesAio
 from eventstore_projections._kit.arguments import check_limit, check_store
 from eventstore_projections._kit.attribution import attributed
@@ -67,9 +67,12 @@ class Episodes:
         """The same methods for asyncio."""
         return EpisodesAio(self)
 
-    def record(self, data: Any) -> str:
+    @stepwise
+    def record(self, data: Any) -> Steps[str]:
         """Record one, and return its id."""
-        (event,) = self.store.append_many([self._type.to_event(self.store, data)])
+        yield IN_A_THREAD
+        new = self._type.to_event(self.store, data)
+        (event,) = yield from steps_of(self.store.append_many)([new], data=False)
         return str(event.meta["id"])
 
     def recent(self, limit: int | None = 5, archived: bool = False) -> list[Episode]:

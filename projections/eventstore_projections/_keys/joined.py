@@ -18,6 +18,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from eventstore import Event, LimitError, NewEvent, Store, stream_parts
+from eventstore.toolkit import Steps, steps_of, stepwise
 from eventstore_projections._keys.events import (
     DELETED,
     PREFIX,
@@ -103,10 +104,11 @@ class JoinedKeyTable(KeyTable):
                 found[stream] = imported, len(saves) > len(imported)
         return found
 
-    def write(self, events: Iterable[NewEvent]) -> list[Event]:
+    @stepwise
+    def write(self, events: Iterable[NewEvent]) -> Steps[list[Event]]:
         batch, write = list(events), super().write
         if not self._deletes_of_stand_ins(batch):
-            return write(batch)
+            return (yield from steps_of(write)(batch))
         appended = self.store.atomically(
             lambda: write([*self._deletes_of_stand_ins(batch), *batch])
         )

@@ -7,6 +7,7 @@ from datetime import datetime
 from itertools import chain
 
 from eventstore import Event, NewEvent, Store
+from eventstore.toolkit import IN_A_THREAD, Steps, steps_of, stepwise
 from eventstore_projections._keys.events import (
     SAVED,
     KeyChange,
@@ -68,9 +69,11 @@ class KeyTable:
         """What erasing the same takes."""
         return Selection(KeyTable.streams(self, key, namespace))
 
-    def write(self, events: Iterable[NewEvent]) -> list[Event]:
+    @stepwise
+    def write(self, events: Iterable[NewEvent]) -> Steps[list[Event]]:
         """Append saves and deletes, and any other events, in one commit."""
-        appended = self.store.append_many(events)
+        appended = yield from steps_of(self.store.append_many)(events)
         if short_term := [event.size_bytes for event in appended if EXPIRES_AT in event.meta]:
+            yield IN_A_THREAD
             Sweeper.of(self.store, KEY_EXPIRY).wrote(sum(short_term))
         return appended

@@ -13,17 +13,21 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from eventstore import (
     Duration,
     Event,
     InvalidInputError,
     LeaseLostError,
+    NewEvent,
     StorageError,
     Store,
 )
-from eventstore.toolkit import background_task, diagnose, to_seconds
+from eventstore.toolkit import IN_A_THREAD, Steps, background_task, diagnose, stepwise, to_seconds
 from eventstore_projections._kit.attribution import attributed
 from eventstore_projections._kit.deadlines import EXPIRES_AT, deadline_after
+from eventstore_projections._kit.deciding import append_decided
 
 LEASE = "lease"
 EXTENDED = "$LeaseExtended"
@@ -74,16 +78,21 @@ class Lease:
         """
         return self._append(type, data, self._held(meta), expected_version)
 
-    def extend(self, duration: Duration | None = None) -> None:
+    @stepwise
+    def extend(self, duration: Duration | None = None) -> Steps[None]:
+        yield IN_A_THREAD
         if duration is not None:
             self.seconds = lease_seconds(duration)
-        self._append_as_holder(EXTENDED, None, self._held(None))
+        yield from self._append_as_holder(EXTENDED, None, self._held(None))
 
+    @stepwise
     def release(
         self, type: str, data: Any = None, *, meta: Mapping[str, Any] | None = None
-    ) -> Event:
+    ) -> Steps[Event]:
         """Append the event that ends the lease, or raise ``LeaseLostError``."""
-        return self._append_as_holder(type, data, attributed(self._store, meta) | RELEASED)
+        yield IN_A_THREAD
+        meta = attributed(self._store, meta) | RELEASED
+        return (yield from self._append_as_holder(type, data, meta))
 
     @contextmanager
     def kept_alive(self) -> Iterator[None]:
@@ -113,19 +122,21 @@ class Lease:
         self.expires_at = meta[EXPIRES_AT] if meta[LEASE] else None
         return event
 
-    def _append_as_holder(self, type: str, data: Any, meta: dict[str, Any]) -> Event:
+    def _append_as_holder(self, type: str, data: Any, meta: dict[str, Any]) -> Steps[Event]:
         # The token decides, not the version alone: an erased stream's versions start again.
-        def append() -> Event:
-            version = self._store.version(self.stream)
+        def if_held() -> list[NewEvent]:
             holder = holding(self._store, self.stream)
             if holder is None or holder.meta[LEASE] != self._token:
                 raise LeaseLostError(
                     "The lease has ended or passed to someone else. Extend it sooner, or take a "
                     "longer one."
                 )
-            return self._append(type, data, meta, version)
+            return [new]
 
-        return self._store.atomically(append)
+        new = NewEvent(self.stream, type, data, meta=meta)
+        (event,) = yield from append_decided(self._store, self.stream, if_held)
+        self.expires_at = meta[EXPIRES_AT] if meta[LEASE] else None
+        return replace(event, data=new.data)
 
 
 def lease_seconds(duration: Duration) -> float:

@@ -7,6 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -23,7 +24,7 @@ from eventstore import (
     Store,
     stream_parts,
 )
-from eventstore.toolkit import check_name
+from eventstore.toolkit import check_name, read_each
 from eventstore_projections._aio_types import ThreadsAio
 from eventstore_projections._kit.arguments import check_limit, check_store
 from eventstore_projections._kit.criteria import check_criteria, matches
@@ -109,7 +110,9 @@ class Threads:
             since = time_before(self.store, active_within, "active_within")
             latest = [event for event in latest if event.time >= since]
         check_criteria(wanted := metadata or {})
-        threads = filter(None, (self._describe(event.stream, at) for event in latest))
+        streams, at_once = [event.stream for event in latest], min(check_limit(limit) or 256, 256)
+        described = read_each(self.store, partial(self._describe, at=at), streams, at_once=at_once)
+        threads = filter(None, described)
         matching = (thread for thread in threads if matches(thread.metadata, wanted))
         return [*islice(matching, check_limit(limit))]
 
