@@ -180,8 +180,15 @@ class PooledBackend(Backend):
             failure = self.explain(error)
         finally:
             raised.clear()
-            self._idle.append(storage) if is_sound else self._discard(storage)
+            self._idle.append(storage) if is_sound else self._give_up(storage)
         raise failure
+
+    def _give_up(self, failed: Storage) -> None:
+        """What broke one connection has most likely broken the idle ones too."""
+        self._discard(failed)
+        with contextlib.suppress(IndexError):
+            while True:
+                self._discard(self._idle.pop())
 
     def _borrow(self) -> Storage:
         if not self._users:

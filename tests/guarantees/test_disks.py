@@ -66,7 +66,6 @@ def write_through_a_map(folder, file):
 
 
 UNRECORDED = {
-    "ftruncate": lambda folder, file: os.ftruncate(file, 1),
     "fallocate": lambda folder, file: os.posix_fallocate(file, 0, 100),
     "pwritev": lambda folder, file: os.pwritev(file, [b"new"], 0),
     "mmap": write_through_a_map,

@@ -14,10 +14,11 @@ from pathlib import Path
 
 import pytest
 
+from support.faults.places import KEY
+
 SERVERS = ["postgresql", "mongodb"]
 BACKENDS = ["lmdb", "sqlite", *SERVERS]
 ALSO_ENCRYPTED = pytest.mark.parametrize("backend_name", [*BACKENDS, "encrypted"])
-KEY = "5e" * 32
 USER, PASSWORD = "tester", "open-sesame-7"
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

@@ -11,13 +11,13 @@ import os
 import re
 import sqlite3
 from collections.abc import Iterator
+from typing import Any
 
 from eventstore._cache import Cache
 from eventstore._diagnostics import diagnose
 from eventstore._errors import (
     BusyError,
     CorruptionError,
-    EncryptionError,
     InvalidInputError,
     StorageError,
     StoreNotFoundError,
@@ -125,30 +125,40 @@ class SqliteSite(Site):
             sync(os.path.dirname(self._path))
 
     def change_key(self, new_key: Key) -> None:
-        """One transaction writes every page anew, so a kill leaves all under one of the keys."""
         with self._explaining(), open_backends.lock:
             file = (backend := self._backend()).file
             file.check_key(self._key)
             if backend in open_backends.by_place.values():
                 raise self._in_use()
-            try:
-                with contextlib.closing(file.unlocked()) as database:
-                    database.execute("PRAGMA locking_mode = EXCLUSIVE").fetchall()
-                    file.prepare(database)
-                    if database.execute("PRAGMA integrity_check(1)").fetchall() != [(b"ok",)]:
-                        raise CorruptionError(f"SQLite finds a fault in {self._path}")
-                    database.execute(f"PRAGMA rekey = {file.literal(new_key)}").fetchall()
-                    database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-            except Exception as error:
-                is_busy = code_of(error) == sqlite3.SQLITE_BUSY
-                raise self._in_use() if is_busy else explain(error, self._path, file) from None
+            with contextlib.closing(file.unlocked()) as database:
+                self._take_alone(file, database)
+                self._rewrite(file, database, new_key)
+
+    def _take_alone(self, file: DatabaseFile, database: Any) -> None:
+        try:
+            database.execute("PRAGMA locking_mode = EXCLUSIVE").fetchall()
+            file.prepare(database)
+            verdict = database.execute("PRAGMA integrity_check(1)").fetchall()
+        except driver_for(self._key).Error as error:
+            is_busy = code_of(error) == sqlite3.SQLITE_BUSY
+            raise self._in_use() if is_busy else explain(error, self._path, file) from None
+        if verdict != [(b"ok",)]:
+            raise CorruptionError(f"SQLite finds a fault in {self._path}")
+
+    def _rewrite(self, file: DatabaseFile, database: Any, new_key: Key) -> None:
+        """One transaction writes every page anew, so a kill leaves all under one of the keys."""
+        try:
             sync_folders(self._path)
-        try:  # SQLCipher does not report a change that failed
-            SqliteSite(SCHEME + self._path, new_key).open(readonly=True).close()
-        except EncryptionError:
+            database.execute(f"PRAGMA rekey = {file.literal(new_key)}").fetchall()
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            database.close()
+            file.key = new_key
+            file.connect().close()  # SQLCipher does not report every change that has failed
+        except (OSError, driver_for(new_key).Error) as error:
             raise StorageError(
-                f"The key of {self._path} could not be changed. Check the free space."
-            ) from None
+                f"Changing the key of {self._path} failed. Check the free space. The store is "
+                "whole, under one of the two keys: keep both until you know which."
+            ) from error
 
     def _in_use(self) -> BusyError:
         return BusyError(f"{self._path} is open. Close it everywhere, and then change its key.")

@@ -71,15 +71,17 @@ class SqliteStorage(Storage):
     def _locked(self, work: Callable[[], T]) -> T:
         self._file.check_in_place()
         if self._lock is None:
-            lock = FileLock(self._file.wal_path)
-            lock.hold(self._start_writing)
-            self._lock = lock
+            self._lock = self._start_writing()
         return self._lock.hold(work)
 
-    def _start_writing(self) -> None:
+    def _start_writing(self) -> FileLock:
         """Build on nothing that may not be on disk, such as a commit whose sync has failed."""
+        self._database.close()  # if a file once failed to open, SQLite has it for reading only
+        self._database = self._file.connect()
         sync_folders(self._file.path)
-        self._rows("PRAGMA wal_checkpoint(RESTART)")
+        lock = FileLock(self._file.wal_path)
+        lock.hold(lambda: self._rows("PRAGMA wal_checkpoint(RESTART)"))
+        return lock
 
     def get_many(self, table: int, keys: Sequence[bytes]) -> list[bytes | None]:
         found = (patiently(self._rows, _GET[table], key) for key in keys)

@@ -158,6 +158,10 @@ int truncate64(const char *name, off64_t size) {
     INTERCEPT(AT_FDCWD, name, REAL(truncate64)(name, size), note('t', size, path, "", 0));
 }
 
+int ftruncate64(int fd, off64_t size) {
+    INTERCEPT(fd, NULL, REAL(ftruncate64)(fd, size), note('t', size, path, "", 0));
+}
+
 int mkdir(const char *name, mode_t mode) {
     INTERCEPT(AT_FDCWD, name, REAL(mkdir)(name, mode), note('m', 0, path, "", 0));
 }

@@ -20,9 +20,11 @@ from itertools import pairwise
 from pathlib import Path
 
 from support.faults.children import fresh, scratch
+from support.faults.places import variables_for
 
 _HEAD = struct.Struct("4q")
 _SECTOR_BYTES, _PAGE_BYTES = 512, 4096
+_MAPPED = ("lock.mdb", "-shm")  # changed through a map, and of no meaning after a power cut
 
 KILL, SHORT = 0, -1  # what can befall a call, besides an errno
 WRITES, SYNCS, ALL_CALLS = 1, 2, 7
@@ -37,10 +39,11 @@ def _library():
     return library
 
 
-def preloaded(function, *arguments):
+def preloaded(function, *arguments, backend="lmdb", **variables):
     """Call a function in a new interpreter that has the library."""
     with scratch() as temporary:
-        return fresh(function, *arguments, LD_PRELOAD=_library(), TMPDIR=temporary)
+        variables |= {"LD_PRELOAD": _library(), "TMPDIR": temporary, **variables_for(backend)}
+        return fresh(function, *arguments, **variables)
 
 
 class Disk:
@@ -101,8 +104,7 @@ class Disk:
 
 
 def _is_journaled(path):
-    """``lock.mdb`` is changed through a map, and means nothing after a power cut."""
-    return path.name != "lock.mdb" and path.is_file()
+    return not path.name.endswith(_MAPPED) and path.is_file()
 
 
 def _check_alike(played, real):
@@ -147,7 +149,7 @@ class _File:
         path.write_bytes(content)
 
     def files(self, path):
-        yield path, None if path.endswith("/lock.mdb") else self.now
+        yield path, None if path.endswith(_MAPPED) else self.now
 
 
 def _apply(content, offset, data):

@@ -74,10 +74,10 @@ MISHAPS = {
 }
 
 
-def break_every_call(folder, script, mishap, seed=0):
-    """How often each outcome was seen."""
+def break_every_call(folder, script, mishap, seed=0, stride=1):
+    """How often each outcome was seen, at one call in ``stride``."""
     counts = Counter()
-    for number in itertools.count():
+    for number in itertools.count(0, stride):
         rng = random.Random(seed)
         with Disk(f"{folder}/disk") as disk:
             workload = Workload(disk.root, rng, disk.mark)
@@ -111,7 +111,7 @@ def _cut_power(entries, folder, number, script, mishap):
     platter, rng, is_due = Platter(), random.Random(number), False
     when = f"call {number} of {script}, which {mishap}"
     for entry in entries:
-        if is_due and entry[0] == "s" and entry[1].endswith("data.mdb"):
+        if is_due and entry[0] == "s" and entry[1].endswith(("data.mdb", "-wal")):
             check_cut(platter, folder, rng, 0.5, when)
             is_due = False
         platter.play(*entry)

@@ -18,7 +18,9 @@ from pathlib import Path
 import eventstore
 from eventstore import NewEvent
 from eventstore.backends.lmdb.backend import LmdbBackend
+from eventstore.backends.sqlite.backend import SqliteBackend
 from support.faults.children import Child
+from support.faults.places import place
 
 _PROCESSES, _THREADS = 4, 3
 
@@ -85,7 +87,8 @@ _WEIGHTS |= {"read_counter": 30, "read_head": 30}
 
 def _serve(path, notes, seed):
     clock = random.Random(seed)
-    LmdbBackend.now = lambda _: datetime.now(UTC) + timedelta(hours=clock.uniform(-48, 48))
+    for backend in (LmdbBackend, SqliteBackend):
+        backend.now = lambda _: datetime.now(UTC) + timedelta(hours=clock.uniform(-48, 48))
     client = _Client(eventstore.open(path))
 
     def note(*fields):
@@ -109,7 +112,7 @@ def _serve(path, notes, seed):
 
 def record(folder, seed, kills):
     """The calls, the events that the store then holds, and the number of pauses."""
-    rng, path, pauses = random.Random(seed), Path(folder, f"store-{seed}"), 0
+    rng, path, pauses = random.Random(seed), place(Path(folder, f"store-{seed}")), 0
     with contextlib.ExitStack() as stack:
         notes = stack.enter_context(Path(folder, f"notes-{seed}").open("a+b", buffering=0))
         names = (f"{seed}/{n}" for n in itertools.count())

@@ -12,8 +12,11 @@ STEPS = ["append", "append_many", "group_commit", "restore", "erase", "snapshot"
 LAST_STEPS = ["backup", "archive", "import_log", "close"]
 
 
-def cut_power(folder, seed, shares_kept):
-    """By step, the number of images checked. Each has a share of the unsynced changes."""
+def cut_power(folder, seed, shares_kept, stride=1):
+    """By step, the number of images checked. Each has a share of the unsynced changes.
+
+    Of the calls that only write, one in ``stride`` is followed by a cut.
+    """
     rng = random.Random(seed)
     first, second = rng.sample(STEPS, len(STEPS)), rng.sample(["append", "erase"], 2)
     with Disk(f"{folder}/disk") as disk:
@@ -26,7 +29,7 @@ def cut_power(folder, seed, shares_kept):
     for position, entry in enumerate(disk.entries):
         platter.play(*entry)
         step = next(mark[1] for mark in reversed(platter.marks) if mark[0] == "step")
-        for share in shares_kept:
+        for share in shares_kept if entry[0] != "w" or position % stride == 0 else ():
             check_cut(platter, folder, rng, share, f"seed {seed}, {step}, entry {position}")
             counts[step] += 1
     shutil.rmtree(disk.root)

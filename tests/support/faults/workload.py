@@ -13,6 +13,7 @@ from eventstore import NewEvent
 from eventstore_projections import Keys, Retention
 from eventstore_projections._keys.events import to_save
 from support.audit import ByType, Count
+from support.faults.places import place
 
 STORE, BACKUP = "data/store", "backups/store"
 
@@ -33,7 +34,7 @@ class Workload:
         return [NewEvent(stream, "T", self._rng.randbytes(n), meta=meta) for n in sizes]
 
     def create(self):
-        self.store = eventstore.open(self._root / STORE)
+        self.store = eventstore.open(place(self._root / STORE))
         self.store.register(ByType())
 
     def append(self):
@@ -92,28 +93,28 @@ class Workload:
         self.store.compact()
 
     def backup(self):
-        if not _is_store(self._root / BACKUP):
+        if not _is_store(place(self._root / BACKUP)):
             self._tell("is absent or has", BACKUP, _facts(self.store.read()))
-        self.store.backup(self._root / BACKUP)
+        self.store.backup(place(self._root / BACKUP))
         self._acknowledge(self.store.read(), BACKUP)
 
     def archive(self):
         """It prunes the old versions of the keys."""
         name, events = self._new_copy("archives")
         self._tell("may move", name)
-        Retention().archive(self.store, self._root / name)
+        Retention().archive(self.store, place(self._root / name))
         self._acknowledge(events, name)
 
     def import_log(self):
         name, events = self._new_copy("imports")
-        self.store.export(exported := io.BytesIO())
-        eventstore.import_log(io.BytesIO(exported.getvalue()), self._root / name)
+        self.store.export(exported := io.BytesIO(), plain=True)
+        eventstore.import_log(io.BytesIO(exported.getvalue()), place(self._root / name))
         self._acknowledge(events, name)
 
     def _new_copy(self, folder):
         """Its name is that of the last attempt, unless that one got far enough to be a store."""
         names = (f"{folder}/{number}" for number in itertools.count())
-        name = next(name for name in names if not _is_store(self._root / name))
+        name = next(name for name in names if not _is_store(place(self._root / name)))
         events = list(self.store.read())
         self._tell("is absent or has", name, _facts(events))
         return name, events
@@ -141,13 +142,13 @@ def check(root, promises):
     archives, moved = [p[1] for p in promises if p[0] == "may move"], {}
     for name in (*copies, STORE):
         try:
-            store = eventstore.open(Path(root) / name, readonly=True)
+            store = eventstore.open(place(Path(root) / name), readonly=True)
         except eventstore.StoreNotFoundError:
             assert not any(p[:2] == ["has", name] for p in promises), f"lost: all of {name}"
             if name == STORE:
-                eventstore.open(Path(root) / name).close()
+                eventstore.open(place(Path(root) / name)).close()
             continue
-        with store, eventstore.open(Path(root) / name) as writable:
+        with store, eventstore.open(place(Path(root) / name)) as writable:
             hashes = _check_store(store, name, promises, moved if name == STORE else {})
             moved |= hashes if name in archives else {}
             assert writable.append("afterwards", "T").offset == store.head
