@@ -38,6 +38,7 @@ from eventstore._log import lasts, marks
 from eventstore._log.append import Batch
 from eventstore._log.conditions import Condition
 from eventstore._log.lock import Lock
+from eventstore._log.subscribe import Consumer
 from eventstore._log.watcher import Sleep
 from eventstore._os.files import replace_file
 from eventstore._os.identity import is_alive, this_process
@@ -64,6 +65,7 @@ __all__ = [
     "SparseList",
     "Steps",
     "Task",
+    "advance_consumer",
     "after_commit",
     "after_fork",
     "append_if",
@@ -143,6 +145,12 @@ def named_lock(store: Store, name: str, *, timeout: Duration | None, lease: Dura
         raise InvalidInputError("A lease must be longer than zero.")
     seconds = math.inf if timeout is None else to_seconds(timeout, "timeout")
     return Lock(store._log, store._tasks, name, seconds, lease_seconds)
+
+
+def advance_consumer(store: Store, consumer: str, offset: int) -> None:
+    """Record that a consumer has handled the log up to an offset, without subscribing."""
+    name = check_name(consumer, "A consumer's name")
+    Consumer(store._log, store._tasks, name, store.offset_at(offset), False)
 
 
 def append_if(

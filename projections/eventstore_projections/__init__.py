@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from eventstore_projections._manager.json_import import import_json as import_json
     from eventstore_projections._manager.json_import import import_json_folder as import_json_folder
     from eventstore_projections._manager.manager import StateManager as StateManager
+    from eventstore_projections._manager.persistence import JSONPersistence as JSONPersistence
+    from eventstore_projections._manager.persistence import PersistenceLayer as PersistenceLayer
     from eventstore_projections._models.accumulator import Accumulator as Accumulator
     from eventstore_projections._models.settings import Settings as Settings
     from eventstore_projections._queue.jobs import JobRecord as JobRecord
@@ -88,6 +90,7 @@ else:
             "_kit.text_files": "parse_json",
             "_kit.waiting": "WaitTimeoutError",
             "_manager.json_import": "JsonImport import_json import_json_folder",
+            "_manager.persistence": "JSONPersistence PersistenceLayer",
             "_manager.manager": "StateManager",
             "_models.accumulator": "Accumulator",
             "_models.settings": "Settings",

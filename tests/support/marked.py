@@ -40,7 +40,7 @@ def use_everything(folder, marker):
         state.record_episode({marker: marker})
         Sessions(store).start(marker, id=marker, metadata={marker: marker})
         WorkQueue(store, marker).submit(marker, marker)
-        Cache(store, marker).set(marker, marker, marker)
+        Cache(store, ttls={marker: 60}).set(marker, marker, marker)
         say(chat(EventLogSaver(store)), marker, marker)
         EventLogMemoryStore(store).batch([PutOp((marker,), marker, {marker: marker})])
         store.snapshot(Fold())

@@ -42,6 +42,12 @@ def to_joined_save(store: Store, name: str, value: Any, meta: Mapping[str, Any])
     return to_save(store, key, value, namespace, meta={_JOINED: True, **meta})
 
 
+def to_save_over(store: Store, last: Event, value: Any) -> NewEvent:
+    """Another value for a key, which stands in for others if the last one did."""
+    namespace, key = stream_parts(last.stream)
+    return to_save(store, key, value, namespace, {_JOINED: True} if _JOINED in last.meta else None)
+
+
 class JoinedKeyTable(KeyTable):
     restored_meta = (*KeyTable.restored_meta, _JOINED)
 
@@ -120,14 +126,24 @@ class JoinedKeyTable(KeyTable):
 
     def colliding_key(self, stream: str, unwritten: Mapping[str, NewEvent]) -> list[str] | None:
         """The namespace and key of another value that the older layout would give the same name."""
-        name, now = ":".join(stream_parts(stream)), self.store.now()
-        for colon in (index for index, character in enumerate(name) if character == ":"):
-            with suppress(LimitError):
-                cut = key_stream(name[colon + 1 :], name[:colon])
-                other = unwritten.get(cut) or self.store.last(cut, data=False)
-                if cut != stream and other and is_live(other, now) and _JOINED not in other.meta:
-                    return stream_parts(cut)
+        for cut in _other_cuts(stream):
+            other = unwritten.get(cut) or self.store.last(cut, data=False)
+            if other and is_live(other, self.store.now()) and _JOINED not in other.meta:
+                return stream_parts(cut)
         return None
+
+    def live_cut(self, stream: str, offset: int) -> Event | None:
+        """A save from before an offset that still gives a value to another key of that name."""
+        found = filter(None, map(self.store.last, _other_cuts(stream)))
+        return next((e for e in found if e.offset < offset and is_live(e, self.store.now())), None)
+
+
+def _other_cuts(stream: str) -> Iterator[str]:
+    name = ":".join(stream_parts(stream))
+    for colon in (index for index, character in enumerate(name) if character == ":"):
+        with suppress(LimitError):
+            if (cut := key_stream(name[colon + 1 :], name[:colon])) != stream:
+                yield cut
 
 
 def _first_cut(stream: str) -> str | None:

@@ -1,21 +1,20 @@
-"""``backend: json``: the log, with ``state.json`` and ``episodes.json`` kept current beside it."""
+"""The mirror of a ``JSONPersistence``, which is all that ``backend: json`` is.
+
+A file is rewritten whole however little has changed, so nothing is replayed, and no consumer is
+needed. One that someone else changed is set aside, never overwritten.
+"""
 
 from __future__ import annotations
 
 import hashlib
-import json
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from eventstore import NewEvent, StorageError, Store
-from eventstore.toolkit import replace_file, to_jsonable
+from eventstore import Store
 from eventstore_projections._episodes.episodes import Episodes
-from eventstore_projections._errors import StateError
-from eventstore_projections._keys.joined import JoinedKeyTable
+from eventstore_projections._keys.events import PREFIX
 from eventstore_projections._keys.keys import Keys
 from eventstore_projections._manager.json_import import (
     EPISODES_FILE,
@@ -23,48 +22,64 @@ from eventstore_projections._manager.json_import import (
     has_json_layout,
     import_json_folder,
 )
-from eventstore_projections._manager.writes import Guard
+from eventstore_projections._manager.mirror import MOVED_IN, Mirror
+from eventstore_projections._manager.older_layout import erasures
+from eventstore_projections._manager.persistence import JSONPersistence, checkpoint_file, render
 
-_STREAM = "$json-backend"
-_DIGESTS_FILE = ".written.json"
+_OWN_FOLDER_STREAM = "$json-backend"
+_WRITTEN_FILE, _CHECKPOINTS = ".written.json", "checkpoints"
 
 
-class JsonFiles(Guard):
-    """The files are only a view. One that someone else changed is set aside, never overwritten."""
+class JsonMirror(Mirror):
+    _layer: JSONPersistence
 
-    def __init__(self, store: Store, episodes: Episodes) -> None:
-        self._store = store
-        self._episodes = episodes
-        self._folder = Path(store.location)
-        if not store.version(_STREAM):
-            store.atomically(self._move_in)
+    def __init__(self, store: Store, episodes: Episodes, layer: JSONPersistence) -> None:
+        self._folder = layer.data_dir
+        super().__init__(store, episodes, layer)
+
+    def _own_stream(self) -> str:
+        is_beside = self._folder == Path(self._store.location)
+        return _OWN_FOLDER_STREAM if is_beside else super()._own_stream()
+
+    def _shown(self) -> str:
+        return STATE_FILE
 
     def _move_in(self) -> None:
-        if not self._store.version(_STREAM):
+        """Into a log that has no keys yet, the checkpoints come too, as history."""
+        store = self._store
+
+        def import_folder() -> None:
             if has_json_layout(self._folder):
-                import_json_folder(self._store, self._folder)
-            self._store.append(_STREAM, "$MovedIn")
+                import_json_folder(store, self._folder)
+            store.append(self._stream, MOVED_IN)
+
+        if not store.version(self._stream):
             self._remember({name: [self._digest(name)] for name in (STATE_FILE, EPISODES_FILE)})
+            if self._stream == _OWN_FOLDER_STREAM or not store.streams(PREFIX):
+                store.atomically(import_folder)
+            else:
+                super()._move_in()
 
-    def admit(self, save: NewEvent, unwritten: Mapping[str, NewEvent]) -> None:
-        """Refuse a key that would have the same name in ``state.json`` as another."""
-        if other := JoinedKeyTable(self._store).colliding_key(save.stream, unwritten):
-            raise StateError(
-                f"The key {other[1]!r:.80} of the namespace {other[0]!r:.80} has the same name in "
-                f"{STATE_FILE}. Rename one of the two, or use the backend lmdb."
-            )
+    def _update_at_start(self) -> None:
+        if self._stream != _OWN_FOLDER_STREAM:  # the backend json writes no file by opening
+            super()._update_at_start()
 
-    def update(self) -> None:
-        try:
-            self._store.atomically(self._write)  # for its lock: one process writes at a time
-        except OSError as error:
-            raise StorageError(
-                f"The log is whole, but its JSON files are behind: {error}"
-            ) from error
+    def _record(self, offset: int) -> None:
+        pass
 
-    def _write(self) -> None:
-        state = {f"{c.namespace}:{c.key}": c.value for c in Keys(self._store).current()}
-        contents = {STATE_FILE: _render(state), EPISODES_FILE: _render(self._episodes.recent(None))}
+    def _may_differ(self) -> bool:
+        return True  # by hand, too
+
+    def _bring(self, known: int | None, head: int) -> None:
+        saves = {f"{c.namespace}:{c.key}": c for c in Keys(self._store).current()}
+        self._deadlines = {name: c.expires_at for name, c in saves.items() if c.expires_at}
+        state = {name: change.value for name, change in saves.items()}
+        self._write({STATE_FILE: render(state), EPISODES_FILE: render(self._episodes.recent(None))})
+        self._write_checkpoints()
+        if any(erasures(self._store, known or 0, head)):
+            self._scrub_checkpoints()
+
+    def _write(self, contents: dict[str, bytes]) -> None:
         found = {name: self._digest(name) for name in contents}
         stale = [name for name in contents if found[name] != _digest(contents[name])]
         if not stale:
@@ -76,29 +91,36 @@ class JsonFiles(Guard):
                 (self._folder / name).rename(aside)
                 warnings.warn(f"{name} was changed by hand, and is kept as {aside}.", stacklevel=1)
         # Both digests, first: whichever file a crash leaves is known as ours.
-        self._remember({name: [found[name], _digest(contents[name])] for name in contents})
+        self._remember(ours | {name: [found[name], _digest(contents[name])] for name in contents})
         for name in stale:
-            replace_file(self._folder / name, contents[name])
+            self._layer._write(name, contents[name])
+
+    def _write_checkpoints(self) -> None:
+        """The file of one that was imported is not ours to write or to delete."""
+        kept = {it.id: it for it in self._store.checkpoints() if "timestamp" not in it.meta}
+        written = self._remembered()
+        for id in set(written.get(_CHECKPOINTS, ())) - kept.keys():
+            (self._folder / checkpoint_file(id)).unlink(missing_ok=True)
+        if written.get(_CHECKPOINTS, []) != list(kept):
+            self._remember(written | {_CHECKPOINTS: list(kept)})
+        for id, checkpoint in kept.items():
+            if not (self._folder / checkpoint_file(id)).exists():
+                self._send_checkpoint(checkpoint)
 
     def _digest(self, name: str) -> str:
         path = self._folder / name
         return _digest(path.read_bytes()) if path.exists() else ""
 
-    def _remember(self, digests: dict[str, list[str]]) -> None:
-        replace_file(self._folder / _DIGESTS_FILE, _render(digests))
+    def _remember(self, written: dict[str, list[str]]) -> None:
+        self._layer._write(_WRITTEN_FILE, render(written))
 
     def _remembered(self) -> dict[str, list[str]]:
         try:
             return msgspec.json.decode(
-                (self._folder / _DIGESTS_FILE).read_bytes(), type=dict[str, list[str]]
+                (self._folder / _WRITTEN_FILE).read_bytes(), type=dict[str, list[str]]
             )
         except (FileNotFoundError, ValueError, msgspec.MsgspecError):
             return {}
-
-
-def _render(value: Any) -> bytes:
-    text = json.dumps(to_jsonable(value), indent=2, ensure_ascii=False)
-    return text.encode(errors="backslashreplace") + b"\n"
 
 
 def _digest(content: bytes) -> str:

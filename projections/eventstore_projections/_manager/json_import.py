@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -216,14 +216,14 @@ def _other_files(folder: Path) -> list[str]:
 def _record_episodes(
     store: Store, episodes: list[NewEvent], recorded: Counter[str], imported: JsonImport
 ) -> None:
-    """Ids repeat in real files, so each that the log has accounts for one of the file's."""
-    fresh = []
-    for new in episodes:
-        if recorded[id := new.meta["id"]]:
-            recorded[id] -= 1
-        else:
-            fresh.append(new)
+    fresh = [new for new in episodes if not take_id(recorded, new)]
     imported.episodes += len(store.append_many(fresh))
+
+
+def take_id(ids: Counter[str], episode: Event | NewEvent) -> bool:
+    """Ids repeat in real files, so each that one side has accounts for one of the other's."""
+    ids[episode.meta["id"]] -= 1
+    return ids[episode.meta["id"]] >= 0
 
 
 def _joined_saves(store: Store, content: Any, path: Path, what: str = "the file") -> Saves:
@@ -241,20 +241,25 @@ def _read_episodes(store: Store, path: Path) -> list[NewEvent]:
     found = read_json(path) if path.exists() else []
     if not isinstance(found, list):
         raise problem(path, None, "the file must hold a JSON list of episodes")
-    events = []
     with _blaming(path):
-        for number, item in enumerate(found, 1):
-            item = _object(item, path, f"episode {number}")
-            id, timestamp = item.get("episode_id"), item.get("timestamp")
-            is_wrapped = "data" in item and item.keys() <= {"episode_id", "timestamp", "data"}
-            events.append(
-                EPISODES.to_event(
-                    store,
-                    item["data"] if is_wrapped else item,
-                    id=f"episode-imported-{number}" if id is None else str(id),
-                    timestamp=None if timestamp is None else str(timestamp),
-                )
+        return to_episode_events(
+            store, [_object(item, path, f"episode {n}") for n, item in enumerate(found, 1)]
+        )
+
+
+def to_episode_events(store: Store, episodes: Iterable[Mapping[str, Any]]) -> list[NewEvent]:
+    events = []
+    for number, item in enumerate(episodes, 1):
+        id, timestamp = item.get("episode_id"), item.get("timestamp")
+        is_wrapped = "data" in item and item.keys() <= {"episode_id", "timestamp", "data"}
+        events.append(
+            EPISODES.to_event(
+                store,
+                item["data"] if is_wrapped else item,
+                id=f"episode-imported-{number}" if id is None else str(id),
+                timestamp=None if timestamp is None else str(timestamp),
             )
+        )
     return events
 
 

@@ -12,7 +12,7 @@ import eventstore
 from eventstore import Duration, Point, Removal, Store, UnknownPointError
 from eventstore_projections._aio_types import StateManagerAio
 from eventstore_projections._episodes.episodes import Episode, Episodes, Introspections
-from eventstore_projections._errors import UnknownStatePointError
+from eventstore_projections._errors import ConfigError, UnknownStatePointError
 from eventstore_projections._keys.events import KeyChange, is_live, to_save
 from eventstore_projections._keys.keys import Keys
 from eventstore_projections._keys.worktree import NAMESPACE
@@ -28,6 +28,8 @@ from eventstore_projections._upkeep.checkpoints import list_checkpoints
 from eventstore_projections._upkeep.statistics import statistics
 
 if TYPE_CHECKING:
+    from eventstore_projections._manager.mirror import Mirror
+    from eventstore_projections._manager.persistence import PersistenceLayer
     from eventstore_projections._sessions.session import Session
 
 T = TypeVar("T")
@@ -41,28 +43,53 @@ def _open(config: Config) -> Store:
     return eventstore.open(config.location, cache_bytes=cache_bytes)
 
 
+def _mirrors(store: Store, episodes: Episodes, config: Config, layer: object) -> list[Mirror]:
+    from eventstore_projections._manager.json_backend import JsonMirror
+    from eventstore_projections._manager.mirror import Mirror
+    from eventstore_projections._manager.persistence import JSONPersistence, PersistenceLayer
+
+    mirrors: list[Mirror] = []
+    if config.backend == "json":
+        folder = config.location if "://" in store.location else store.location
+        if "://" in folder:
+            raise ConfigError("The backend json needs a folder as its data_dir.")
+        mirrors.append(JsonMirror(store, episodes, JSONPersistence(folder)))
+    if type(layer) is JSONPersistence:  # a subclass must get the calls that it may have overridden
+        mirrors.append(JsonMirror(store, episodes, layer))
+    elif isinstance(layer, PersistenceLayer):
+        mirrors.append(Mirror(store, episodes, layer))
+    elif layer is not None:
+        raise ConfigError(f"persistence must be a PersistenceLayer, not {type(layer).__name__}.")
+    return mirrors
+
+
 class StateManager:
     """A program's keys, episodes and sessions, with checkpoints and time travel.
 
     ``config`` is a dict, or an open store; or give both, as ``StateManager(config, store=store)``.
-    A store that was passed in is left open. ``with`` is optional.
+    A store that was passed in is left open. ``with`` is optional. A ``persistence`` layer is taken
+    in once, and from then on kept up to date.
     """
 
     def __init__(
-        self, config: Mapping[str, Any] | Store | None = None, *, store: Store | None = None
+        self,
+        config: Mapping[str, Any] | Store | None = None,
+        *,
+        store: Store | None = None,
+        persistence: PersistenceLayer | None = None,
     ) -> None:
         if isinstance(config, Store):
             config, store = None, config
-        self._start(read_config(config), store)
+        self._start(read_config(config), store, persistence)
 
     @classmethod
-    def from_file(cls, path: FilePath) -> Self:
+    def from_file(cls, path: FilePath, *, persistence: PersistenceLayer | None = None) -> Self:
         """Read the configuration from a YAML file."""
         manager = cls.__new__(cls)
-        manager._start(read_config(read_yaml(path), os.fspath(path)), None)
+        manager._start(read_config(read_yaml(path), os.fspath(path)), None, persistence)
         return manager
 
-    def _start(self, config: Config, store: Store | None) -> None:
+    def _start(self, config: Config, store: Store | None, layer: PersistenceLayer | None) -> None:
         self._config = config
         self._owns_store = store is None
         self.store = _open(config) if store is None else store
@@ -73,12 +100,17 @@ class StateManager:
         self._guards: list[Guard] = []
         if config.memory_limits.max_state_keys is not None:
             self._guards.append(KeyLimit(self.store, config.memory_limits.max_state_keys))
-        self._files = None
-        if config.backend == "json":
-            from eventstore_projections._manager.json_backend import JsonFiles
-
-            self._files = JsonFiles(self.store, self._episodes)
-            self._guards.append(self._files)
+        self._mirrors: list[Mirror] = []
+        try:
+            if layer is not None or config.backend == "json":
+                self._mirrors = _mirrors(self.store, self._episodes, config, layer)
+            for mirror in self._mirrors:
+                mirror.start()
+        except BaseException:
+            if self._owns_store:
+                self.store.close()
+            raise
+        self._guards += self._mirrors
         self._writes = Writes(self._keys)
         if (persistence := config.persistence).async_writes:
             self._writes = WriteBuffer(
@@ -90,6 +122,8 @@ class StateManager:
         """Flush, end the background tasks, and close the store if this opened it."""
         self._writes.close()
         self._background.stop()
+        for mirror in self._mirrors:
+            mirror.stop()
         try:
             if not self.store.closed:
                 self.flush()
@@ -109,11 +143,11 @@ class StateManager:
         return StateManagerAio(self)
 
     def flush(self) -> None:
-        """Put on disk what ``async_writes`` holds, prune what is due, and update the JSON files."""
+        """Put on disk what ``async_writes`` holds, update the layer, and prune what is due."""
         self._writes.flush()
+        for mirror in self._mirrors:  # first, as pruning spares what a layer has yet to get
+            mirror.update()
         self._background.prune()
-        if self._files is not None:
-            self._files.update()
 
     def atomically(self, work: Callable[[], T]) -> T:
         """Run ``work`` while nobody else can write, and commit all that it wrote, or nothing.
@@ -328,6 +362,9 @@ class StateManager:
         a past that has been pruned here.
         """
         self._writes.flush()
+        for mirror in self._mirrors if isinstance(point, str) and source is None else ():
+            if (changes := mirror.restore(str(point))) is not None:
+                return changes
         return self._keys.restore(point, source=source)
 
     def get_statistics(self) -> dict[str, Any]:

@@ -214,6 +214,8 @@ class Platter:
         if kind == "!":
             self.marks.append(json.loads(data))
             return
+        if path.endswith(" (deleted)"):  # as SQLite's temporary files are from the start
+            return
         node, (folder, name) = self._find(path), self._entry(path)
         if kind in "cm" and node is None:
             folder.change({name: _File() if kind == "c" else _Folder()})

@@ -66,6 +66,8 @@ def _out_of_reach(store: Store) -> list[str]:
     places = ["each backup, until `backup` runs on it again and it is compacted", "exports"]
     places += [f"the archive {location}" for location in list_archives(store)]
     places.append("PROGRESS.md and STATE.json wherever they were written; see `ledger --check`")
+    if store.streams("$persistence/"):
+        places.append("each PersistenceLayer until its program runs again, and episodes in one")
     folder = Path(store.location)
     files = [
         *folder.glob("state.json*"),
