@@ -87,6 +87,7 @@ class PooledBackend(Backend):
         self.location = location
         self._place = place
         self._users = 0
+        self._is_shutting = False
         self._connections: set[Storage] = set()
         self._idle: list[Storage] = []
         self._reset()
@@ -193,6 +194,8 @@ class PooledBackend(Backend):
     def _borrow(self) -> Storage:
         if not self._users:
             raise closed_error()
+        if self._is_shutting:  # only a signal handler on the thread that does it gets here
+            raise reentry_error()
         try:
             return self._idle.pop()
         except IndexError:
@@ -247,7 +250,14 @@ class PooledBackend(Backend):
             self._discard(storage)
 
     def close_environment(self) -> None:
-        self.rwlock.exclusively(self._disconnect)
+        self.rwlock.exclusively(self._shut)
+
+    def _shut(self) -> None:
+        try:
+            self._is_shutting = True
+            self._disconnect()
+        finally:
+            self._is_shutting = False
 
     def _close_if_idle(self) -> None:
         """A program need not close its store. A thread that is left running is not waited for."""
@@ -255,7 +265,7 @@ class PooledBackend(Backend):
             return
         if self.rwlock.acquire_exclusive(wait=False):
             try:
-                self._disconnect()
+                self._shut()
             finally:
                 self.rwlock.release_exclusive()
 

@@ -324,7 +324,7 @@ class StateManagerAio:
     def close(self) -> Coroutine[Any, Any, None]:
         """Flush, end the background tasks, and close the store if this opened it."""
     def flush(self) -> Coroutine[Any, Any, None]:
-        """Put on disk what ``async_writes`` holds, prune what is due, and update the JSON files."""
+        """Put on disk what ``async_writes`` holds, update the layer, and prune what is due."""
     def atomically(self, work: Callable[[], T]) -> Coroutine[Any, Any, T]:
         """Run ``work`` while nobody else can write, and commit all that it wrote, or nothing."""
     def save_state(

@@ -116,6 +116,20 @@ def test_a_signal_handler_is_served_or_refused_at_any_point(path, call):
     assert forked(at_every_point, path, call, read_and_write)[0] > 30
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("call", "handler"),
+    [
+        ("atomically", ctrl_c),
+        ("read", ctrl_c),
+        ("append", read_and_write),
+        ("reopen", read_and_write),
+    ],
+)
+def test_the_same_holds_on_sqlite(path, call, handler):
+    assert forked(at_every_point, f"sqlite:///{path}/store.db", call, handler)[0] > 30
+
+
 def test_ctrl_c_ends_a_wait_for_the_write_lock(store):
     def wait_for_the_lock():
         signal.signal(signal.SIGINT, signal.default_int_handler)

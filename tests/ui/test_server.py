@@ -40,6 +40,19 @@ def ask(server, name, status=200, **parameters):
     return json.loads(body)
 
 
+class TestAnEncryptedStore:
+    @pytest.fixture
+    def path(self, tmp_path, monkeypatch):
+        monkeypatch.setenv("EVENTSTORE_KEY", "5e" * 32)
+        return f"sqlite:///{tmp_path}/state.db"
+
+    def test_the_page_reads_it(self, server, store, demo):
+        assert "http" in json.dumps(ask(server, "state"))
+        for name in _ANSWERS:
+            status, _, body = request(server.address, f"api/{name}")
+            assert status < 500 and b"5e5e5e" * 4 not in body
+
+
 def test_without_the_token_nothing_is_served(server, store):
     Keys(store).save("secret", "hunter2")
     token = urlsplit(server.address).path.strip("/")

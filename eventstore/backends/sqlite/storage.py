@@ -22,10 +22,11 @@ from eventstore.backends.storage import Storage
 T = TypeVar("T")
 
 _READER_WAIT_SECONDS = 60
+_KEYS_AT_ONCE = 32  # each count is a statement of its own, and the driver keeps 128
 
 _VALUE = "CAST(ifnull(value, '') AS BLOB)"  # whatever damage has made of it
 _RANGE = "WHERE key >= ? AND key < ? ORDER BY key"
-_GET = [f"SELECT {_VALUE} FROM {table} WHERE key = ?" for table in TABLES]
+_GET = [f"SELECT key, {_VALUE} FROM {table} WHERE key IN (%s)" for table in TABLES]
 _KEYS = [f"SELECT CAST(ifnull(key, '') AS BLOB) FROM {table} {_RANGE}" for table in TABLES]
 _SCAN = [
     [
@@ -84,8 +85,11 @@ class SqliteStorage(Storage):
         return lock
 
     def get_many(self, table: int, keys: Sequence[bytes]) -> list[bytes | None]:
-        found = (patiently(self._rows, _GET[table], key) for key in keys)
-        return [rows[0][0] if rows else None for rows in found]
+        found: dict[bytes, bytes] = {}
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            some = keys[start : start + _KEYS_AT_ONCE]
+            found.update(patiently(self._rows, _GET[table] % ",".join("?" * len(some)), *some))
+        return [found.get(key) for key in keys]
 
     def scan(self, table: int, low: bytes, high: bytes, limit: int, reverse: bool) -> list[Item]:
         return patiently(self._rows, _SCAN[table][reverse], low, high, limit)
