@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from eventstore import Event, NewEvent, Store, stream_parts
-from eventstore.toolkit import after_commit
+from eventstore.toolkit import Steps, after_commit, steps_of, stepwise
 from eventstore_projections._keys.events import (
     DELETED,
     PREFIX,
@@ -282,10 +282,11 @@ class WorktreeKeyTable(JoinedKeyTable):
                 selection.traces.append("what git has of STATE.json, which a checkout brings back")
         return selection
 
-    def write(self, events: Iterable[NewEvent]) -> list[Event]:
+    @stepwise
+    def write(self, events: Iterable[NewEvent]) -> Steps[list[Event]]:
         batch = list(events)
         if not any(new.stream.startswith(_SHOWN) for new in batch) or not project_of(self.store):
-            return JoinedKeyTable.write(self, batch)
+            return (yield from steps_of(super().write)(batch))
 
         def write_own() -> list[Event]:
             own, moved = self._own(), [copy(new) for new in batch]
