@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import timedelta
+from itertools import chain
 from typing import Any, TypeVar
 
 from eventstore._aio.proxy import Aio
@@ -34,10 +36,11 @@ from eventstore._format.names import (
 )
 from eventstore._format.sparse import SparseList
 from eventstore._format.values import is_identical
-from eventstore._log import lasts, marks
+from eventstore._log import lasts, marks, tables
 from eventstore._log.append import Batch
 from eventstore._log.conditions import Condition
 from eventstore._log.lock import Lock
+from eventstore._log.subscribe import Consumer
 from eventstore._log.watcher import Sleep
 from eventstore._os.files import replace_file
 from eventstore._os.identity import is_alive, this_process
@@ -65,6 +68,7 @@ __all__ = [
     "SparseList",
     "Steps",
     "Task",
+    "advance_consumer",
     "after_commit",
     "after_fork",
     "append_if",
@@ -74,6 +78,7 @@ __all__ = [
     "cache_section",
     "check_count",
     "check_name",
+    "commit_of",
     "diagnose",
     "first_rows",
     "is_alive",
@@ -83,6 +88,7 @@ __all__ = [
     "next_event",
     "parse_time",
     "read_distinct",
+    "read_each",
     "read_together",
     "removed_since",
     "replace_file",
@@ -97,6 +103,7 @@ __all__ = [
 ]
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 
 def store_local(store: Store, key: object, make: Callable[[], T]) -> T:
@@ -146,6 +153,12 @@ def named_lock(store: Store, name: str, *, timeout: Duration | None, lease: Dura
     return Lock(store._log, store._tasks, name, seconds, lease_seconds)
 
 
+def advance_consumer(store: Store, consumer: str, offset: int) -> None:
+    """Record that a consumer has handled the log up to an offset, without subscribing."""
+    name = check_name(consumer, "A consumer's name")
+    Consumer(store._log, store._tasks, name, store.offset_at(offset), False)
+
+
 def append_if(
     store: Store, events: Iterable[NewEvent], condition: Condition, *, may_linger: bool = False
 ) -> Steps[list[Event]]:
@@ -191,9 +204,35 @@ def after_commit(store: Store, job: Callable[[], object]) -> None:
     store._log.backend.after_commit(job)
 
 
+def commit_of(store: Store, offset: int) -> range:
+    """The offsets that were committed together with this one: those that have the same time."""
+    if not offset:
+        return range(1)
+    time, first, last = store.time_at(offset), offset, offset
+    if offset > 1 and store.time_at(offset - 1) == time:
+        first = store.offset_at(time - timedelta(microseconds=1)) + 1
+    if offset < store.head and store.time_at(offset + 1) == time:
+        last = store.offset_at(time)
+    return range(first, last + 1)
+
+
 def read_together(store: Store, work: Callable[[], T]) -> T:
     """Run ``work`` so that all its reads see one moment. It may not write, and may be run again."""
     return store._log.read(lambda _: work())
+
+
+def read_each(
+    store: Store, work: Callable[[Item], T], items: Iterable[Item], *, at_once: int = 1024
+) -> Iterator[T]:
+    """``map(work, items)``, in no more round trips for ``at_once`` items than for one.
+
+    On a server ``work`` is run several times, so it may do nothing but read.
+    """
+    log = store._log
+    if not log.backend.is_remote:
+        return map(work, items)
+    pages = tables.batches(items, max(at_once, 1), max(at_once, 1))
+    return chain.from_iterable(log.read_each(work, page) for page in pages)
 
 
 def removed_since(store: Store, offsets: Sequence[int], since: int) -> list[int]:

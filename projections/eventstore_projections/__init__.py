@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from eventstore_projections._manager.json_import import import_json as import_json
     from eventstore_projections._manager.json_import import import_json_folder as import_json_folder
     from eventstore_projections._manager.manager import StateManager as StateManager
+    from eventstore_projections._manager.persistence import JSONPersistence as JSONPersistence
+    from eventstore_projections._manager.persistence import PersistenceLayer as PersistenceLayer
     from eventstore_projections._models.accumulator import Accumulator as Accumulator
     from eventstore_projections._models.settings import Settings as Settings
     from eventstore_projections._queue.jobs import JobRecord as JobRecord
@@ -54,7 +56,6 @@ if TYPE_CHECKING:
     from eventstore_projections._recordings.recordings import Recordings as Recordings
     from eventstore_projections._sessions.brief import Brief as Brief
     from eventstore_projections._sessions.hosted import HostedSessions as HostedSessions
-    from eventstore_projections._sessions.index import SessionSpan as SessionSpan
     from eventstore_projections._sessions.init import init_project as init_project
     from eventstore_projections._sessions.ledger.finding import LedgerFinding as LedgerFinding
     from eventstore_projections._sessions.ledger.git_merge import prepare_merge as prepare_merge
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from eventstore_projections._sessions.notes import Note as Note
     from eventstore_projections._sessions.session import Session as Session
     from eventstore_projections._sessions.sessions import Sessions as Sessions
+    from eventstore_projections._sessions.spans import SessionSpan as SessionSpan
     from eventstore_projections._sessions.summary import format_summary as format_summary
     from eventstore_projections._upkeep.checkpoints import list_checkpoints as list_checkpoints
     from eventstore_projections._upkeep.find import find_events as find_events
@@ -100,6 +102,7 @@ else:
             "_kit.text_files": "parse_json",
             "_kit.waiting": "WaitTimeoutError",
             "_manager.json_import": "JsonImport import_json import_json_folder",
+            "_manager.persistence": "JSONPersistence PersistenceLayer",
             "_manager.manager": "StateManager",
             "_models.accumulator": "Accumulator",
             "_models.settings": "Settings",
@@ -110,7 +113,7 @@ else:
             "UnknownRecordingError",
             "_recordings.reading": "Call CallPair Recording",
             "_recordings.recordings": "Recordings",
-            "_sessions.index": "SessionSpan",
+            "_sessions.spans": "SessionSpan",
             "_sessions.ledger.importing": "LedgerImport",
             "_sessions.ledger.ledger": "Ledger",
             "_kit.project": "Project",

@@ -12,18 +12,26 @@ from typing import Any, Generic, NamedTuple
 
 from eventstore import (
     Duration,
-    Event,
     HistoryPrunedError,
     InvalidInputError,
     InvalidValueError,
     Point,
     Store,
 )
-from eventstore.toolkit import check_name, is_identical
+from eventstore.toolkit import (
+    IN_A_THREAD,
+    ItemSteps,
+    Pause,
+    check_name,
+    is_identical,
+    steps_of,
+    stepwise_iterator,
+)
 from eventstore_projections._aio_types import SettingsAio
 from eventstore_projections._keys.events import namespace_prefixes, to_save
 from eventstore_projections._keys.keys import Keys, write
 from eventstore_projections._kit.arguments import as_stored, check_store
+from eventstore_projections._models.nested import completed
 from eventstore_projections._models.schema import Model, schema_of
 
 Values = dict[str, Any]
@@ -83,7 +91,7 @@ class Settings(Generic[Model]):
     def update(self, /, **fields: Any) -> Model:
         """Change some fields in one commit, or none if any is invalid. Returns the settings."""
         self._schema.check_names(fields)
-        changes = {name: self._schema.stored(name, value) for name, value in fields.items()}
+        changes = {name: completed(self._schema, name, value) for name, value in fields.items()}
         return self._change(lambda _: changes)
 
     def add(self, field: str, item: Any) -> Model:
@@ -110,22 +118,29 @@ class Settings(Generic[Model]):
         self._schema.check_names([field])
         return self._change_list(field, lambda _: [])
 
-    def watch(self, timeout: Duration | None = None, *, initial: bool = False) -> Iterator[Model]:
+    @stepwise_iterator
+    def watch(self, timeout: Duration | None = None, *, initial: bool = False) -> ItemSteps[Model]:
         """The settings after each change from now on, by any process; with ``initial``, now too.
 
         It ends when ``timeout`` passes without a change, or the store closes.
         """
         prefixes = namespace_prefixes(self._keys._table.stored_as(self.namespace), nested=False)
         head = self.store.head
-        events = self.store.subscribe(prefix=prefixes, after=head, timeout=timeout, data=False)
+        events = steps_of(self.store.subscribe)(
+            prefix=prefixes, after=head, timeout=timeout, data=False
+        )
         return self._follow(events, head, initial)
 
-    def _follow(self, events: Iterator[Event], seen: int, initial: bool) -> Iterator[Model]:
+    def _follow(self, events: Iterator[Any], seen: int, initial: bool) -> ItemSteps[Model]:
+        yield IN_A_THREAD
         shown = self._read_if_kept(seen)
         if initial:
             yield self._build(shown)
         for event in events:
-            if event.offset > seen:
+            if isinstance(event, Pause):
+                yield event
+            elif event.offset > seen:
+                yield IN_A_THREAD
                 # A commit's events share a time. To read at its end shows no half of an update.
                 seen = self.store.offset_at(event.time)
                 values = self._read_if_kept(seen)
@@ -141,7 +156,7 @@ class Settings(Generic[Model]):
 
     def _stored_item(self, field: str, item: Any) -> Any:
         self._schema.check_names([field])
-        return self._schema.stored(field, item, may_be_item=True)
+        return completed(self._schema, field, item, may_be_item=True)
 
     def _without(self, field: str, items: list[Any], item: Any) -> list[Any] | None:
         """The other items, if ``item`` is among them. They are compared as the model sees them."""

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, get_args
 
 from eventstore import (
@@ -27,13 +27,16 @@ from eventstore.toolkit import (
     before_reading,
     check_count,
     check_name,
+    read_each,
     read_together,
+    steps_of,
     stepwise,
 )
 from eventstore_projections._aio_types import JobAio, TicketAio, WorkQueueAio
 from eventstore_projections._errors import StateError
 from eventstore_projections._kit.arguments import check_limit, check_store
 from eventstore_projections._kit.attribution import attributed
+from eventstore_projections._kit.deciding import append_decided
 from eventstore_projections._kit.lease import EXTENDED, RELEASED, Lease, lease_seconds
 from eventstore_projections._kit.waiting import Wait, WaitTimeoutError
 from eventstore_projections._queue.jobs import (
@@ -55,6 +58,7 @@ from eventstore_projections._queue.jobs import (
 
 _SUBMISSIONS = Submissions()
 _WORTH_WAKING = (CLAIMED, EXTENDED, *ENDINGS)  # a ticket need not hear of those who join
+_ALL_BUT_JOINS = (SUBMITTED, *_WORTH_WAKING)
 
 
 class JobFailedError(StateError):
@@ -102,20 +106,22 @@ class WorkQueue:
             past = (row.key[0], store.head + 1)
         return sorted(set(names))
 
-    def submit(self, key: str, payload: Any = None) -> Ticket:
+    @stepwise
+    def submit(self, key: str, payload: Any = None) -> Steps[Ticket]:
         """Ask for a job. While one of this key waits or runs, join it; it keeps its payload."""
+        yield IN_A_THREAD
         stream = stream_name("job", self.name, check_name(key, "A job's key"))
         meta = self._meta(max_attempts=self._max_attempts) | RELEASED
         submitted = NewEvent(stream, SUBMITTED, payload, meta=meta)
 
-        def submit_or_join() -> Event:
-            if (job := self._viable_job(stream)) is None:
-                return self.store.append_many([submitted])[0]
-            return self.store.append(
-                stream, JOINED, meta=self._meta(job=job.id, follows=job.latest)
-            )
+        def submit_or_join() -> list[NewEvent]:
+            if (job := open_job(self.store, stream)) is None:
+                return [submitted]
+            if failure := self._failure_if_lost(stream, job):
+                return [failure, submitted]
+            return [NewEvent(stream, JOINED, meta=self._meta(job=job.id, follows=job.latest))]
 
-        event = self.store.atomically(submit_or_join)
+        *_, event = yield from append_decided(self.store, stream, submit_or_join, _ALL_BUT_JOINS)
         return Ticket(event.meta.get("job", event.offset), key, event.type == JOINED, self)
 
     def ticket(self, id: int) -> Ticket:
@@ -128,9 +134,9 @@ class WorkQueue:
         seconds, wait = lease_seconds(lease), Wait(self.store, timeout)
         while True:
             yield IN_A_THREAD
-            head, now = self.store.head, self.store.now()
-            progress = self.store.project(self._claims)
-            for stream, id in self._candidates(progress, now):
+            head, now, progress, first = read_together(self.store, self._look_for_work)
+            others = (it for it in self._candidates(progress, now) if it != first)
+            for stream, id in chain([first], others) if first else ():
                 if job := self.store.atomically(partial(self._take, stream, id, seconds)):
                     return job
             deadline = min((end for end in progress.leases.values() if end > now), default=None)
@@ -144,7 +150,8 @@ class WorkQueue:
         if state is not None and state not in get_args(JobState):
             raise InvalidInputError(f"state must be one of {get_args(JobState)}, not {state!r}.")
         submissions = self.store.events_at(self._ids_that_may_be(state), data=data)
-        records = (self._record(event, data) for event in submissions)
+        record, at_once = partial(self._record, data=data), min(check_limit(limit) or 256, 256)
+        records = read_each(self.store, record, submissions, at_once=at_once)
         wanted = (job for job in records if state in (None, job.state))
         return islice(wanted, check_limit(limit))
 
@@ -154,7 +161,7 @@ class WorkQueue:
         if state is not None:
             progress = self.store.project(self._claims)
             if state in ("running", "stalled"):
-                held = (open_job(self.store, stream) for stream in progress.leases)
+                held = read_each(self.store, partial(open_job, self.store), progress.leases)
                 return sorted((job.id for job in held if job), reverse=True)
             edge = (self.name, progress.cursor + 1)
             start, stop = (edge, None) if state == "waiting" else (None, edge)
@@ -172,6 +179,10 @@ class WorkQueue:
                 f"The queue has no job {id}; it may be pruned or erased. Submit it again."
             )
         return event
+
+    def _look_for_work(self) -> tuple[int, datetime, Progress, tuple[str, int | None] | None]:
+        progress, now = self.store.project(self._claims), self.store.now()
+        return self.store.head, now, progress, next(self._candidates(progress, now), None)
 
     def _candidates(self, progress: Progress, now: datetime) -> Iterator[tuple[str, int | None]]:
         """Streams whose job has stalled; then the jobs that were never claimed, with their ids."""
@@ -199,11 +210,16 @@ class WorkQueue:
     def _viable_job(self, stream: str) -> OpenJob | None:
         """Under the lock: the stream's open job. One that has lost its last worker is failed."""
         job = open_job(self.store, stream)
-        if job is None or not (job.is_last_attempt and job.is_stalled(self.store.now())):
-            return job
+        if job is not None and (failure := self._failure_if_lost(stream, job)):
+            self.store.append_many([failure])
+            return None
+        return job
+
+    def _failure_if_lost(self, stream: str, job: OpenJob) -> NewEvent | None:
+        if not (job.is_last_attempt and job.is_stalled(self.store.now())):
+            return None
         error = f"no worker finished within its lease (attempts: {job.attempts})"
-        self.store.append(stream, FAILED, error, meta=self._meta(job=job.id) | RELEASED)
-        return None
+        return NewEvent(stream, FAILED, error, meta=self._meta(job=job.id) | RELEASED)
 
     def _meta(self, **fields: Any) -> dict[str, Any]:
         actor = f"{platform.node()}:{os.getpid()}" if self._actor is None else self._actor
@@ -288,18 +304,21 @@ class Job:
         """The same methods for asyncio."""
         return JobAio(self)
 
-    def complete(self, result: Any = None) -> None:
+    @stepwise
+    def complete(self, result: Any = None) -> Steps[None]:
         """End the job, and give every ticket this result."""
-        self._lease.release(COMPLETED, result, meta=self._meta)
+        yield from steps_of(self._lease.release)(COMPLETED, result, meta=self._meta)
 
-    def fail(self, error: str | BaseException) -> None:
+    @stepwise
+    def fail(self, error: str | BaseException) -> Steps[None]:
         """End the job, and have every ticket raise ``JobFailedError``. It is not tried again."""
         text = f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else error
-        self._lease.release(FAILED, str(text), meta=self._meta)
+        yield from steps_of(self._lease.release)(FAILED, str(text), meta=self._meta)
 
-    def extend(self, lease: Duration | None = None) -> None:
+    @stepwise
+    def extend(self, lease: Duration | None = None) -> Steps[None]:
         """Start the lease afresh, for as long as before or for ``lease``."""
-        self._lease.extend(lease)
+        return steps_of(self._lease.extend)(lease)
 
     @contextmanager
     def kept_alive(self) -> Iterator[None]:
