@@ -14,6 +14,7 @@ from eventstore_projections._kit.text_files import FilePath
 from eventstore_projections._models.schema import Model
 from eventstore_projections._queue.jobs import JobRecord, JobState
 from eventstore_projections._queue.queue import Job, Ticket
+from eventstore_projections._recordings.reading import Recording
 from eventstore_projections._sessions.ledger.finding import LedgerFinding
 from eventstore_projections._sessions.ledger.importing import LedgerImport
 from eventstore_projections._sessions.ledger.overwritten import Overwritten
@@ -238,6 +239,25 @@ class LedgerAio:
         """Compare the files with the log, and change neither."""
     def import_file(self, path: FilePath) -> Coroutine[Any, Any, LedgerImport]:
         """Take in any ``PROGRESS.md``, in one commit, and leave the file untouched."""
+
+class RecordingsAio:
+    def __init__(self, target: object) -> None: ...
+    def record(self, id: str, *, timeout: Duration | None = 0) -> AbstractAsyncContextManager[None]:
+        """Begin a recording, or resume it: a call that has a result gets that, and is not run."""
+    def replay(self, id: str) -> AbstractAsyncContextManager[None]:
+        """Answer every call from the record, and write nothing."""
+    def fork(
+        self, id: str, new_id: str, *, before: int, timeout: Duration | None = 0
+    ) -> AbstractAsyncContextManager[None]:
+        """Record ``new_id``, in which the calls before number ``before`` are those of ``id``."""
+    def resolve(
+        self, id: str, number: int, *, result: Any = ..., run_again: bool = False
+    ) -> Coroutine[Any, Any, None]:
+        """Say what came of a call that has no result: it had ``result``, or may be run again."""
+    def get(self, id: str) -> Coroutine[Any, Any, Recording]:
+        """Raises ``UnknownRecordingError``, or ``HistoryPrunedError``."""
+    def list(self, prefix: str = "") -> _Iterable[Recording]:
+        """Those whose ids begin with ``prefix``, the last written first. Pruned ones are not."""
 
 class SessionAio:
     def __init__(self, target: object) -> None: ...

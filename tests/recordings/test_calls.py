@@ -6,6 +6,7 @@ import threading
 from collections.abc import AsyncIterator, Generator, Iterator
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 
 import pytest
 from pydantic import BaseModel, SecretStr
@@ -199,6 +200,7 @@ def test_what_cannot_be_stored_is_omitted_or_refused_before_the_call(recordings,
     [
         lambda: recorded("name"),
         lambda: recorded(Chunk),
+        lambda: recorded(partial(print)),
         lambda: recorded(omit="clinet")(lambda client: 1),
         lambda: recorded(raises="ValueError")(lambda: 1),
         lambda: recorded(name=5)(lambda: 1),

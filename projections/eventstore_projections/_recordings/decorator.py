@@ -64,7 +64,9 @@ class _Function:
             raise InvalidInputError("@recorded takes a function, and its options by keyword.")
         self._function = function
         self._signature = inspect.signature(function)
-        if name is None and hasattr(function, "__qualname__"):
+        if name is None:
+            if not hasattr(function, "__qualname__"):
+                raise InvalidInputError("This callable has no name. Give it one with name=.")
             name = function.__qualname__.rpartition("<locals>.")[2]
         name = check_name(name, "A recorded function's name")
         parameters = self._signature.parameters
