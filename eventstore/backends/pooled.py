@@ -42,12 +42,16 @@ class _Transaction(Writer):
         self._write = write
         self.storage = storage
         self.failure: Exception | None = None
+        self.unanswered = 0  # requests that failed, or that Ctrl-C cut short
 
     def ask(self, request: Callable[..., T], *arguments: object) -> T:
         if self.failure is not None and self._write:
             raise self.failure
         try:
-            return request(*arguments)
+            self.unanswered += 1
+            answer = request(*arguments)
+            self.unanswered -= 1
+            return answer
         except Exception as error:
             self.failure = self._backend.explain(error)
         raise self.failure
@@ -154,7 +158,7 @@ class PooledBackend(Backend):
 
     def _transact(self, enter: Enter[T], work: Callable[[Any], T], write: bool) -> T:
         storage, is_sound = self._borrow(), False
-        raised: list[Exception] = []  # by the work, and so not ours to explain
+        raised: list[BaseException] = []  # by the work, and so not ours to explain
 
         def run() -> T:
             nonlocal is_sound
@@ -164,11 +168,11 @@ class PooledBackend(Backend):
                 if write and txn.failure is not None:
                     raise txn.failure
                 return result
-            except Exception as error:
+            except BaseException as error:
                 raised.append(error)
                 raise
             finally:
-                is_sound = txn.failure is None
+                is_sound = not txn.unanswered
 
         try:
             return storage.transact(run, write=write)

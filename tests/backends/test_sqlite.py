@@ -209,6 +209,15 @@ def test_a_deleted_store_takes_no_write_and_haunts_no_new_one(url, file):
         assert [event.stream for event in new.read()] == ["new", "new"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="an open file cannot be deleted")
+def test_no_write_goes_to_a_deleted_wal(url, file):
+    with eventstore.open(url) as store:
+        store.append("s", "T")
+        os.unlink(f"{file}-wal")
+        with pytest.raises(eventstore.StorageError, match="WAL was deleted"):
+            store.append("s", "T")
+
+
 def test_a_store_that_we_may_not_write_is_read_and_stays_current(url, file, monkeypatch):
     append = "import eventstore, sys; eventstore.open(sys.argv[1]).append('s', 'T')"
     python(append, url)

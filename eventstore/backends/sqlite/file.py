@@ -198,10 +198,7 @@ class DatabaseFile:
             raise CorruptionError(f"the tables of {self.path} have been altered")
 
     def is_in_place(self) -> bool:
-        try:
-            return os.path.samestat(self._status, os.stat(self.path))
-        except FileNotFoundError:
-            return False
+        return is_same_file(self._status, self.path)
 
     def check_in_place(self) -> None:
         if not self.is_in_place():
@@ -214,6 +211,13 @@ class DatabaseFile:
         """Its size and time; ``None`` if it has a WAL, as it does while anyone has it open."""
         status = os.stat(self.path)
         return None if os.path.exists(self.wal_path) else (status.st_size, status.st_mtime_ns)
+
+
+def is_same_file(status: os.stat_result, path: str) -> bool:
+    try:
+        return os.path.samestat(status, os.stat(path))
+    except FileNotFoundError:
+        return False
 
 
 def sync_folders(path: str) -> None:

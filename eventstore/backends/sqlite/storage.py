@@ -8,6 +8,7 @@ another process makes at that moment.
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -16,7 +17,13 @@ from eventstore._errors import BusyError, CorruptionError
 from eventstore._os.files import sync
 from eventstore._os.locks import FileLock
 from eventstore.backends.interface import Item
-from eventstore.backends.sqlite.file import TABLES, DatabaseFile, patiently, sync_folders
+from eventstore.backends.sqlite.file import (
+    TABLES,
+    DatabaseFile,
+    is_same_file,
+    patiently,
+    sync_folders,
+)
 from eventstore.backends.storage import Storage
 
 T = TypeVar("T")
@@ -49,6 +56,7 @@ class SqliteStorage(Storage):
         self._file = file
         self._database = file.connect()
         self._lock: FileLock | None = None
+        self._wal_status: os.stat_result
 
     def _rows(self, statement: str, *arguments: object) -> list[Any]:
         rows: list[Any] = self._database.execute(statement, arguments).fetchall()
@@ -73,6 +81,8 @@ class SqliteStorage(Storage):
         self._file.check_in_place()
         if self._lock is None:
             self._lock = self._start_writing()
+        elif not is_same_file(self._wal_status, self._file.wal_path):
+            raise OSError("its WAL was deleted while open")
         return self._lock.hold(work)
 
     def _start_writing(self) -> FileLock:
@@ -80,6 +90,7 @@ class SqliteStorage(Storage):
         self._database.close()  # if a file once failed to open, SQLite has it for reading only
         self._database = self._file.connect()
         sync_folders(self._file.path)
+        self._wal_status = os.stat(self._file.wal_path)
         lock = FileLock(self._file.wal_path)
         lock.hold(lambda: self._rows("PRAGMA wal_checkpoint(RESTART)"))
         return lock
