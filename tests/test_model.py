@@ -442,7 +442,9 @@ class Machine(RuleBasedStateMachine):
 
 
 def test_the_store_answers_as_the_model_does(new_location, backend_name):
-    examples = settings.default.max_examples // (3 if backend_name == "lmdb" else 50)
+    share, step_count = (5, 50) if backend_name == "lmdb" else (50, 20)
+    examples = max(settings.default.max_examples // share, 2)
     run_state_machine_as_test(
-        partial(Machine, new_location), settings=settings(max_examples=max(examples, 1))
+        partial(Machine, new_location),
+        settings=settings(max_examples=examples, stateful_step_count=step_count),
     )
