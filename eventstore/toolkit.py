@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import timedelta
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -22,7 +23,7 @@ from eventstore._derived.identity import Identity
 from eventstore._diagnostics import diagnose
 from eventstore._distinct import read_distinct
 from eventstore._errors import InvalidInputError
-from eventstore._event import Event, NewEvent, Point, check_new_events
+from eventstore._event import Encoded, Event, NewEvent, Point, check_new_events
 from eventstore._format.index_keys import IndexKey, KeyRange
 from eventstore._format.jsonable import to_jsonable
 from eventstore._format.names import (
@@ -39,6 +40,7 @@ from eventstore._log import lasts, marks, tables
 from eventstore._log.append import Batch
 from eventstore._log.conditions import Condition
 from eventstore._log.lock import Lock
+from eventstore._log.subscribe import Consumer
 from eventstore._log.watcher import Sleep
 from eventstore._os.files import replace_file
 from eventstore._os.identity import is_alive, this_process
@@ -58,6 +60,7 @@ __all__ = [
     "Aio",
     "CacheSection",
     "Condition",
+    "Encoded",
     "Identity",
     "ItemSteps",
     "Lock",
@@ -65,6 +68,7 @@ __all__ = [
     "SparseList",
     "Steps",
     "Task",
+    "advance_consumer",
     "after_commit",
     "after_fork",
     "append_if",
@@ -74,6 +78,7 @@ __all__ = [
     "cache_section",
     "check_count",
     "check_name",
+    "commit_of",
     "diagnose",
     "first_rows",
     "is_alive",
@@ -148,6 +153,12 @@ def named_lock(store: Store, name: str, *, timeout: Duration | None, lease: Dura
     return Lock(store._log, store._tasks, name, seconds, lease_seconds)
 
 
+def advance_consumer(store: Store, consumer: str, offset: int) -> None:
+    """Record that a consumer has handled the log up to an offset, without subscribing."""
+    name = check_name(consumer, "A consumer's name")
+    Consumer(store._log, store._tasks, name, store.offset_at(offset), False)
+
+
 def append_if(
     store: Store, events: Iterable[NewEvent], condition: Condition, *, may_linger: bool = False
 ) -> Steps[list[Event]]:
@@ -191,6 +202,18 @@ def after_commit(store: Store, job: Callable[[], object]) -> None:
     Equal jobs run once. If the transaction is undone, none runs.
     """
     store._log.backend.after_commit(job)
+
+
+def commit_of(store: Store, offset: int) -> range:
+    """The offsets that were committed together with this one: those that have the same time."""
+    if not offset:
+        return range(1)
+    time, first, last = store.time_at(offset), offset, offset
+    if offset > 1 and store.time_at(offset - 1) == time:
+        first = store.offset_at(time - timedelta(microseconds=1)) + 1
+    if offset < store.head and store.time_at(offset + 1) == time:
+        last = store.offset_at(time)
+    return range(first, last + 1)
 
 
 def read_together(store: Store, work: Callable[[], T]) -> T:

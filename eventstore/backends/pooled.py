@@ -42,12 +42,16 @@ class _Transaction(Writer):
         self._write = write
         self.storage = storage
         self.failure: Exception | None = None
+        self.unanswered = 0  # requests that failed, or that Ctrl-C cut short
 
     def ask(self, request: Callable[..., T], *arguments: object) -> T:
         if self.failure is not None and self._write:
             raise self.failure
         try:
-            return request(*arguments)
+            self.unanswered += 1
+            answer = request(*arguments)
+            self.unanswered -= 1
+            return answer
         except Exception as error:
             self.failure = self._backend.explain(error)
         raise self.failure
@@ -87,6 +91,7 @@ class PooledBackend(Backend):
         self.location = location
         self._place = place
         self._users = 0
+        self._is_shutting = False
         self._connections: set[Storage] = set()
         self._idle: list[Storage] = []
         self._reset()
@@ -153,7 +158,7 @@ class PooledBackend(Backend):
 
     def _transact(self, enter: Enter[T], work: Callable[[Any], T], write: bool) -> T:
         storage, is_sound = self._borrow(), False
-        raised: list[Exception] = []  # by the work, and so not ours to explain
+        raised: list[BaseException] = []  # by the work, and so not ours to explain
 
         def run() -> T:
             nonlocal is_sound
@@ -163,11 +168,11 @@ class PooledBackend(Backend):
                 if write and txn.failure is not None:
                     raise txn.failure
                 return result
-            except Exception as error:
+            except BaseException as error:
                 raised.append(error)
                 raise
             finally:
-                is_sound = txn.failure is None
+                is_sound = not txn.unanswered
 
         try:
             return storage.transact(run, write=write)
@@ -180,12 +185,21 @@ class PooledBackend(Backend):
             failure = self.explain(error)
         finally:
             raised.clear()
-            self._idle.append(storage) if is_sound else self._discard(storage)
+            self._idle.append(storage) if is_sound else self._give_up(storage)
         raise failure
+
+    def _give_up(self, failed: Storage) -> None:
+        """What broke one connection has most likely broken the idle ones too."""
+        self._discard(failed)
+        with contextlib.suppress(IndexError):
+            while True:
+                self._discard(self._idle.pop())
 
     def _borrow(self) -> Storage:
         if not self._users:
             raise closed_error()
+        if self._is_shutting:  # only a signal handler on the thread that does it gets here
+            raise reentry_error()
         try:
             return self._idle.pop()
         except IndexError:
@@ -240,7 +254,14 @@ class PooledBackend(Backend):
             self._discard(storage)
 
     def close_environment(self) -> None:
-        self.rwlock.exclusively(self._disconnect)
+        self.rwlock.exclusively(self._shut)
+
+    def _shut(self) -> None:
+        try:
+            self._is_shutting = True
+            self._disconnect()
+        finally:
+            self._is_shutting = False
 
     def _close_if_idle(self) -> None:
         """A program need not close its store. A thread that is left running is not waited for."""
@@ -248,7 +269,7 @@ class PooledBackend(Backend):
             return
         if self.rwlock.acquire_exclusive(wait=False):
             try:
-                self._disconnect()
+                self._shut()
             finally:
                 self.rwlock.release_exclusive()
 

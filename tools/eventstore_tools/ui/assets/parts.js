@@ -20,6 +20,7 @@ const FAILURES = new Map([
   ["UnknownStatePointError", "There is no such point"],
   ["NotFoundError", "Not found"],
   ["ThreadNotFoundError", "Not found"],
+  ["UnknownRecordingError", "Not found"],
   ["CorruptionError", "The store is damaged"],
 ]);
 

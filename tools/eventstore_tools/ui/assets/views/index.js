@@ -14,6 +14,7 @@ import { episodes } from "./episodes.js";
 import { events } from "./events.js";
 import { jobs } from "./jobs.js";
 import { key } from "./key.js";
+import { recording, recordingPair, recordings } from "./recordings.js";
 import { search } from "./search.js";
 import { ledger, session, sessions } from "./sessions.js";
 import { state } from "./state.js";
@@ -26,6 +27,7 @@ export const TABS = [
   "events",
   "sessions",
   "threads",
+  "recordings",
   "conversations",
   "episodes",
   "jobs",
@@ -43,6 +45,9 @@ const VIEWS = new Map(
     ledger,
     threads,
     thread,
+    recordings,
+    recording,
+    "recording-pair": recordingPair,
     conversations,
     conversation,
     episodes,
