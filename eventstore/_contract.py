@@ -13,6 +13,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from eventstore._errors import CorruptionError, StoreNotFoundError
+from eventstore._os.threads import start_thread
 from eventstore._store import Store
 from eventstore.backends import LOG, PIECES, ROWS, open_backend
 from eventstore.backends.keys import find_key
@@ -38,11 +39,6 @@ def _number(txn):
 
 def _increment(txn):
     txn.put(ROWS, [(b"n", b"%d" % (_number(txn) + 1))])
-
-
-def _in_thread(work):
-    (thread := threading.Thread(target=work, daemon=True)).start()
-    return thread
 
 
 def _in_child(work):
@@ -192,7 +188,9 @@ class StorageContract:
     def test_a_view_does_not_change_and_blocks_no_writer(self, _backend):
         def look_twice(txn):
             before = _number(txn)
-            (writer := _in_thread(lambda: _backend.write(_increment))).join(_PATIENCE_SECONDS)
+            (writer := start_thread("contract", lambda: _backend.write(_increment))).join(
+                _PATIENCE_SECONDS
+            )
             return before, writer.is_alive(), _number(txn), _dump(txn, ROWS)
 
         _backend.write(_increment)
@@ -202,7 +200,9 @@ class StorageContract:
     def test_a_write_is_hidden_until_it_commits_and_blocks_no_reader(self, _backend):
         def write(txn):
             _increment(txn)
-            _in_thread(lambda: seen.append(_backend.read(_number))).join(_PATIENCE_SECONDS)
+            start_thread("contract", lambda: seen.append(_backend.read(_number))).join(
+                _PATIENCE_SECONDS
+            )
 
         seen = []
         _backend.write(write)
@@ -222,7 +222,7 @@ class StorageContract:
 
         _backend.write(_increment)
         _backend.wait(0, 0.01)
-        threads = [_in_thread(count) for _ in range(2)]
+        threads = [start_thread("contract", count) for _ in range(2)]
         children = [_in_child(lambda: (count(), _backend.close())) for _ in range(3)]
         for thread in threads:
             thread.join()

@@ -61,6 +61,12 @@ def replace_file(
     sync(folder)
 
 
+def move_into_place(draft: FilePath, path: FilePath) -> None:
+    """Give a file that is on disk its name, durably."""
+    os.replace(draft, path)
+    sync(os.path.dirname(path))
+
+
 def _remove_if_there(path: FilePath) -> None:
     if os.path.lexists(path):
         os.unlink(path)

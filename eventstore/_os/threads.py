@@ -16,8 +16,9 @@ _EXIT_GRACE_SECONDS = 2.0
 Job = Callable[[], object]
 
 
-def start_thread(name: str, target: Job) -> None:
-    threading.Thread(target=target, name=f"eventstore-{name}", daemon=True).start()
+def start_thread(name: str, target: Job) -> threading.Thread:
+    (thread := threading.Thread(target=target, name=f"eventstore-{name}", daemon=True)).start()
+    return thread
 
 
 class Pool:

@@ -22,7 +22,7 @@ from eventstore._errors import (
     StorageError,
     StoreNotFoundError,
 )
-from eventstore._os.files import sync
+from eventstore._os.files import move_into_place, sync
 from eventstore._os.locks import temporary_lock
 from eventstore.backends.keys import Key
 from eventstore.backends.sharing import open_backends
@@ -121,8 +121,7 @@ class SqliteSite(Site):
             sync(draft)
             _remove(self._path, *_COMPANIONS)  # a deleted store's WAL would be taken for this one's
             sync_folders(self._path)
-            os.replace(draft, self._path)
-            sync(os.path.dirname(self._path))
+            move_into_place(draft, self._path)
 
     def change_key(self, new_key: Key) -> None:
         with self._explaining(), open_backends.lock:
