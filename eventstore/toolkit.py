@@ -39,6 +39,7 @@ from eventstore._log.conditions import Condition
 from eventstore._log.lock import Lock
 from eventstore._log.watcher import Sleep
 from eventstore._os.files import replace_file
+from eventstore._os.files import sync as sync_file
 from eventstore._os.identity import is_alive, this_process
 from eventstore._os.locks import temporary_lock
 from eventstore._os.process import after_fork, at_exit
@@ -86,6 +87,7 @@ __all__ = [
     "stepwise",
     "stepwise_iterator",
     "store_local",
+    "sync_file",
     "temporary_lock",
     "this_process",
     "to_jsonable",

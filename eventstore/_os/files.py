@@ -4,29 +4,42 @@ from __future__ import annotations
 
 import contextlib
 import os
-import stat
+import sys
+import time
 from collections.abc import Callable
+from typing import TypeVar
 
+from eventstore._os import WINDOWS, native
+
+T = TypeVar("T")
 FilePath = str | os.PathLike[str]
+
+_PATIENCE_SECONDS = 5.0
 
 
 def sync(path: FilePath) -> None:
-    """Make a file's content, or a folder's entries, durable."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    """Make a file's content, or a folder's entries, durable. Unlike ``os.fsync``, also on macOS."""
+    native.sync(path)
 
 
 def copy_permissions(old: FilePath, new: FilePath) -> None:
     """Keep owner and mode, so that an administrator's compaction does not lock a service out."""
-    status = os.stat(old)
-    for owner in (-1, status.st_uid):
-        with contextlib.suppress(PermissionError):
-            os.chown(new, owner, status.st_gid)
-    with contextlib.suppress(PermissionError):  # some file systems have no modes
-        os.chmod(new, stat.S_IMODE(status.st_mode))
+    native.copy_permissions(old, new)
+
+
+def patiently(call: Callable[[], T], seconds: float = _PATIENCE_SECONDS) -> T:
+    """Repeat a call for as long as another program is in its way.
+
+    On Windows that is anyone who has the file open: a reader, an indexer or a virus scanner.
+    """
+    ends, pause = time.monotonic() + seconds, 0.001
+    while True:
+        try:
+            return call()
+        except OSError as error:
+            if not native.is_busy(error) or time.monotonic() > ends:
+                raise
+        time.sleep(pause := min(2 * pause, 0.05))
 
 
 def replace_file(
@@ -46,6 +59,12 @@ def replace_file(
     path = os.path.realpath(path)
     folder, name = os.path.split(path)
     draft = draft or os.path.join(folder, f".{name}.{os.urandom(4).hex()}.new")
+
+    def switch() -> None:
+        if last_check is not None:
+            last_check()
+        os.replace(draft, path)
+
     _remove_if_there(draft)
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
@@ -53,9 +72,7 @@ def replace_file(
                 copy_permissions(path, draft)
             file.write(content)
         sync(draft)
-        if last_check is not None:
-            last_check()
-        os.replace(draft, path)
+        patiently(switch)
     finally:
         _remove_if_there(draft)
     sync(folder)
@@ -68,6 +85,8 @@ def _remove_if_there(path: FilePath) -> None:
 
 def close_on_exec(path: FilePath) -> None:
     """Keep the programs that we start from inheriting a file that a library has opened."""
+    if WINDOWS:
+        return  # there they inherit only what is marked for it
     status = os.stat(path)
     with contextlib.suppress(OSError):
         for descriptor in map(int, os.listdir("/dev/fd")):
@@ -78,5 +97,5 @@ def close_on_exec(path: FilePath) -> None:
 
 def allocate(descriptor: int, size_bytes: int) -> None:
     """Give a sparse file its space, where the platform can."""
-    if hasattr(os, "posix_fallocate") and os.fstat(descriptor).st_blocks * 512 < size_bytes:
+    if sys.platform == "linux" and os.fstat(descriptor).st_blocks * 512 < size_bytes:
         os.posix_fallocate(descriptor, 0, size_bytes)

@@ -11,23 +11,18 @@ never taken. The reader-writer lock and group commit follow the same rule.
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
-import struct
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from eventstore._errors import reentry_error
+from eventstore._os import native
 from eventstore._os.files import FilePath
 from eventstore._os.process import after_fork
 
 T = TypeVar("T")
-
-# Linux has had it since 3.15, but a Python that was built against an old C library lacks the name.
-_F_OFD_SETLK = 37
 
 
 class FileLock:
@@ -41,8 +36,8 @@ class FileLock:
         after_fork(self._forget)
 
     def _open(self) -> None:
-        self._descriptor = os.open(self._path, os.O_RDONLY)
-        self._close = weakref.finalize(self, os.close, self._descriptor)
+        self._processes = native.SystemLock(self._path)
+        self._close = weakref.finalize(self, self._processes.close)
         self._close.atexit = False  # exit handlers may still write
 
     def has_this_thread(self) -> bool:
@@ -58,10 +53,10 @@ class FileLock:
                 if not self._close.alive:
                     self._open()
                 try:
-                    fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+                    self._processes.acquire()
                     return work()
                 finally:
-                    fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+                    self._processes.release()
         finally:
             self._claimants.discard(thread)
 
@@ -78,38 +73,20 @@ class FileLock:
 @contextlib.contextmanager
 def temporary_lock(path: FilePath, *, is_folder: bool = False) -> Iterator[None]:
     """Make a file or a folder, hold its lock for a ``with`` block, and delete it afterwards."""
-    while (descriptor := _lock_if_in_place(path, is_folder)) is None:
-        pass  # its last holder has just deleted it
-    try:
-        yield
-    finally:
-        with contextlib.suppress(OSError):
-            _delete(path, is_folder)
-        _unlock(descriptor)
 
-
-def _lock_if_in_place(path: FilePath, is_folder: bool) -> int | None:
-    if is_folder:
+    def make() -> None:
         with contextlib.suppress(FileExistsError):
-            os.mkdir(path, mode=0o700)
-    flags = os.O_NOFOLLOW | (os.O_RDONLY if is_folder else os.O_RDWR | os.O_CREAT)
-    with contextlib.ExitStack() as unless_locked:
+            if is_folder:
+                os.mkdir(path, mode=0o700)
+            else:
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666))
+
+    with native.lock_on_new(path, make):
         try:
-            descriptor = os.open(path, flags, 0o666)
-            unless_locked.callback(_unlock, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            if os.path.samestat(os.fstat(descriptor), os.stat(path)):
-                unless_locked.pop_all()
-                return descriptor
-        except FileNotFoundError:
-            os.stat(os.path.dirname(path) or ".")  # with no parent, trying again would never end
-    return None
-
-
-def _unlock(descriptor: int) -> None:
-    with contextlib.suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough: a child may have a copy
-    os.close(descriptor)
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                _delete(path, is_folder)
 
 
 def _delete(path: FilePath, is_folder: bool) -> None:
@@ -119,25 +96,3 @@ def _delete(path: FilePath, is_folder: bool) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         os.unlink(path)
-
-
-def share_bytes(descriptor: int, *positions: int) -> None:
-    """Take shared locks on single bytes, which last for as long as this very descriptor.
-
-    A process loses ordinary locks when it closes any descriptor of the file.
-    """
-    for position in positions:
-        _set_range_lock(descriptor, fcntl.F_RDLCK, position, 1)
-
-
-def release_bytes(descriptor: int) -> None:
-    _set_range_lock(descriptor, fcntl.F_UNLCK, 0, 0)
-
-
-def _set_range_lock(descriptor: int, kind: int, start: int, length: int) -> None:
-    if sys.platform == "linux":
-        request = struct.pack("hhqqi4x", kind, os.SEEK_SET, start, length, 0)
-        with contextlib.suppress(OSError):  # not every file system has such locks
-            # First weaken the process's ordinary lock, which would block the descriptor's.
-            fcntl.fcntl(descriptor, fcntl.F_SETLK, request)
-            fcntl.fcntl(descriptor, _F_OFD_SETLK, request)

@@ -49,7 +49,8 @@ def after_fork(hook: Hook) -> None:
 
 def around_fork(before: Hook, in_parent: Hook, in_child: Hook) -> None:
     """For state that must be brought to rest before a fork. These hooks stay for good."""
-    os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
+    if sys.platform != "win32":
+        os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
 
 
 def at_exit(hook: Hook) -> None:
@@ -74,5 +75,6 @@ def finalize(owner: object, clean_up: Hook) -> Hook:
     return weakref.finalize(owner, lambda: os.getpid() == pid and clean_up())
 
 
-os.register_at_fork(after_in_child=_in_child.run)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_in_child.run)
 atexit.register(_at_exit.run)  # for what the program's own exit handlers have left to do

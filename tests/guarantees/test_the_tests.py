@@ -14,7 +14,7 @@ import eventstore
 
 HERE = Path(__file__).parent
 
-NO_WRITE_LOCK = ("locks.py", "fcntl.flock(self._descriptor, fcntl.LOCK_EX)", "pass")
+NO_WRITE_LOCK = ("locks.py", "self._processes.acquire()", "pass")
 DAMAGED_BY_A_CUT = r"(Error: lost: |Error: \S+ Verification|CorruptionError: ).*\nafter a power cut"
 GOES_WRONG = "test_disks.py::test_every_call_to_the_disk_goes_wrong_in_turn"
 
@@ -28,7 +28,7 @@ MUTATIONS = {
     "the sync of a folder": (
         "test_disks.py::test_power_cuts",
         r"CorruptionError: .* is missing.*\nafter a power cut",
-        ("files.py", "os.fsync(descriptor)", "os.path.isdir(path) or os.fsync(descriptor)"),
+        ("files.py", "native.sync(path)", "os.path.isdir(path) or native.sync(path)"),
     ),
     "undoing a commit that failed": (
         f"{GOES_WRONG}[append_many-fails every sync]",
@@ -44,12 +44,12 @@ MUTATIONS = {
         "test_traps.py::test_writers_still_take_turns_after_a_copytree",
         "^AssertionError: the other writer did not wait",
         NO_WRITE_LOCK,
-        ("reader_table.py", ", 0, os.getpid())", ")"),
+        ("pinned.py", ", 0, os.getpid())", ")"),
     ),
     "the lock that keeps a reader alive after a copytree": (
         "test_traps.py::test_a_reader_keeps_its_view_after_a_copytree",
         "^AssertionError: the reader lost its view",
-        ("reader_table.py", ", 0, os.getpid())", ", 0)"),
+        ("pinned.py", ", 0, os.getpid())", ", 0)"),
     ),
     "the digest check on read": (
         "test_damage.py::test_a_changed_value_is_never_returned",

@@ -17,7 +17,8 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import lmdb
 
@@ -28,8 +29,10 @@ from eventstore._errors import (
     closed_error,
     reentry_error,
 )
+from eventstore._os import WINDOWS
 from eventstore._os.files import sync
 from eventstore._os.locks import FileLock
+from eventstore._os.scheduler import Task
 from eventstore.backends.interface import Backend, Enter, Item, Reader, Writer
 from eventstore.backends.lmdb.data_file import DataFile, on_file
 from eventstore.backends.lmdb.environment import (
@@ -53,10 +56,15 @@ T = TypeVar("T")
 
 _ATTEMPTS = range(64)  # each doubles the map, or follows another process's change
 _POLL_SECONDS = 0.025
+_WATCH_SECONDS = 0.5
 _READER_CHECK_COMMITS = 128
 
 _backends: OpenBackends[LmdbBackend] = open_backends
 _inherited: list[Environment] = []  # never closed: they are the parent's
+
+
+class _Retired(Exception):
+    """Another generation has taken this one's place."""
 
 
 class LmdbBackend(Backend):
@@ -95,6 +103,7 @@ class LmdbBackend(Backend):
         self._writable = False
         self._users = 0
         self._transaction_type = Transaction
+        self._watch = Task(self._leave_if_retired, _WATCH_SECONDS)
 
     def _prepare(self, readonly: bool) -> None:
         if self._folder.generation() is None:
@@ -103,6 +112,11 @@ class LmdbBackend(Backend):
             self._lock.hold(self._create)
         self._writable |= not readonly
         self.read(lambda _: None)
+
+    def _leave_if_retired(self) -> None:
+        """On Windows a compaction cannot delete the old files while an idle process has them."""
+        if (environment := self._environment) and not self._is_current(environment):
+            self._close_if_current(environment)
 
     def _create(self) -> None:
         if self._folder.generation() is not None:
@@ -135,7 +149,7 @@ class LmdbBackend(Backend):
             try:
                 rwlock.acquire_shared(token)
                 if (environment := self._environment) is not None:
-                    with environment.lmdb.begin() as txn:
+                    with environment.read() as txn:
                         if txn.get(RETIRED) is None or self._is_current(environment):
                             return enter(work, Transaction(environment, txn))
             except (lmdb.MapResizedError, lmdb.BadRslotError):
@@ -169,13 +183,10 @@ class LmdbBackend(Backend):
                 rwlock.acquire_shared(token)
                 environment = self._environment
                 if environment is not None and environment.writable and environment.is_in_place():
-                    with environment.lmdb.begin(write=True) as txn:
-                        if txn.pop(RETIRED) is None or self._is_current(environment):
-                            return self._commit(environment, txn, enter, work)
-                        txn.abort()
+                    return environment.write(partial(self._commit, environment, enter, work))
             except (MapFull, lmdb.MapFullError):
                 self._outgrown_bytes = environment.map_bytes if environment else 0
-            except lmdb.MapResizedError:
+            except (lmdb.MapResizedError, _Retired):
                 pass
             except lmdb.Error as error:
                 failure = error
@@ -198,15 +209,17 @@ class LmdbBackend(Backend):
     def _commit(
         self,
         environment: Environment,
-        txn: lmdb.Transaction[bytes],
         enter: Enter[T],
         work: Callable[[Writer], T],
+        txn: lmdb.Transaction[bytes],
     ) -> T:
+        if txn.pop(RETIRED) is not None and not self._is_current(environment):
+            raise _Retired
         transaction = self._transaction_type(environment, txn)
         if txn.id() % _READER_CHECK_COMMITS == 0:
             environment.clear_dead_readers()
         result = enter(work, transaction)
-        txn.commit()  # leaving the ``with`` says nothing if the transaction was invalidated
+        txn.commit()  # leaving a ``with`` would say nothing if the transaction was invalidated
         if transaction.has_deleted:
             with contextlib.suppress(OSError):  # the commit stands, and opening copes without
                 environment.pad()
@@ -227,6 +240,8 @@ class LmdbBackend(Backend):
         def close() -> None:
             if unfit is not None and unfit is self._environment:
                 self._environment, self._closing = None, unfit
+                if WINDOWS:
+                    self._watch.stop()
             if self._closing is not None:  # perhaps an earlier one, if Ctrl-C came just here
                 self._closing.close()
                 self._closing = None
@@ -256,6 +271,8 @@ class LmdbBackend(Backend):
                 except (lmdb.Error, OSError) as error:
                     self._outgrown_bytes = 0
                     raise translate(error, self.location) from error
+                if WINDOWS:
+                    self._watch.repeat()
 
         if self.rwlock.has_this_thread():
             raise reentry_error()
@@ -329,6 +346,8 @@ class LmdbBackend(Backend):
         return os.path.join(self._folder.generation() or "", "data.mdb")
 
     def size_bytes(self) -> int:
+        if WINDOWS:  # where the file is as long as the map, and sparse
+            return self.read(lambda txn: cast(Transaction, txn).environment.used_bytes())
         try:
             return os.path.getsize(self._data_path())
         except OSError as error:
@@ -355,18 +374,18 @@ class LmdbBackend(Backend):
 
         def switch() -> None:
             self._write_locked(self._enter, lambda _: finish())
-            try:
-                generation = self._folder.adopt(successor._finished())
-                self._write_locked(self._enter, retire)
-                self._folder.point_to(generation)
-            finally:
-                self._folder.discard_old_generations()
+            generation = self._folder.adopt(successor._finished())
+            self._write_locked(self._enter, retire)
+            self._folder.point_to(generation)
 
         with _successor(self._folder) as successor:
-            self._lock.hold(self._folder.discard_old_generations)
+            self._folder.discard_old_generations()
             finish = fill(successor)
-            self._lock.hold(switch)
-        self.read(lambda _: None)  # the old file's space is free once nobody has it open
+            try:
+                self._lock.hold(switch)
+                self.read(lambda _: None)  # the old file's space is free once nobody has it open
+            finally:
+                self._folder.discard_old_generations()
 
     @classmethod
     def build(cls, folder: Folder, fill: Callable[[Backend], object]) -> None:

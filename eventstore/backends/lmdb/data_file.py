@@ -9,9 +9,10 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from eventstore._errors import CorruptionError
+from eventstore._os import native
 
 WORD = struct.Struct("N")
 HEADER = struct.Struct("N2xHHH")  # number, kind, and the start and the end of the unused space
@@ -26,7 +27,7 @@ NO_PAGE = (1 << 8 * WORD.size) - 1
 TREES_START = HEADER.size + struct.calcsize("IIPN")
 TREES_END = TREES_START + 2 * TREE.size
 _TAIL = struct.Struct("NN")
-_PAST_ANY_FILE = 1 << 62
+_PAST_MOST_FILES = 1 << 31
 _PAGE_SIZES = [1 << bits for bits in range(9, 17)]
 
 
@@ -77,32 +78,34 @@ def on_file(path: str, work: Callable[[DataFile], None], mode: str = "rb") -> No
     """Unlike ``lock.mdb``, the file bears no locks that closing a descriptor would drop."""
     with open(path, mode, buffering=0) as file:
         try:
-            work(DataFile(file.fileno()))
+            work(DataFile(file))
         except Unsound as flaw:
             raise CorruptionError(f"in {path}, {flaw}") from None
 
 
 class DataFile:
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
         self.page_bytes: int = TREE.unpack(self.read(TREES_START, TREE.size))[0]
         if self.page_bytes not in _PAGE_SIZES:
             raise Unsound("the size of a page is wrong")
 
     def size_bytes(self) -> int:
-        return os.fstat(self._descriptor).st_size
+        return os.fstat(self._file.fileno()).st_size
 
     def read(self, start: int, size_bytes: int) -> bytes:
-        content = os.pread(self._descriptor, size_bytes, min(start, _PAST_ANY_FILE))
-        if len(content) < size_bytes:
+        if start >= _PAST_MOST_FILES and start >= self.size_bytes():  # a seek there can fail
+            raise Unsound("the end is cut off")
+        self._file.seek(start)
+        if len(content := self._file.read(size_bytes)) < size_bytes:
             raise Unsound("the end is cut off")
         return content
 
     def write_durably(self, start: int, content: bytes) -> None:
+        self._file.seek(start)
         while content:
-            written = os.pwrite(self._descriptor, content, start)
-            start, content = start + written, content[written:]
-        os.fsync(self._descriptor)
+            content = content[self._file.write(content) :]
+        native.flush(self._file.fileno())
 
     def metas(self) -> list[Meta]:
         """The older by its id, and then the one that LMDB chooses."""

@@ -6,6 +6,7 @@ import contextlib
 import mmap
 import os
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import islice, takewhile
 from operator import itemgetter
 
@@ -13,16 +14,18 @@ import lmdb
 
 from eventstore._diagnostics import diagnose
 from eventstore._errors import CorruptionError, EventStoreError, StorageError
+from eventstore._os import WINDOWS
 from eventstore._os.files import close_on_exec
 from eventstore.backends.interface import LOG, Item
-from eventstore.backends.lmdb.data_file import on_file
+from eventstore.backends.lmdb.data_file import DataFile, on_file
+from eventstore.backends.lmdb.locks import open_with_locks
 from eventstore.backends.lmdb.meta_pages import check_choice
 from eventstore.backends.lmdb.page_check import check_every_page
-from eventstore.backends.lmdb.reader_table import ReaderTable
 from eventstore.backends.lmdb.tree_check import tree_flaw
 
 _TABLE_NAMES = (b"log", b"pieces", b"rows")
-_MIN_MAP_BYTES = 64 * 1024 * 1024
+_MIB = 1 << 20
+_MIN_MAP_BYTES = 64 * _MIB
 _GROWTH_BYTES = 64 * 1024
 _MAX_READERS = 1024
 _STALE_COMMITS = 1000
@@ -46,7 +49,6 @@ _DAMAGE = (
 )
 _ADVICE: dict[type, str] = {
     lmdb.MemoryError: "Its file must fit in the address space: raise the limit (ulimit -v).",
-    lmdb.LockError: "Containers that share a store must share their process ids too.",
 }
 
 
@@ -79,36 +81,33 @@ class Environment:
         self.writable = writable
         self.data_path = os.path.join(path, "data.mdb")
         self._is_growing = False
-        size = 0 if create else self._existing_size()
-        lock_path = os.path.join(path, "lock.mdb")
-        can_lock = writable or os.access(lock_path if os.path.exists(lock_path) else path, os.W_OK)
-        self._to_close: list[lmdb.Environment | ReaderTable] = []
+        size = 0 if create else self._checked_size(is_locked)
         try:
-            if reader_table := ReaderTable(lock_path, _MAX_READERS) if can_lock else None:
-                self._to_close.append(reader_table)
-            try:
-                self._map(max(_MIN_MAP_BYTES, 2 * outgrown_bytes, size + size // 2), can_lock)
-            except lmdb.MemoryError:  # the address space is limited
-                self._map(max(outgrown_bytes * 9 // 8, size) + (1 << 20), can_lock)
+            self._map(_map_bytes(size, outgrown_bytes, writable))
+        except lmdb.MemoryError:  # the address space is limited
+            self._map((max(outgrown_bytes * 9 // 8, size) // _MIB + 1) * _MIB)
+        try:
+            self.lmdb = self._locks.environment
+            self.read, self.write = self._locks.reader(), self._locks.write
             close_on_exec(self.data_path)  # LMDB would let programs that we start inherit it
-            if not create:
-                self._check_meta_pages(is_locked)
-            self._check_length(is_locked)
-            if reader_table:
-                self.clear_dead_readers()  # first: they may have every slot
-                self.lmdb.begin().abort()
-                reader_table.pin()
+            if writable and self.pad():
+                diagnose("warning", "recovered", what="a short data file")
+            self.clear_dead_readers()
             self.tables = self._open_tables(create)
             self.inode = os.stat(self.data_path).st_ino
         except BaseException:
             self.close()
             raise
 
-    def _map(self, size_bytes: int, can_lock: bool) -> None:
-        self.map_bytes = size_bytes >> 20 << 20
-        self.lmdb = lmdb.open(
-            self.path,
-            map_size=self.map_bytes,
+    def _map(self, size_bytes: int) -> None:
+        lock_path = os.path.join(self.path, "lock.mdb")
+        can_lock = self.writable or os.access(
+            lock_path if os.path.exists(lock_path) else self.path, os.W_OK
+        )
+        self.map_bytes = size_bytes
+        opener = partial(
+            lmdb.open,
+            map_size=size_bytes,
             readonly=not self.writable,
             lock=can_lock,
             create=False,
@@ -117,67 +116,49 @@ class Environment:
             max_readers=_MAX_READERS,
             lib_version=0,
         )
-        self._to_close[:0] = [self.lmdb]
+        self._locks = open_with_locks(self.path, _MAX_READERS, opener, can_lock=can_lock)
 
-    def _existing_size(self) -> int:
-        size = os.path.getsize(self.data_path)
-        if not size:
+    def _checked_size(self, is_locked: bool) -> int:
+        """Before LMDB sees the file, since on Windows it fills a short one up with zeros."""
+        if not os.path.getsize(self.data_path):
             raise CorruptionError(f"{self.data_path} is empty")
-        return size
-
-    def _open_tables(self, create: bool) -> list[lmdb._Database]:
-        if not self.writable:
-            return [self.lmdb.open_db(name, create=False) for name in _TABLE_NAMES]
-        txn = self.lmdb.begin(write=True)
-        try:
-            tables = [self.lmdb.open_db(name, txn, create=create) for name in _TABLE_NAMES]
-            txn.commit()
-        finally:
-            txn.abort()
-        return tables
-
-    def _used_bytes(self) -> int:
-        return (self.lmdb.info()["last_pgno"] + 1) * self.lmdb.stat()["psize"]
-
-    def _check_meta_pages(self, is_locked: bool) -> None:
         try:
             on_file(self.data_path, check_choice)
+            on_file(self.data_path, partial(_check_length, is_locked))
         except CorruptionError:
             if is_locked:
                 raise
             raise SuspectFileError from None
+        return os.path.getsize(self.data_path)
 
-    def _check_length(self, is_locked: bool) -> None:
-        """Reading past a truncated file's end is a SIGBUS.
+    def _open_tables(self, create: bool) -> list[lmdb._Database]:
+        def open_all(txn: lmdb.Transaction[bytes] | None = None) -> list[lmdb._Database]:
+            tables = [self.lmdb.open_db(name, txn, create=create) for name in _TABLE_NAMES]
+            if txn is not None:
+                txn.commit()
+            return tables
 
-        A healthy file can be short too: LMDB does not write pages that one transaction both took
-        and freed. ``pad`` makes that rare, and a check of every page tells the two apart.
-        """
-        if self._used_bytes() <= os.path.getsize(self.data_path):
-            return
-        if not is_locked:
-            raise SuspectFileError
-        on_file(self.data_path, check_every_page)
-        if self.writable:
-            self.pad()
-            diagnose("warning", "recovered", what="a short data file")
+        return self.write(open_all) if self.writable else self._locks.as_reader(open_all)
 
-    def pad(self) -> None:
+    def used_bytes(self) -> int:
+        return (self.lmdb.info()["last_pgno"] + 1) * self.lmdb.stat()["psize"]
+
+    def pad(self) -> bool:
         """Bring the file to the length that LMDB counts. The caller holds the write lock."""
-        if (used := self._used_bytes()) > os.path.getsize(self.data_path):
+        if is_short := (used := self.used_bytes()) > os.path.getsize(self.data_path):
             os.truncate(self.data_path, used)
+        return is_short
 
     def clear_dead_readers(self) -> int:
         """A killed reader keeps every later page from reuse."""
-        if cleared := self.lmdb.reader_check():
+        if cleared := self._locks.clear_dead_readers():
             diagnose("warning", "recovered", what="dead readers", count=cleared)
         return cleared
 
     def stale_readers(self) -> int:
         self.clear_dead_readers()
         oldest_allowed = self.lmdb.info()["last_txnid"] - _STALE_COMMITS
-        seen = [line.split()[-1] for line in self.lmdb.readers().splitlines()]
-        return sum(commit.isdecimal() and int(commit) < oldest_allowed for commit in seen)
+        return sum(commit < oldest_allowed for commit in self._locks.commits_being_read())
 
     def is_in_place(self) -> bool:
         """Whether the file is still the one at the path; a write to another would be lost."""
@@ -199,8 +180,30 @@ class Environment:
 
     def close(self) -> None:
         """It may be called again, as after a Ctrl-C."""
-        for resource in self._to_close:
-            resource.close()
+        self._locks.close()
+
+
+def _map_bytes(file_bytes: int, outgrown_bytes: int, writable: bool) -> int:
+    """On Windows a writer makes the file as long as its map, and a reader maps just the file.
+
+    If that reader were told of a larger map, it would not notice the file grow, and would crash.
+    """
+    if WINDOWS and not writable:
+        return file_bytes
+    room_bytes = 0 if WINDOWS else file_bytes // 2
+    return -(-max(_MIN_MAP_BYTES, 2 * outgrown_bytes, file_bytes + room_bytes) // _MIB) * _MIB
+
+
+def _check_length(is_locked: bool, file: DataFile) -> None:
+    """Reading past a truncated file's end is a SIGBUS.
+
+    A healthy file can be short too: LMDB does not write pages that one transaction both took and
+    freed. ``pad`` makes that rare, and a check of every page tells the two apart.
+    """
+    if (file.metas()[-1].last_page + 1) * file.page_bytes > file.size_bytes():
+        if not is_locked:
+            raise SuspectFileError
+        check_every_page(file)
 
 
 class Transaction:

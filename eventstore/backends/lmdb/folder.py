@@ -11,18 +11,20 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from eventstore._diagnostics import diagnose
-from eventstore._errors import CorruptionError, FormatError, StoreNotFoundError
-from eventstore._os.files import copy_permissions, replace_file, sync
+from eventstore._errors import CorruptionError, FormatError, StorageError, StoreNotFoundError
+from eventstore._os.files import copy_permissions, patiently, replace_file, sync
 from eventstore._os.locks import temporary_lock
 from eventstore.backends.interface import FORMAT_VERSION
 
 MARKER = "eventstore.json"
 STAGING = "next-generation"
+_DISCARD_SECONDS = 10.0
 _GENERATION = re.compile(r"log-[0-9a-f]{12}")
 
 
@@ -62,7 +64,7 @@ class Folder:
         """The path of the current generation, or ``None`` if there is no store yet."""
         entries = os.listdir(self.path)  # before the marker, which a creator writes first
         try:
-            with open(os.path.join(self.path, MARKER), "rb") as file:
+            with patiently(lambda: open(os.path.join(self.path, MARKER), "rb")) as file:
                 marker = msgspec.json.decode(file.read(4096), type=_Marker)
         except FileNotFoundError:
             self._check_unused(entries)
@@ -107,7 +109,7 @@ class Folder:
         for path in (generation, os.path.join(self.path, MARKER), self.path):
             sync(path)
         path = self.path
-        while not os.path.ismount(path):
+        while not os.path.ismount(path) and path != os.path.dirname(path):
             path = os.path.dirname(path)
             with contextlib.suppress(PermissionError):  # then it is no folder of ours
                 sync(path)
@@ -147,12 +149,19 @@ class Folder:
                 copy_permissions(os.path.join(current, name), os.path.join(generation, name))
         sync(os.path.join(generation, "data.mdb"))
         sync(generation)
-        os.rename(generation, path)
+        patiently(partial(os.rename, generation, path))
         sync(self.path)
         return path
 
     def discard_old_generations(self) -> None:
-        """Move them to the staging folder. The caller holds its lock, and the write lock."""
+        """The caller holds the staging folder's lock, without which nobody adds a generation."""
         for path in set(self.generations()) - {self.generation()}:
             sync(self.path)  # until the marker is durable, a power cut can bring back the last
-            os.rename(path, os.path.join(self.path, STAGING, os.path.basename(path)))
+            try:
+                patiently(partial(shutil.rmtree, path), _DISCARD_SECONDS)
+            except PermissionError as error:
+                raise StorageError(
+                    f"The store is whole, but its old files in {path} cannot be deleted, and they "
+                    "may hold what was erased. End the program that has them open, or check the "
+                    "permissions, and compact again."
+                ) from error

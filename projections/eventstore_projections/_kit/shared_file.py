@@ -11,7 +11,7 @@ from typing import TypeVar
 from blake3 import blake3
 
 from eventstore import StorageError
-from eventstore.toolkit import replace_file, temporary_lock
+from eventstore.toolkit import replace_file, sync_file, temporary_lock
 from eventstore_projections._kit.text_files import read_bytes
 
 T = TypeVar("T")
@@ -81,5 +81,4 @@ def _append(path: Path, old: bytes, more: bytes) -> None:
     _check_unchanged(path, old)
     with open(path, "ab") as file:
         file.write(more)
-        file.flush()
-        os.fsync(file.fileno())
+    sync_file(path)

@@ -1,27 +1,29 @@
-"""Running a program as if nothing stood between it and its caller.
+"""The child shares our terminal, files and process group, so the keyboard reaches it directly.
 
-The child shares our terminal, files and process group, so the keyboard reaches it directly. Signals
-sent to us alone are passed on. They are taken one at a time, with none lost between the steps.
+Signals sent to us alone are passed on. They are taken one at a time, with none lost between steps.
 """
 
 from __future__ import annotations
 
 import os
 import signal
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from signal import SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ
 
-_FROM_KEYBOARD = {SIGINT, SIGQUIT}
-_PASSED_ON = {*_FROM_KEYBOARD, SIGHUP, SIGTERM, SIGUSR1, SIGUSR2, signal.SIGALRM}
-_AWAITED = {*_PASSED_ON, SIGCHLD}
-_IGNORED_BY_PYTHON = (SIGPIPE, SIGXFSZ)
+assert sys.platform != "win32"
+
+_FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
+_FROM_OTHERS = {signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM}
+_PASSED_ON = _FROM_KEYBOARD | _FROM_OTHERS
+_AWAITED = {*_PASSED_ON, signal.SIGCHLD}
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 @contextmanager
 def holding_signals() -> Iterator[None]:
     """Keep signals for ``run_child``. Enter it before any thread starts: they inherit the mask."""
-    handler = signal.signal(SIGCHLD, lambda *_: None)  # if ignored, there is no exit status
+    handler = signal.signal(signal.SIGCHLD, lambda *_: None)  # if ignored, there is no exit status
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     try:
         yield
@@ -29,7 +31,7 @@ def holding_signals() -> Iterator[None]:
         while late := signal.sigpending() & _PASSED_ON:  # the child's status stands
             signal.sigwait(late)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        signal.signal(SIGCHLD, handler)
+        signal.signal(signal.SIGCHLD, handler)
 
 
 def run_child(words: tuple[str, ...], environment: Mapping[str, str]) -> int:
@@ -38,7 +40,7 @@ def run_child(words: tuple[str, ...], environment: Mapping[str, str]) -> int:
     early = signal.sigpending()  # there was no child yet for the keyboard to reach
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
         number, is_from_keyboard = _next_signal()
-        if number != SIGCHLD and (number in early or not is_from_keyboard):
+        if number != signal.SIGCHLD and (number in early or not is_from_keyboard):
             os.kill(pid, number)
         early.discard(number)
     return os.waitstatus_to_exitcode(ended[1])
@@ -58,7 +60,7 @@ def _is_in_foreground() -> bool:
 
 def shell_status(code: int) -> int:
     """As a shell reports it. A shell's loop stops only if Ctrl-C ends us too, so here it does."""
-    if code == -SIGINT:
-        signal.signal(SIGINT, signal.SIG_DFL)
-        signal.raise_signal(SIGINT)
+    if code == -signal.SIGINT:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
     return code if code >= 0 else 128 - code
