@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pwd
 import shutil
 import signal
 import socket
@@ -52,7 +51,7 @@ class Server:
     """Runs inside ``with``, where it can also be killed and started again."""
 
     scheme: str
-    stop_signal: int
+    stop_signal: str
 
     def __init__(self):
         self.account = {}
@@ -74,7 +73,7 @@ class Server:
 
     def __exit__(self, *_):
         if self._process is not None:
-            self._process.send_signal(self.stop_signal)
+            self._process.send_signal(signal.Signals[self.stop_signal])
             self._process.wait()
         self._reservation.close()
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -116,6 +115,8 @@ class Server:
     def _leave_root(self):
         """PostgreSQL and PgBouncer refuse to run as root."""
         if os.geteuid() == 0:
+            import pwd
+
             nobody = pwd.getpwnam("nobody")
             self.account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
@@ -141,7 +142,7 @@ class Server:
 
 class Postgres(Server):
     scheme = "postgresql"
-    stop_signal = signal.SIGQUIT
+    stop_signal = "SIGQUIT"
 
     def _set_up(self):
         self._bin = _find("initdb", "postgresql").parent
@@ -216,7 +217,7 @@ class Standby(Postgres):
 
 
 class PgBouncer(Postgres):
-    stop_signal = signal.SIGKILL
+    stop_signal = "SIGKILL"
 
     def __init__(self, server, mode="transaction", pool_size=2):
         super().__init__()
@@ -250,7 +251,7 @@ class PgBouncer(Postgres):
 
 class Mongo(Server):
     scheme = "mongodb"
-    stop_signal = signal.SIGKILL
+    stop_signal = "SIGKILL"
 
     def __init__(self, *, replica_set=True):
         super().__init__()

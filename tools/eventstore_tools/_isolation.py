@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import faulthandler
 import io
-import multiprocessing
-import resource
-import signal
 import sys
 import tempfile
 from collections.abc import Callable
@@ -14,38 +11,34 @@ from multiprocessing.connection import Connection
 from typing import IO, Any, TypeVar
 
 from eventstore import EventStoreError
+from eventstore_tools import _workers as workers
 from eventstore_tools._output import FailedError, progress
 
 T = TypeVar("T")
 Progress = Callable[[int, int], object]
 
-_FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE}
-_SHORT_OF = {signal.SIGKILL: "memory or CPU time", signal.SIGXCPU: "CPU time"}
-
 
 class CrashError(Exception):
     """The child died as a reader of a damaged page does."""
 
-    def __init__(self, exit_code: int, done: int) -> None:
-        super().__init__(signal.strsignal(-exit_code))
+    def __init__(self, how: str, done: int) -> None:
+        super().__init__(how)
         self.done = done
         """The last progress that the child reported."""
 
 
 def _death(exit_code: int, done: int) -> Exception:
     """Only a fault speaks of damage. Anything else was done to the child, or is a bug of ours."""
-    how = signal.strsignal(-exit_code) if exit_code < 0 else f"exit status {exit_code}"
-    if -exit_code not in _FAULTS:
-        lacking = next((what for number, what in _SHORT_OF.items() if number == -exit_code), None)
-        cause = f", as when the system is out of {lacking}" if lacking else ""
+    how, is_fault, short_of = workers.ending(exit_code)
+    if not is_fault:
+        cause = f", as when the system is out of {short_of}" if short_of else ""
         return FailedError(f"The work was stopped ({how}){cause}. Nothing is known to be wrong.")
-    limits = {resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)}
-    if limits != {resource.RLIM_INFINITY}:  # a library in C may also fault when it is refused more
+    if workers.has_memory_limit():  # a library in C may also fault when it is refused more
         return FailedError(
             f"The work ended ({how}) under a limit on memory, which may be the cause. "
             "To learn if the store is sound, run it again without the limit (ulimit -v, -d)."
         )
-    return CrashError(exit_code, done)
+    return CrashError(how, done)
 
 
 def in_child(description: str, work: Callable[[Progress, IO[bytes]], T]) -> T:
@@ -61,9 +54,8 @@ def in_child(description: str, work: Callable[[Progress, IO[bytes]], T]) -> T:
 
 
 def _run(description: str, work: Callable[..., object], scratch: str) -> tuple[str, Any]:
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_serve, args=(work, receiver, sender, scratch))
+    receiver, sender = workers.context.Pipe(duplex=False)
+    child = workers.context.Process(target=_serve, args=(work, receiver, sender, scratch))
     child.start()
     sender.close()
     done, output = 0, sys.stdout.buffer
@@ -103,7 +95,7 @@ def _serve(
     work: Callable[..., object], receiver: Connection, sender: Connection, scratch: str
 ) -> None:
     receiver.close()  # so that a child whose parent was killed ends at its next message
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears it too, and ends both
+    workers.begin_work()
     faulthandler.disable()
     tempfile.tempdir = scratch
     try:

@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 from typing import IO, Any
 
 import click
@@ -23,18 +24,10 @@ def command(until: Point | None, as_json: bool, **selectors: Any) -> None:
 
     Of a damaged store it writes what can be read, lists the rest on stderr, and exits with 1.
     """
-    location = options.location()
-
-    def export(progress: Progress, output: IO[bytes]) -> Export:
-        with eventstore.open(location, readonly=True) as store:
-            if (found := selected(store, selectors)) is None:
-                return store.export(output, until=until, progress=progress)
-            return found.export(store, output, until=until, progress=progress)
-
     if sys.stdout.isatty():
         raise FailedError("An export is for a file or a pipe: eventstore export > log.jsonl", 2)
     try:
-        report = in_child("Exporting", export)
+        report = in_child("Exporting", partial(_export, options.location(), until, selectors))
     except CrashError as crash:
         raise FailedError(
             f"The store is damaged: a page ended its reader ({crash}), so the export is "
@@ -55,3 +48,16 @@ def command(until: Point | None, as_json: bool, **selectors: Any) -> None:
             f"The store is damaged: {count(report.events, 'event')} exported, "
             f"{report.lost_count:,} unreadable. `eventstore import --accept-loss` takes the export."
         )
+
+
+def _export(
+    location: str,
+    until: Point | None,
+    selectors: dict[str, Any],
+    progress: Progress,
+    output: IO[bytes],
+) -> Export:
+    with eventstore.open(location, readonly=True) as store:
+        found = selected(store, selectors)
+        only: Any = {"streams": found.streams, "offsets": found.offsets} if found else {}
+        return store.export(output, until=until, progress=progress, **only)

@@ -16,7 +16,7 @@ def command(port: int, no_browser: bool) -> None:
     from eventstore_tools.ui._server import Server
 
     store = options.open_store()
-    with Server(store, port) as server, suppress(KeyboardInterrupt):
+    with Server(store, port, options.location()) as server, suppress(KeyboardInterrupt):
         click.echo(server.address)
         click.echo(dim(safe(f"Reading {store.location}. Press Ctrl+C to stop.")), err=True)
         if not no_browser:  # a text browser would not return until it had the page

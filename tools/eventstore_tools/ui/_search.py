@@ -6,16 +6,18 @@ and it holds the interpreter's lock, so that no other request would be answered 
 
 from __future__ import annotations
 
-import multiprocessing
-import signal
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
+import eventstore
 from eventstore import EventStoreError, Store, stream_parts
+from eventstore.toolkit import store_local
 from eventstore_projections import Hit, search
+from eventstore_tools import _workers as workers
 from eventstore_tools.ui._changes import path_text
 from eventstore_tools.ui._query import Query
 from eventstore_tools.ui._values import Json, label
@@ -32,19 +34,8 @@ def hits(store: Store, query: Query) -> Json:
     text, regex = query.text("find"), bool(query.text("regex"))
     until = reached = min(query.number("until", store.head), store.head)
 
-    def work(send: Send) -> None:
-        reported = 0
-
-        def progress(done: int, total: int) -> None:
-            nonlocal reported
-            if done >= reported + _REPORT_EVENTS:
-                send("reached", until - (reported := done))
-
-        options: dict[str, Any] = {"regex": regex, "until": until, "progress": progress}
-        for hit in search(store, text, on_unreadable=lambda _: send("unreadable", 1), **options):
-            send("hit", hit)
-        send("reached", 0)
-
+    is_forked = workers.context.get_start_method() == "fork"
+    work = partial(_search, store if is_forked else location_of(store), text, regex, until)
     found: list[Hit] = []
     unreadable, ending = 0, None
     with closing(_from_child(work)) as news:
@@ -67,6 +58,26 @@ def hits(store: Store, query: Query) -> Json:
     return {"hits": shown, "older": reached, "unreadable": unreadable, "ending": ending}
 
 
+def location_of(store: Store, given: str | None = None) -> str:
+    """Where a child that is no fork opens it: the first that was given, password and all."""
+    return store_local(store, location_of, lambda: given or store.location)
+
+
+def _search(where: Store | str, text: str, regex: bool, until: int, send: Send) -> None:
+    store = eventstore.open(where, readonly=True) if isinstance(where, str) else where
+    reported = 0
+
+    def progress(done: int, total: int) -> None:
+        nonlocal reported
+        if done >= reported + _REPORT_EVENTS:
+            send("reached", until - (reported := done))
+
+    options: dict[str, Any] = {"regex": regex, "until": until, "progress": progress}
+    for hit in search(store, text, on_unreadable=lambda _: send("unreadable", 1), **options):
+        send("hit", hit)
+    send("reached", 0)
+
+
 def _shown(hit: Hit) -> Json:
     text, (start, end) = hit.snippet, hit.span
     return {
@@ -83,9 +94,8 @@ def _shown(hit: Hit) -> Json:
 
 def _from_child(work: Callable[[Send], None]) -> Generator[tuple[str, Any], None, None]:
     """What the child sends, until it is done or its time is up."""
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_serve, args=(work, sender), daemon=True)
+    receiver, sender = workers.context.Pipe(duplex=False)
+    child = workers.context.Process(target=_serve, args=(work, sender), daemon=True)
     deadline = time.monotonic() + _SECONDS
     with receiver:
         with sender:
@@ -99,7 +109,7 @@ def _from_child(work: Callable[[Send], None]) -> Generator[tuple[str, Any], None
                     return
                 yield kind, content
             yield "late", None
-        except EOFError:
+        except (EOFError, BrokenPipeError):
             raise EventStoreError("The search crashed. Run `eventstore verify`.") from None
         finally:
             child.kill()
@@ -107,10 +117,7 @@ def _from_child(work: Callable[[Send], None]) -> Generator[tuple[str, Any], None
 
 
 def _serve(work: Callable[[Send], None], sender: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(int(2 * _SECONDS) + 1)  # should its parent be killed meanwhile
+    workers.begin_work(lifetime_seconds=int(2 * _SECONDS) + 1)
     try:
         work(lambda kind, content: sender.send((kind, content)))
         sender.send(("done", None))

@@ -13,6 +13,7 @@ try:
 
     from eventstore_tools.ui._app import create_app
     from eventstore_tools.ui._guard import Guard
+    from eventstore_tools.ui._search import location_of
 except ModuleNotFoundError as error:
     raise MissingExtraError("The page", "ui") from error
 
@@ -23,7 +24,8 @@ _MAX_REQUEST_BYTES = 256 * 1024  # an address may hold several names of the grea
 class Server:
     """Listens from the moment it is made, so its address works as soon as it is known."""
 
-    def __init__(self, store: Store, port: int = 0) -> None:
+    def __init__(self, store: Store, port: int = 0, location: str | None = None) -> None:
+        location_of(store, location)
         try:
             self._socket = socket.create_server((_LOOPBACK, port))
         except OSError as error:

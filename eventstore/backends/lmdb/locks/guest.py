@@ -124,8 +124,9 @@ class GuestLockFile(PinnedLockFile):
         try:
             yield from self._read_last_commit(slot)
         finally:
-            slot.commit = _IDLE
-            self._idle_slots.append(slot)
+            if self._close.alive:  # after Ctrl-C this may run late, when the slot is another's
+                slot.commit = _IDLE
+                self._idle_slots.append(slot)
 
     def _read_last_commit(self, slot: _Slot) -> Iterator[Txn]:
         """If it is still the last afterwards, no writer has missed the slot or reused the page."""
