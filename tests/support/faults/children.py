@@ -1,5 +1,6 @@
 """Running a function in another process."""
 
+import contextlib
 import inspect
 import json
 import os
@@ -12,6 +13,7 @@ import tempfile
 import traceback
 from pathlib import Path
 
+KILLED = -9
 TESTS = Path(__file__).parents[2]
 
 _CALL = """
@@ -30,16 +32,62 @@ class DiedError(Exception):
     """Its argument is the signal's name."""
 
 
-def fresh(function, *arguments, prefix=(), **variables):
-    """Call a function in a new interpreter. Arguments and result travel as JSON."""
+def _request(function, arguments, prefix, variables):
     module = ".".join(Path(inspect.getfile(function)).relative_to(TESTS).with_suffix("").parts)
     request = json.dumps([module, function.__name__, arguments], default=str)
-    paths = filter(None, [os.environ.get("PYTHONPATH"), str(TESTS)])
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **variables}
-    command = [*prefix, sys.executable, "-P", "-c", _CALL, request]
+    paths = filter(None, [variables.get("PYTHONPATH"), os.environ.get("PYTHONPATH"), str(TESTS)])
+    environment = {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(paths)}
+    return [*prefix, sys.executable, "-P", "-c", _CALL, request], environment
+
+
+def fresh(function, *arguments, prefix=(), **variables):
+    """Call a function in a new interpreter. Arguments and result travel as JSON."""
+    command, environment = _request(function, arguments, prefix, variables)
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, f"status {done.returncode}: {done.stderr}"
     return json.loads(done.stdout)
+
+
+class Spawned:
+    """As ``fresh``, but it runs beside us, on any platform. Leaving the ``with`` kills it."""
+
+    def __init__(self, function, *arguments, prefix=(), **variables):
+        command, environment = _request(function, arguments, prefix, variables)
+        self._process = subprocess.Popen(
+            command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        self.pid = self._process.pid
+
+    def hear(self):
+        """The next line that it prints, which is JSON. The last is the function's result."""
+        line = self._process.stdout.readline()
+        assert line, f"it ended with status {self._process.wait()}"
+        return json.loads(line)
+
+    def ask(self, *words):
+        print(json.dumps(words), file=self._process.stdin, flush=True)
+        return self.hear()
+
+    def kill(self):
+        """A prefix or a launcher runs the interpreter as its child, which must be gone too."""
+        if self._process.poll() is None:
+            import psutil
+
+            for child in psutil.Process(self.pid).children():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    child.kill()
+                    child.wait(60)
+            self._process.kill()
+            self._process.wait()
+            return KILLED
+        return self._process.returncode
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        self._process.__exit__(None, None, None)
 
 
 class Child:

@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import random
-import signal
 import threading
 import time
 import traceback
@@ -17,8 +16,7 @@ from pathlib import Path
 
 import eventstore
 from eventstore import NewEvent
-from eventstore.backends.lmdb.backend import LmdbBackend
-from support.faults.children import Child
+from support.faults.children import KILLED, Child
 
 _PROCESSES, _THREADS = 4, 3
 
@@ -83,13 +81,14 @@ _WEIGHTS = {"append": 20, "batch": 20, "compare_and_set": 40, "atomically": 20, 
 _WEIGHTS |= {"read_counter": 30, "read_head": 30}
 
 
-def _serve(path, notes, seed):
+def _serve(path, folder, seed):
+    notes = open(Path(folder, seed.replace("/", "-")), "ab", buffering=0)  # noqa: SIM115
     clock = random.Random(seed)
-    LmdbBackend.now = lambda _: datetime.now(UTC) + timedelta(hours=clock.uniform(-48, 48))
-    client = _Client(eventstore.open(path))
+    client = _Client(store := eventstore.open(path))
+    store._log.backend.now = lambda: datetime.now(UTC) + timedelta(hours=clock.uniform(-48, 48))
 
     def note(*fields):
-        os.write(notes, b"\n" + json.dumps([time.monotonic_ns(), *fields]).encode())
+        notes.write(b"\n" + json.dumps([time.perf_counter_ns(), *fields]).encode())
 
     def work(name):
         rng = random.Random(name)
@@ -104,41 +103,56 @@ def _serve(path, notes, seed):
 
     for thread in range(_THREADS):
         threading.Thread(target=work, args=[f"{seed}/{thread}"]).start()
-    signal.pause()
+    threading.Event().wait()
 
 
-def record(folder, seed, kills):
+def _interpreter(child):
+    import psutil
+
+    process = psutil.Process(child.pid)
+    return next(iter(process.children()), process)
+
+
+def record(folder, seed, kills, child_type=Child):
     """The calls, the events that the store then holds, and the number of pauses."""
     rng, path, pauses = random.Random(seed), Path(folder, f"store-{seed}"), 0
+    (notes := Path(folder, f"notes-{seed}")).mkdir()
     with contextlib.ExitStack() as stack:
-        notes = stack.enter_context(Path(folder, f"notes-{seed}").open("a+b", buffering=0))
         names = (f"{seed}/{n}" for n in itertools.count())
+        files = {}
 
         def start():
-            return stack.enter_context(Child(_serve, path, notes.fileno(), next(names)))
+            child = stack.enter_context(child_type(_serve, path, notes, name := next(names)))
+            files[child] = notes / name.replace("/", "-")
+            files[child].touch()
+            return child
 
-        def let_them_work():
-            goal, deadline = notes.tell() + rng.randrange(6000), time.monotonic() + 60
-            while notes.tell() <= goal:
+        def noted(children):
+            return sum(files[child].stat().st_size for child in children)
+
+        def let_them_work(victim):
+            """A new interpreter is slow to start, and must not be killed before it has."""
+            goal, deadline = noted(children) + rng.randrange(6000), time.monotonic() + 60
+            while noted(children) <= goal or not noted([victim]):
                 assert time.monotonic() < deadline, "no process gets on"
                 time.sleep(0.002)
 
         children = [start() for _ in range(_PROCESSES)]
         for _ in range(kills):
-            let_them_work()
-            victim = children.pop(rng.randrange(_PROCESSES))
-            paused = rng.choice([victim, *children])
-            if rng.random() < 0.5:
+            let_them_work(victim := rng.choice(children))
+            paused = _interpreter(chosen := rng.choice(children))
+            if is_paused := rng.random() < 0.5:
                 pauses += 1
-                os.kill(paused.pid, signal.SIGSTOP)
+                paused.suspend()
                 time.sleep(rng.uniform(0, 0.02))
-            assert victim.kill() == -signal.SIGKILL
-            if paused is not victim:
-                os.kill(paused.pid, signal.SIGCONT)
+            assert victim.kill() == KILLED
+            if is_paused and chosen is not victim:
+                paused.resume()
+            children.remove(victim)
             children.append(start())
-        assert [child.kill() for child in children] == [-signal.SIGKILL] * _PROCESSES
-        notes.seek(0)
-        calls = _parse(notes.read())
+        let_them_work(children[-1])
+        assert [child.kill() for child in children] == [KILLED] * _PROCESSES
+        calls = _parse(b"".join(file.read_bytes() for file in files.values()))
     with eventstore.open(path, readonly=True) as store:
         assert store.verify().problem is None
         return calls, list(store.read()), pauses
