@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from eventstore._cache import CacheSection
 from eventstore._derived.definition import ID_BYTES, Definition
-from eventstore._errors import CorruptionError, ProjectionError
+from eventstore._errors import CorruptionError, ProjectionError, StorageError
 from eventstore._event import Event
 from eventstore._format import rows
 from eventstore._format.index_keys import KeyRange, encode_key
@@ -77,10 +77,17 @@ def advance(
     if not fresh and until != head and until // _IDLE_OFFSETS == head // _IDLE_OFFSETS:
         return
     done = progress(txn, definition.id)
+    if not (done or fresh or _has_begun(log, definition)):
+        return
     items = stored_rows(definition, tail(log, definition, done, until)) if done < until else []
     if not done:
         items.append(definition.row())
     tables.put_rows(txn, [*items, *fresh, (rows.PROGRESS + definition.id, head.to_bytes(8))])
+
+
+def _has_begun(log: Log, definition: Definition) -> bool:
+    """Until one of its streams is there, its description could bring back an erased name."""
+    return bool(definition.filter.prefixes) or any(map(log.last_entry, definition.filter.streams))
 
 
 class IndexWriter:
@@ -106,23 +113,30 @@ class IndexWriter:
 def catch_up(log: Log, definition: Definition) -> None:
     """Store the rows of a long tail. The index's code runs before the write lock is taken."""
 
-    def put(done: int, until: int, offsets: list[int], items: list[Item], txn: Writer) -> None:
-        if progress(txn, definition.id) == done and not removed_since(log, offsets, head):
+    def put(head: Mark, done: int, until: int, items: list[Item], txn: Writer) -> None:
+        offsets = sorted({int.from_bytes(key[-8:]) for key, _ in items})
+        is_current = head.is_in(log) and not removed_since(log, offsets, head.offset)
+        if is_current and progress(txn, definition.id) == done:
             reached = rows.PROGRESS + definition.id, until.to_bytes(8)
             tables.put_rows(txn, [definition.row(), *items, reached])
 
-    goal, tail_left = None, _TAIL_WORTH_STORING
-    while True:
-        head, done = log.read(lambda txn: (log.head(), progress(txn, definition.id)))
-        goal = min(head, goal or head)
-        if goal - done <= tail_left:
-            return
-        tail_left = 0  # once it has begun, it leaves no tail for each process to work out
-        until = min(done + _CATCH_UP_OFFSETS, goal)
-        items = stored_rows(definition, tail(log, definition, done, until))
-        definition.arguments.note_changes()
-        offsets = sorted({int.from_bytes(key[-8:]) for key, _ in items})
-        log.write_derived(partial(put, done, until, offsets, items))
+    def state() -> tuple[Mark, int]:
+        return log.read(lambda txn: (Mark.of_head(log), progress(txn, definition.id)))
+
+    def store_all() -> None:
+        """It leaves no tail for each process to work out."""
+        with suppress(StorageError):  # a full disk need not stop a reader
+            while True:
+                head, done = state()
+                if (until := min(done + _CATCH_UP_OFFSETS, goal.offset, head.offset)) <= done:
+                    return
+                items = stored_rows(definition, tail(log, definition, done, until))
+                definition.arguments.note_changes()
+                log.write_derived(partial(put, head, done, until, items))
+
+    goal, done = state()
+    if goal.offset - done > _TAIL_WORTH_STORING and (done or _has_begun(log, definition)):
+        log.backend.write_if_possible(definition.id, store_all)
 
 
 def keys_listed(back_key: bytes, value: bytes) -> list[bytes]:
@@ -194,7 +208,12 @@ def query(
     places = range(bisect_left(items, (low, b"")), bisect_left(items, (high, b"")))
     recent = _up_to(until, (items[n] for n in (places[::-1] if reverse else places)))
     stored = _up_to(done, tables.scan_rows(log, low, high, reverse) if done else ())
-    for key, value in heapq.merge(stored, recent, reverse=reverse):
+    found = _decoded(heapq.merge(stored, recent, reverse=reverse), wanted)
+    yield from wanted.in_order(found, reverse)
+
+
+def _decoded(items: Iterable[Item], wanted: KeyRange) -> Iterator[IndexRow]:
+    for key, value in items:
         fields = decode(value)
         if type(fields) is not list or not fields:
             raise CorruptionError("an index's row cannot be decoded")

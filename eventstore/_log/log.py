@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from bisect import bisect_right
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -17,6 +17,7 @@ from eventstore._cache import Cache, CacheSection
 from eventstore._errors import (
     CorruptionError,
     HistoryPrunedError,
+    LogRewoundError,
     ReadOnlyError,
     closed_error,
 )
@@ -24,11 +25,13 @@ from eventstore._event import Event
 from eventstore._event_types import EventTypes
 from eventstore._format import rows
 from eventstore._format.names import REMOVALS_STREAM, StreamFilter
-from eventstore._format.pieces import Piece
+from eventstore._format.pieces import Piece, open_piece
 from eventstore._format.records import (
     Body,
     decode_body,
     encoded_body,
+    is_hole,
+    is_same_event,
     names_offset,
     open_record,
     time_of,
@@ -44,10 +47,12 @@ from eventstore.backends import LOG, Backend, Reader, Writer
 
 T = TypeVar("T")
 Work = TypeVar("Work")
+Item = TypeVar("Item")
 
 _MAX_CHECKED_BYTES = 1024
 _UNCHECKED = None, 0, b""
 _MAX_MERGED_STREAMS = 1000
+_MAX_FIRST_ENTRIES = 256  # so that those of many streams fit one request
 _EVENTS_PER_SEEK = 8  # scanning so many events costs about as much as looking into one stream
 
 
@@ -58,6 +63,8 @@ class Log:
         self.backend = backend
         self.readonly = readonly
         self.is_closed = False
+        self.first_page = tables.LARGEST_PAGE if backend.is_remote else tables.FIRST_PAGE
+        """For small items. On a server a request costs more than a page of them does."""
         self.meter = Meter()
         self.types = EventTypes()
         self._pieces = CacheSection[Piece](cache)
@@ -90,11 +97,24 @@ class Log:
     def read(self, work: Callable[[Reader], T]) -> T:
         if self.is_closed:
             self.check_open()
-        return self.backend.read(work)
+        return self.backend.read(work, self.backend.is_remote)
 
     def write(self, work: Callable[[Writer], T]) -> T:
         self.check_writable()
         return self._commit(self.backend.write, work)
+
+    def read_each(self, work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+        self.check_open()
+        return self.backend.read_each(work, items)
+
+    def read_ahead(self, work: Callable[[Item], object], items: Sequence[Item]) -> None:
+        """Within a transaction, have a server send at once what ``work`` reads for all items."""
+        if self.backend.is_remote:
+            self.read_each(work, items)
+
+    def write_optimistically(self, work: Callable[[Writer], T]) -> T:
+        self.check_writable()
+        return self._commit(self.backend.write_optimistically, work)
 
     def write_derived(self, work: Callable[[Writer], T]) -> T:
         self.check_writable()
@@ -158,6 +178,12 @@ class Log:
             body.size,
         )
 
+    def keep_pieces(self, pieces: dict[bytes, bytes]) -> None:
+        """A writer is likely to read what it has put, and need not ask a server for it."""
+        for key, stored in pieces.items() if self.backend.is_remote else ():
+            part = key[rows.STREAM_ID_BYTES :]
+            self._pieces.put(part, *open_piece(part, stored))
+
     def gather(self, body: Body) -> bytes:
         """The encoding of a large value."""
         stream_id = rows.name_id(body.stream)
@@ -193,10 +219,11 @@ class Log:
         self, prefix: str, at: int, with_data: bool, on_pruned: Callable[[str], object] | None
     ) -> Iterator[Event]:
         """``last`` for each stream that begins with ``prefix``."""
-        for names in batches(streams.names(self, prefix)):
+        for names in batches(streams.names(self, prefix, self.first_page), self.first_page):
             ids = [rows.name_id(name) for name in names]
             found = self.read(partial(streams.last_entries, stream_ids=ids, until=at))
-            events = self.at_offsets([e.offset for e in found if e and not e.is_gap], with_data)
+            offsets = [entry.offset for entry in found if entry and not entry.is_gap]
+            events = self.at_offsets(offsets, with_data, first_page=len(names))
             ahead = None
             for name, entry in zip(names, found, strict=True):
                 ahead = ahead or next(events, None)
@@ -223,9 +250,11 @@ class Log:
         limit: int | None = None,
     ) -> Iterator[Event]:
         """The selected events that remain, for ``after < offset <= until <= head``."""
-        offsets = self._candidates(wanted, after, until, reverse)
+        is_whole = not with_data and not reverse  # a reader going back seldom goes far
+        first_page = self.first_page if is_whole else tables.FIRST_PAGE
+        first_page = min(limit or first_page, first_page)
+        offsets = self._candidates(wanted, after, until, reverse, first_page)
         filter = None if wanted == StreamFilter(prefixes=("",)) else wanted
-        first_page = min(limit or tables.FIRST_PAGE, tables.FIRST_PAGE)
         return islice(self.at_offsets(offsets, with_data, filter, first_page), limit)
 
     def at_offsets(
@@ -236,15 +265,32 @@ class Log:
         first_page: int = tables.FIRST_PAGE,
     ) -> Iterator[Event]:
         """Records are fetched a page at a time, and each is decoded when it is asked for."""
+        newest: dict[int, bytes] = {}
         for page in batches(offsets, first_page):
             while page:
-                page = yield from self._page(page, with_data, wanted)
+                records = self._records_beside(newest, page)
+                page = yield from self._page(page, records, with_data, wanted)
+
+    def _records_beside(self, newest: dict[int, bytes], offsets: list[int]) -> list[bytes]:
+        """``newest`` holds the latest record that this read has had, and is fetched again."""
+        records = self.read(partial(records_at, offsets=[*offsets, *newest]))
+        then, now = (*newest.values(), records.pop()) if newest else (b"", b"")
+        is_same_log = is_same_event(then, now) or is_hole(now)
+        if not is_same_log or (not all(records) and max(offsets) > self.head()):
+            raise LogRewoundError(
+                "The log has lost its last events while they were being read, as in a failover, "
+                "and others may take their offsets. Read it again."
+            )
+        offset, record = max((offsets[0], records[0]), (offsets[-1], records[-1]), *newest.items())
+        if not is_hole(record):
+            newest.clear()
+            newest[offset] = record
+        return records
 
     def _page(
-        self, offsets: list[int], with_data: bool, wanted: StreamFilter | None
+        self, offsets: list[int], records: list[bytes], with_data: bool, wanted: StreamFilter | None
     ) -> Generator[Event, None, list[int]]:
         """If it finds itself overtaken by a removal, it returns the offsets to fetch again."""
-        records = self.read(partial(records_at, offsets=offsets))
         if with_data and self.backend.is_remote and len(offsets) > 1:
             with suppress(CorruptionError):  # it is met again below, in its turn
                 found = (body for body, _ in open_records(offsets, records))
@@ -263,20 +309,23 @@ class Log:
         return []
 
     def _candidates(
-        self, wanted: StreamFilter, after: int, until: int, reverse: bool
+        self, wanted: StreamFilter, after: int, until: int, reverse: bool, first_page: int
     ) -> Iterable[int]:
         """Offsets from the stream index, unless a scan of the range is cheaper."""
         span = range(until, after, -1) if reverse else range(after + 1, until + 1)
         names = set(wanted.streams)
         most = min(len(span) // _EVENTS_PER_SEEK, _MAX_MERGED_STREAMS)
         for prefix in wanted.prefixes:
-            if not prefix or not most:
+            if not prefix or not most or len(span) <= first_page:
                 return span
-            names.update(islice(streams.names(self, prefix), most + 1))
+            names.update(islice(streams.names(self, prefix, self.first_page), most + 1))
             if len(names) > most:
                 return span
-        each = [streams.offsets(self, name, after, until, reverse) for name in names]
-        return each[0] if len(each) == 1 else heapq.merge(*each, reverse=reverse)
+        if len(names) == 1:
+            size = min(max(first_page, tables.FIRST_PAGE), _MAX_FIRST_ENTRIES)
+            return streams.offsets(self, names.pop(), after, until, reverse, size)
+        each = streams.offsets_of_each(self, names, after, until, reverse)
+        return heapq.merge(*each, reverse=reverse)
 
 
 def _pruned(stream: str, at: int) -> HistoryPrunedError:

@@ -21,6 +21,7 @@ from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 
 import eventstore
 from eventstore import InvalidInputError
+from eventstore.backends.server.view import View
 from eventstore_projections import Retention
 from eventstore_projections._memories.vectors import PROBE
 from eventstore_projections.kinds import kind_of
@@ -353,6 +354,7 @@ def test_a_vector_of_zeros_scores_nothing(store):
 def test_only_an_index_needs_numpy():
     program = """import sys; sys.modules["numpy"] = None
 import eventstore
+from eventstore.backends.server.view import View
 from eventstore_projections.langgraph import EventLogMemoryStore
 memory = EventLogMemoryStore(store := eventstore.open())
 memory.put(("a",), "k", {"v": 1})
@@ -363,7 +365,7 @@ EventLogMemoryStore(store, index={"dims": 1, "embed": len})"""
 
 
 def test_requests_to_a_server_do_not_grow_with_a_batch(new_location, backend_name, monkeypatch):
-    if backend_name == "lmdb":
+    if backend_name in ("lmdb", "sqlite"):
         pytest.skip("no server")
     requests, model = [], Model(dims=200)
 
@@ -390,9 +392,6 @@ def test_requests_to_a_server_do_not_grow_with_a_batch(new_location, backend_nam
     def counted(method):
         return lambda *args: requests.append(threading.get_ident()) or method(*args)
 
-    with eventstore.open(new_location()) as store:
-        transaction = store._log.read(type)
-    for name in ("get_many", "scan", "last_of"):
-        monkeypatch.setattr(transaction, name, counted(getattr(transaction, name)))
+    monkeypatch.setattr(View, "_request", counted(View._request))
     few, many = count(3), count(150)
     assert all(small > 0 and large <= small + 6 for small, large in zip(few, many, strict=True))

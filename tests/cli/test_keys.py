@@ -9,6 +9,7 @@ import pytest
 from eventstore_projections import Episodes, Keys
 from eventstore_tools._points import parse_duration, parse_point
 from support.cli import run, run_json, spawn
+from support.platforms import posix
 
 HOSTILE = "\x1b[2J\x1b]0;title\x07\x9b\u202e[bold]\r\nline"
 
@@ -102,6 +103,12 @@ def test_what_could_mean_two_things_is_refused(store, words, cause):
     assert store.head == 2
 
 
+def test_an_age_without_a_unit_is_said_to_be_seconds(store):
+    for age, is_said in [("30", True), ("30s", False), ("0", False)]:
+        said = run(store.location, "prune", "--versions-older-than", age).stderr
+        assert ("read as seconds" in said) == is_said
+
+
 @pytest.mark.parametrize("id", ["2026-01-16", "now", "6M ago", "1.2.3", "long ago"])
 def test_a_checkpoint_whose_id_reads_as_a_time_is_still_found(store, id):
     Keys(store).save("k", 1)
@@ -110,6 +117,7 @@ def test_a_checkpoint_whose_id_reads_as_a_time_is_still_found(store, id):
     assert run_json(store.location, "get", "k", "--at", id) == 1
 
 
+@posix
 @pytest.mark.parametrize(
     ("zone", "point", "note"),
     [
@@ -163,6 +171,7 @@ def test_the_log_is_filtered(store):
         assert [e["data"] for e in lines(run(store.location, "log", "--json", *filters))] == data
 
 
+@posix
 def test_the_log_is_followed_until_interrupted(store):
     store.append("s", "T", "before")
     with spawn(store.location, "log", "--follow", "--json", stdout=subprocess.PIPE) as follower:

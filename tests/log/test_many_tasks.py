@@ -9,7 +9,7 @@ import pytest
 
 from eventstore import NewEvent, VersionConflictError
 from eventstore.toolkit import Aio, Condition, append_if, stepwise
-from eventstore_projections import WorkQueue
+from eventstore_projections import StateManager, WorkQueue
 
 MOST_THREADS = 32
 
@@ -104,3 +104,24 @@ time.sleep(0.3)
         [sys.executable, "-c", program, store.location], capture_output=True, timeout=60
     )
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_keys_episodes_and_jobs_share_commits_and_hold_no_thread(store):
+    state, queue = StateManager(store), WorkQueue(store, "q")
+
+    async def all_at_once(calls):
+        before = store.metrics().commits
+        results = await asyncio.gather(*calls)
+        assert store.metrics().commits - before < len(results) / 4
+        return results
+
+    async def main():
+        await all_at_once(state.aio.save_state(f"k{n}", n) for n in range(200))
+        await all_at_once(state.aio.record_episode(n) for n in range(200))
+        tickets = await all_at_once(queue.aio.submit(f"k{n}", n) for n in range(200))
+        jobs = store.atomically(lambda: [queue.claim() for _ in tickets])
+        await all_at_once(job.aio.complete(job.payload) for job in jobs)
+        return [ticket.result() for ticket in tickets]
+
+    assert asyncio.run(main()) == [*range(200)]
+    assert [state.load_state(f"k{n}") for n in range(200)] == [*range(200)]

@@ -9,6 +9,7 @@ import pytest
 
 import eventstore
 from eventstore import NewEvent
+from eventstore._log import group_commit
 from eventstore.backends.lmdb.environment import Environment
 from support.faults import histories
 from support.faults.children import Spawned, fresh
@@ -87,6 +88,7 @@ def _interrupt_at_every_point(path):
         if event in ("call", "c_return") and next(points) == point:
             raise KeyboardInterrupt
 
+    group_commit._RECHECK_SECONDS = 0.01
     store = eventstore.open(path)
     for point in itertools.count():
         store.append("user", "T")
@@ -100,7 +102,8 @@ def _interrupt_at_every_point(path):
         finally:
             sys.setprofile(None)
         if next(points) <= point:
-            return point, store.head
+            break
+    return point, store.head
 
 
 @pytest.mark.slow
@@ -114,8 +117,8 @@ def test_ctrl_c_at_any_point_leaves_a_guest_and_the_others_at_work(store, path, 
 HIDING_PROC = ("--mount", "sh", "-c", 'mount -t tmpfs none /proc && exec "$@"', "sh")
 
 
-@pytest.mark.parametrize("more", [(), ("--mount-proc",), HIDING_PROC], ids=["host's", "own", "none"])
-def test_no_live_session_is_taken_for_dead_whatever_proc_shows(store, peer, sandbox, tmp_path, more):
+@pytest.mark.parametrize("more", [(), ("--mount-proc",), HIDING_PROC], ids=["host", "own", "none"])
+def test_no_session_is_taken_for_dead_whatever_proc_shows(store, peer, sandbox, tmp_path, more):
     not_as_the_first = ("sh", "-c", '"$@"; exit', "sh")
     agents = [peer(prefix=(*sandbox, *more, *words)) for words in ((), not_as_the_first)]
     for number, agent in enumerate(agents):

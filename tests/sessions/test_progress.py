@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import eventstore
 from eventstore_projections import FileContentError, Ledger, LedgerFinding, LedgerImport, Sessions
 from eventstore_projections._kit import shared_file as _shared_file
+from support.platforms import posix
 
 NOTES = "# Notes é 日本語\n\n- [ ] one\n"
 OLD = (
@@ -165,6 +166,7 @@ def test_an_erased_session_is_a_leftover_and_stays_out_of_the_log(store, ledger,
     assert ledger.check() == []
 
 
+@posix
 def test_the_files_may_be_in_the_stores_own_folder_or_be_links(path, folder, progress, work):
     progress.write_text(NOTES)
     (path / "PROGRESS.md").symlink_to(progress)

@@ -9,6 +9,7 @@ from eventstore import StorageError
 from eventstore.toolkit import is_identical
 from eventstore_projections import FileContentError, Keys, Ledger
 from eventstore_projections._kit import shared_file as _shared_file
+from support.platforms import posix
 
 INEXACT = {"at": datetime(2026, 1, 1, tzinfo=UTC), 1: (b"\0", Decimal("1.10")), "s": {"\ud800"}}
 
@@ -55,6 +56,7 @@ def test_it_shows_the_namespace_and_the_last_session(keys, ledger, file, work):
     assert file.read_bytes() == before
 
 
+@posix
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_from_before_is_taken_in(store, keys, file, work, encoding):
     keys.save("ours", 1, "agent")

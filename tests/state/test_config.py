@@ -9,6 +9,7 @@ from eventstore import StorageError
 from eventstore_projections import ConfigError, FileContentError, Keys, StateError, StateManager
 from eventstore_projections._manager.config import read_config
 from eventstore_projections._upkeep.checkpoints import checkpoint_if_due
+from support.platforms import posix
 
 YAML = """\
 state:
@@ -162,6 +163,7 @@ def test_a_failed_flush_keeps_its_batch_and_raises_at_the_next_call(buffered, st
     assert Keys(store).as_dict() == {f"k{n}": n for n in range(4)}
 
 
+@posix
 def test_a_program_that_never_closes_exits_and_loses_nothing(store):
     code = """if 1:
         import gc, multiprocessing, sys

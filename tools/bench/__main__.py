@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 import scores
-from harness import Options
+from harness import Options, sync_seconds
 
 NAMES = sorted(file.stem[len("bench_") :] for file in Path(__file__).parent.glob("bench_*.py"))
 
@@ -27,6 +27,7 @@ def main(
 ) -> None:
     """Measure eventstore beside its peers. A figure is a median, with its range in brackets."""
     print(f"Python {platform.python_version()}, {platform.platform()}, {os.cpu_count()} cores")
+    print(f"A sync of the disk takes {1000 * sync_seconds():.2f} ms")
     for name in names or NAMES:
         import_module(f"bench_{name}").run(Options(runs, 1 if quick else rounds, quick))
     if scores.SCORES:

@@ -17,11 +17,11 @@ from harness import (
     Turns,
     agent_runs,
     compare,
-    in_turns,
     megabytes,
     prose,
     scratch,
     seconds,
+    timed_in_turns,
 )
 from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
 from langgraph.channels import DeltaChannel
@@ -87,6 +87,7 @@ def no_saver(folder: Path) -> AbstractContextManager[Any]:
 GRAPHS: dict[str, tuple[Opener, type]] = {
     "EventLogSaver": (ours, MessagesState),
     "SqliteSaver": (sqlite, MessagesState),
+    "EventLogSaver with DeltaChannel": (ours, DeltaState),
     "SqliteSaver with DeltaChannel": (sqlite, DeltaState),
     "the graph alone": (no_saver, MessagesState),
 }
@@ -133,8 +134,8 @@ def chat(turns: list[tuple[str, str]], saver: Any, state: type) -> Iterator[None
 def measure(work: Work, opener: Opener, state: type) -> Turns:
     with scratch() as folder:
         with opener(folder) as saver:
-            took = yield from in_turns(work(saver, state))
-        figures = {"s": took, "MB": megabytes(folder)}
+            took = yield from timed_in_turns(work(saver, state))
+        figures = {**took, "MB": megabytes(folder)}
         if opener is ours:
             with ours(folder) as saver:
                 saver.store.compact()
@@ -208,10 +209,11 @@ def run(options: Options) -> None:
     us, plain, *_ = graphs(title, partial(replay_runs, runs), options.rounds, **floor)
     score(f"{title}: bytes", "SqliteSaver", plain["MB"], us["MB"], 35)
     score(f"{title}: bytes, compacted", "SqliteSaver", plain["MB"], us["MB compacted"], 60)
-    score(f"{title}: time", "SqliteSaver", plain["s"], us["s"], 1 / 0.75)
+    score(f"{title}: time", "SqliteSaver", plain["s"], us["s"], 1)
+    score(f"{title}: CPU time", "SqliteSaver", plain["s CPU"], us["s CPU"], 1 / 0.85)
 
     title = f"A chat of {len(turns):,} turns"  # SqliteSaver takes a minute and gigabytes a round
-    us, plain, delta, _ = graphs(title, partial(chat, turns), min(options.rounds, 3))
+    us, plain, _, delta, _ = graphs(title, partial(chat, turns), min(options.rounds, 3))
     score(f"{title}: bytes", "SqliteSaver", plain["MB"], us["MB"], 400)
     score(f"{title}: time", "SqliteSaver", plain["s"], us["s"], 3)
     score(f"{title}: time", "DeltaChannel", delta["s"], us["s"], 1)

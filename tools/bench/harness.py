@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import random
 import statistics
 import tempfile
@@ -70,12 +71,32 @@ def _round(
 
 def in_turns(slices: Iterable[object]) -> Generator[None, None, float]:
     """The seconds that it takes to go through ``slices``, with the others' turns between them."""
-    took, started = 0.0, time.perf_counter()
-    for _ in slices:
-        took += time.perf_counter() - started
+    return (yield from timed_in_turns(slices))["s"]
+
+
+def timed_in_turns(slices: Iterable[object]) -> Turns:
+    """The same, with this process's CPU time."""
+    figures, rest = {"s": 0.0, "s CPU": 0.0}, iter(slices)
+    while True:
+        started, cpu = time.perf_counter(), time.process_time()
+        is_over = next(rest, figures) is figures
+        figures["s"] += time.perf_counter() - started
+        figures["s CPU"] += time.process_time() - cpu
+        if is_over:
+            return figures
         yield
-        started = time.perf_counter()
-    return took + time.perf_counter() - started
+
+
+def sync_seconds() -> float:
+    """What the disk takes to make one overwritten page durable."""
+    with scratch() as folder, open(folder / "page", "wb", buffering=0) as file:
+
+        def sync() -> None:
+            file.seek(0)
+            file.write(os.urandom(4096))
+            getattr(os, "fdatasync", os.fsync)(file.fileno())
+
+        return statistics.median(seconds(sync) for _ in range(100))
 
 
 def calls_in_turns(work: Callable[[], object], times: int, at_once: int) -> Turns:

@@ -20,7 +20,7 @@ from eventstore import (
     convert,
     stream_parts,
 )
-from eventstore.toolkit import check_name, is_identical
+from eventstore.toolkit import IN_A_THREAD, Steps, check_name, is_identical, steps_of, stepwise
 from eventstore_projections._aio_types import KeysAio
 from eventstore_projections._errors import UnknownStatePointError
 from eventstore_projections._keys.events import (
@@ -62,6 +62,7 @@ class Keys:
 
     # Writing
 
+    @stepwise
     def save(
         self,
         key: str,
@@ -71,11 +72,12 @@ class Keys:
         ttl: Duration | None = None,
         meta: Mapping[str, Any] | None = None,
         expected_version: int | None = None,
-    ) -> Event:
+    ) -> Steps[Event]:
         """Save a value. With a ``ttl`` it is short-term, and absent once that has passed."""
+        yield IN_A_THREAD
         deadline = None if ttl is None else deadline_after(self.store, ttl, "ttl")
         new = to_save(self.store, key, value, namespace, meta, deadline, expected_version)
-        return self._table.write([new])[0]
+        return (yield from steps_of(self._table.write)([new]))[0]
 
     def delete(
         self, key: str, namespace: str = "default", *, meta: Mapping[str, Any] | None = None

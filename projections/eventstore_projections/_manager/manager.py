@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 import eventstore
 from eventstore import Duration, Point, Removal, Store, UnknownPointError
+from eventstore.toolkit import IN_A_THREAD, Steps, steps_of, stepwise
 from eventstore_projections._aio_types import StateManagerAio
 from eventstore_projections._episodes.episodes import Episode, Episodes, Introspections
 from eventstore_projections._errors import UnknownStatePointError
@@ -129,6 +130,7 @@ class StateManager:
 
     # Keys
 
+    @stepwise
     def save_state(
         self,
         key: str,
@@ -137,10 +139,12 @@ class StateManager:
         *,
         ttl: Duration | None = None,
         meta: Mapping[str, Any] | None = None,
-    ) -> None:
+    ) -> Steps[None]:
         """Save a value. With a ``ttl`` it is short-term, and absent once that has passed."""
+        yield IN_A_THREAD
         deadline = None if ttl is None else deadline_after(self.store, ttl, "ttl")
-        self._writes.add(to_save(self.store, key, value, namespace, meta, deadline), self._guards)
+        new = to_save(self.store, key, value, namespace, meta, deadline)
+        yield from steps_of(self._writes.add)(new, self._guards)
         self._show(namespace)
         if ttl is not None:
             self._background.saved_short_term()
@@ -209,7 +213,8 @@ class StateManager:
 
     # Episodes and introspection records
 
-    def record_episode(self, data: Any) -> str:
+    @stepwise
+    def record_episode(self, data: Any) -> Steps[str]:
         """Record an episode, and return its id."""
         return self._record(self._episodes, data)
 
@@ -223,7 +228,8 @@ class StateManager:
         """The episodes whose data has these values; a key is literal, or else a dotted path."""
         return self._find(self._episodes, criteria, limit, archived)
 
-    def record_introspection(self, data: Any) -> str:
+    @stepwise
+    def record_introspection(self, data: Any) -> Steps[str]:
         """Record a note of the program's on itself, and return its id."""
         return self._record(self._introspections, data)
 
@@ -239,10 +245,11 @@ class StateManager:
         """As ``get_episodes_by_criteria``, for introspection records."""
         return self._find(self._introspections, criteria, limit, archived)
 
-    def _record(self, records: Episodes, data: Any) -> str:
+    def _record(self, records: Episodes, data: Any) -> Steps[str]:
+        yield IN_A_THREAD
         timestamp = self.store.now().isoformat() if self._config.persistence.async_writes else None
         new = records._type.to_event(self.store, data, timestamp=timestamp)
-        self._writes.add(new)
+        yield from steps_of(self._writes.add)(new)
         self._background.recorded_episode()
         return str(new.meta["id"])
 

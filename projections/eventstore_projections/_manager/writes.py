@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Protocol, TypeVar
 
 from eventstore import ConflictError, EventStoreError, InvalidInputError, NewEvent, ProjectionError
-from eventstore.toolkit import after_fork, at_exit, background_task
+from eventstore.toolkit import Steps, after_fork, at_exit, background_task, steps_of, stepwise
 from eventstore_projections._errors import StateError
 from eventstore_projections._keys.events import is_live, key_stream, to_delete
 from eventstore_projections._keys.keys import Keys, write
@@ -51,7 +51,8 @@ class Writes:
         self._keys = keys
         self._store = keys.store
 
-    def add(self, new: NewEvent, guards: Sequence[Guard] = ()) -> None:
+    @stepwise
+    def add(self, new: NewEvent, guards: Sequence[Guard] = ()) -> Steps[None]:
         def admit_and_write() -> None:
             for guard in guards:
                 guard.admit(new, {})
@@ -62,7 +63,7 @@ class Writes:
         if guards:
             self._store.atomically(admit_and_write)
         else:
-            write(self._store, [new])
+            yield from steps_of(self._keys._table.write)([new])
 
     def delete(self, key: str, namespace: str) -> None:
         self._keys.delete(key, namespace)

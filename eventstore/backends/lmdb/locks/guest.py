@@ -19,6 +19,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import errno
+import itertools
 import mmap
 import os
 import struct
@@ -90,7 +91,8 @@ class GuestLockFile(PinnedLockFile):
     def __init__(self, folder: str, readers: int) -> None:
         super().__init__(folder, readers)
         self._alias = _PAST_ALL_PIDS + int.from_bytes(os.urandom(4)) % _PAST_ALL_PIDS
-        self._idle_slots: list[_Slot] = []
+        self._own_slots: list[_Slot] = []
+        self._slot_users: dict[int, object] = {}
         self._claiming = FileLock(folder)  # a signal handler must not wait for its thread's mutex
 
     def open(self, opener: Opener) -> None:
@@ -117,16 +119,18 @@ class GuestLockFile(PinnedLockFile):
 
     @contextlib.contextmanager
     def _read(self) -> Iterator[Txn]:
-        try:
-            slot = self._idle_slots.pop()
-        except IndexError:
-            slot = self._claiming.hold(lambda: _holding(self._shared.readers_mutex, self._claim))
-        try:
-            yield from self._read_last_commit(slot)
-        finally:
-            if self._close.alive:  # after Ctrl-C this may run late, when the slot is another's
-                slot.commit = _IDLE
-                self._idle_slots.append(slot)
+        users, token = self._slot_users, object()
+        for number in itertools.count():
+            while number >= len(self._own_slots):
+                self._claiming.hold(lambda: _holding(self._shared.readers_mutex, self._claim))
+            try:
+                if users.setdefault(number, token) is token:
+                    yield from self._read_last_commit(self._own_slots[number])
+                    return
+            finally:
+                if number in users and users[number] is token:  # no call, in which Ctrl-C can come
+                    self._own_slots[number].commit = _IDLE
+                    del users[number]
 
     def _read_last_commit(self, slot: _Slot) -> Iterator[Txn]:
         """If it is still the last afterwards, no writer has missed the slot or reused the page."""
@@ -138,14 +142,15 @@ class GuestLockFile(PinnedLockFile):
                     return
         raise lmdb.BadRslotError("the last commit keeps changing")
 
-    def _claim(self) -> _Slot:
+    def _claim(self) -> None:
         table = self._shared
         for number in range(min(table.head.slots_used + 1, table.capacity)):
             slot = table.slot(number)
             if number == table.head.slots_used or not self._is_alive(slot.pid):
                 slot.commit, slot.pid = _IDLE, self._alias
-                table.head.slots_used = max(table.head.slots_used, number + 1)
-                return slot
+                table.head.slots_used += number == table.head.slots_used
+                self._own_slots.append(slot)
+                return
         raise lmdb.ReadersFullError("every slot is taken")
 
     def _is_alive(self, pid: int) -> bool:
@@ -190,7 +195,8 @@ class GuestLockFile(PinnedLockFile):
         return [commit for commit, pid in slots if commit != _IDLE and self._is_alive(pid)]
 
     def close(self) -> None:
-        while self._idle_slots:
-            self._idle_slots.pop().pid = 0
+        self._slot_users.clear()  # a read that Ctrl-C cut short may end only when it is dropped
+        while self._own_slots:
+            self._own_slots.pop().pid = 0
         self._claiming.close()
         super().close()
