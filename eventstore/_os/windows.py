@@ -23,6 +23,7 @@ assert sys.platform == "win32"
 FilePath = str | os.PathLike[str]
 
 _GENERIC_WRITE, _SYNCHRONIZE, _MUTEX_MODIFY_STATE = 0x40000000, 0x100000, 1
+_TO_LOCK = _SYNCHRONIZE | _MUTEX_MODIFY_STATE
 _QUERY_LIMITED_INFORMATION = 0x1000
 _SHARE_ALL, _OPEN_EXISTING, _BACKUP_SEMANTICS = 7, 3, 0x02000000
 _OWNER, _DACL = 1, 4
@@ -79,29 +80,34 @@ class _SecurityAttributes(ctypes.Structure):
 def _open_to_all() -> _SecurityAttributes:
     """As LMDB's own mutexes are: a service and its administrator must take turns too."""
     descriptor = LPVOID()
-    rights = _SYNCHRONIZE | _MUTEX_MODIFY_STATE
-    _parse_security(f"D:(A;;{rights:#x};;;WD)", 1, byref(descriptor), None)
+    _parse_security(f"D:(A;;{_TO_LOCK:#x};;;WD)", 1, byref(descriptor), None)
     return _SecurityAttributes(ctypes.sizeof(_SecurityAttributes), descriptor, False)
 
 
 _FOR_ALL = _open_to_all()
 
 
-class SystemLock:
-    """A lock for a file or a folder, or for a name in a folder. It belongs to a thread."""
+class Mutex:
+    """It belongs to the thread that took it."""
+
+    def __init__(self, name: str) -> None:
+        self._handle = _create_mutex(byref(_FOR_ALL), name, 0, _TO_LOCK)
+        self.release = partial(_release_mutex, self._handle)
+        self.close = partial(_close, self._handle)
+
+    def acquire(self) -> None:
+        while _wait(self._handle, _WAIT_MS) == _WAIT_TIMEOUT:
+            pass
+
+
+class SystemLock(Mutex):
+    """A lock for a file or a folder, or for a name in a folder."""
 
     def __init__(self, path: FilePath, name: str = "") -> None:
         status = os.stat(path)
         volume = status.st_dev & 0xFFFFFFFF  # Python 3.11 knows no more of it
         key = f"{volume:x}-{status.st_ino:x}-{zlib.crc32(os.fsencode(os.path.normcase(name))):x}"
-        rights = _SYNCHRONIZE | _MUTEX_MODIFY_STATE
-        self._mutex = _create_mutex(byref(_FOR_ALL), f"Global\\eventstore-{key}", 0, rights)
-        self.release = partial(_release_mutex, self._mutex)
-        self.close = partial(_close, self._mutex)
-
-    def acquire(self) -> None:
-        while _wait(self._mutex, _WAIT_MS) == _WAIT_TIMEOUT:
-            pass
+        super().__init__(f"Global\\eventstore-{key}")
 
 
 @contextlib.contextmanager

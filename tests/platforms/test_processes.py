@@ -1,7 +1,6 @@
 """Several processes on one store, with kills and compaction. Nothing here needs a fork."""
 
 import os
-import time
 
 import pytest
 
@@ -67,28 +66,11 @@ def test_old_files_that_cannot_be_deleted_are_reported_and_go_next_time(store, p
     assert len(list(path.rglob("data.mdb"))) == 1
 
 
-def _compact_until(path, step):
-    def stop(*_):
-        print('"there"', flush=True)
-        time.sleep(120)
-
-    store = eventstore.open(path)
-    setattr(folder.Folder, step, stop)
-    if step == "point_to":  # the copy has a marker of its own to write first
-        folder.Folder.point_to = lambda self, to: (
-            stop() if self.path == store.location else _POINT_TO(self, to)
-        )
-    store.compact()
-
-
-_POINT_TO = folder.Folder.point_to
-
-
 @pytest.mark.parametrize("step", ["adopt", "point_to"])
-def test_a_killed_compaction_loses_nothing(store, path, step):
+def test_a_killed_compaction_loses_nothing(store, path, peer, step):
     events = store.append_many(NewEvent("user", "T", n) for n in range(50))
-    with Spawned(_compact_until, path, step) as compactor:
-        assert compactor.hear() == "there"
+    assert (compactor := peer()).ask("enter_compaction", step) == "inside"
+    compactor.kill()
     events.append(store.append("user", "T"))
     store.compact()
     assert list(store.read()) == events

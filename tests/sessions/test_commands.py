@@ -75,6 +75,7 @@ def test_no_store_is_made_for_reading_or_bad_input(path, folder, words, status):
     assert not path.exists() and not os.listdir(folder)
 
 
+@posix
 def test_run_passes_streams_and_status_and_attributes_writes(path, keys, progress):
     script = 'cd /; "$@" set phase 1 -n agent; cat; echo oops >&2; exit 7'
     words = ["run", "--task", "t", "--id", "a", "--", "sh", "-c", script, "sh", *COMMAND]

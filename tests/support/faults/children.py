@@ -1,6 +1,7 @@
 """Running a function in another process."""
 
 import contextlib
+import faulthandler
 import inspect
 import json
 import os
@@ -141,3 +142,11 @@ class Child:
 def forked(function, *arguments, timeout_seconds=120):
     with Child(function, *arguments) as child:
         return child.result(timeout_seconds)
+
+
+def crash(*_):
+    faulthandler._read_null()
+
+
+def exit_with_4(*_):
+    os._exit(4)

@@ -103,7 +103,8 @@ def _serve(path, folder, seed):
 
     for thread in range(_THREADS):
         threading.Thread(target=work, args=[f"{seed}/{thread}"]).start()
-    threading.Event().wait()
+    time.sleep(600)  # should the test itself be killed
+    os._exit(1)
 
 
 def _interpreter(child):

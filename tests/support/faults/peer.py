@@ -1,6 +1,6 @@
 """Another process with the store open, which does as it is asked.
 
-It uses only what version 0.1 has too, so that it can be a process of that version.
+It can be one of version 0.1, so at first it imports only what that has too.
 """
 
 import json
@@ -8,7 +8,7 @@ import os
 import sys
 
 import eventstore
-from eventstore_projections import Sessions
+import eventstore_projections as projections
 from support.faults.children import Spawned
 
 NEW_PID_NAMESPACE = ("unshare", "--map-root-user", "--pid", "--fork", "--kill-child")
@@ -55,12 +55,24 @@ class _Peer:
     def enter_read(self):
         self.store._log.read(lambda _: self._serve_within())
 
+    def enter_compaction(self, step):
+        """It stops before that method of the store's own folder."""
+        from eventstore.backends.lmdb.folder import Folder
+
+        def stop(folder, *arguments):
+            is_ours = folder.path == self.store.location
+            return self._serve_within() if is_ours else method(folder, *arguments)
+
+        method = getattr(Folder, step)
+        setattr(Folder, step, stop)
+        self.compact()
+
     def enter_session(self, id, folder):
-        with Sessions(self.store).run("work", id=id, directory=folder, quiet=True):
+        with projections.Sessions(self.store).run("work", id=id, directory=folder, quiet=True):
             self._serve_within()
 
     def recover(self):
-        return [session.id for session in Sessions(self.store).recover()]
+        return [session.id for session in projections.Sessions(self.store).recover()]
 
 
 def _serve(path, readonly):

@@ -19,7 +19,13 @@ __all__ = ["LockFile", "open_with_locks"]
 
 def open_with_locks(folder: str, readers: int, opener: Opener, *, can_lock: bool) -> LockFile:
     """Open an environment in the way that the platform and the other processes call for."""
-    if sys.platform != "win32" and can_lock:
+    if not can_lock:
+        return _opened(LockFile(folder, readers), opener)
+    if sys.platform == "win32":
+        from eventstore.backends.lmdb.locks.windows import WindowsLockFile
+
+        return _opened(WindowsLockFile(folder, readers), opener)
+    else:  # noqa: RET505 (a type checker skips only a branch)
         from eventstore.backends.lmdb.locks.pinned import HasSemaphores, PinnedLockFile
 
         try:
@@ -32,7 +38,6 @@ def open_with_locks(folder: str, readers: int, opener: Opener, *, can_lock: bool
             from eventstore.backends.lmdb.locks.guest import GuestLockFile
 
             return _opened(GuestLockFile(folder, readers), opener)
-    return _opened(LockFile(folder, readers), opener)
 
 
 def _opened(locks: LockFile, opener: Opener) -> LockFile:

@@ -1,9 +1,7 @@
-"""LMDB's locks as they are. That is enough on Windows, and for a reader that cannot lock."""
+"""LMDB's locks as they are. The other kinds build on this."""
 
 from __future__ import annotations
 
-import os
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
@@ -17,7 +15,6 @@ else:
 
 T = TypeVar("T")
 
-_RETRIES = range(4)
 
 
 class Opener(Protocol):
@@ -32,13 +29,6 @@ class LockFile:
         self._readers = readers
 
     def open(self, opener: Opener) -> None:
-        """On Windows the mutexes go with their last user, who may leave as we look for them."""
-        for _ in _RETRIES:
-            try:
-                self.environment = opener(self._folder)
-                return
-            except lmdb.Error:
-                time.sleep(os.urandom(1)[0] / 25_000)  # not in step with another who tries
         self.environment = opener(self._folder)
 
     def reader(self) -> Callable[[], AbstractContextManager[Txn]]:
