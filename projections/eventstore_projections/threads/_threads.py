@@ -5,8 +5,9 @@ from __future__ import annotations
 import builtins
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -92,11 +93,16 @@ class Threads:
         idle: Duration | None = None,
         active_within: Duration | None = None,
         limit: int | None = None,
+        at: Point | None = None,
+        on_pruned: Callable[[str], object] | None = None,
     ) -> builtins.list[Thread]:
-        """Threads, the last written first. Both durations count from a thread's last write."""
-        latest = sorted(
-            self.store.latest(events.stream_of(prefix), data=False), key=lambda e: -e.offset
-        )
+        """Threads, the last written first. Both durations count from a thread's last write.
+
+        A thread that was pruned ``at`` a point raises, or is left out and named to ``on_pruned``.
+        """
+        tell = None if on_pruned is None else lambda stream: on_pruned(stream_parts(stream)[0])
+        found = self.store.latest(events.stream_of(prefix), at, data=False, on_pruned=tell)
+        latest = sorted(found, key=lambda e: -e.offset)
         if idle is not None:
             since = time_before(self.store, idle, "idle")
             latest = [event for event in latest if event.time < since]
@@ -105,12 +111,13 @@ class Threads:
             latest = [event for event in latest if event.time >= since]
         check_criteria(wanted := metadata or {})
         streams, at_once = [event.stream for event in latest], min(check_limit(limit) or 256, 256)
-        threads = filter(None, read_each(self.store, self._describe, streams, at_once=at_once))
+        described = read_each(self.store, partial(self._describe, at=at), streams, at_once=at_once)
+        threads = filter(None, described)
         matching = (thread for thread in threads if matches(thread.metadata, wanted))
         return [*islice(matching, check_limit(limit))]
 
-    def _describe(self, stream: str) -> Thread | None:
-        index = ThreadIndex.read(self.store, stream)
+    def _describe(self, stream: str, at: Point | None) -> Thread | None:
+        index = ThreadIndex.read(self.store, stream, at)
         if index.last is None or index.is_empty:
             return None
         metadata: dict[str, Any] = {}

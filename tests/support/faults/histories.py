@@ -17,6 +17,7 @@ from pathlib import Path
 import eventstore
 from eventstore import NewEvent
 from support.faults.children import KILLED, Child
+from support.faults.places import place
 
 _PROCESSES, _THREADS = 4, 3
 
@@ -85,7 +86,8 @@ def _serve(path, folder, seed):
     notes = open(Path(folder, seed.replace("/", "-")), "ab", buffering=0)  # noqa: SIM115
     clock = random.Random(seed)
     client = _Client(store := eventstore.open(path))
-    store._log.backend.now = lambda: datetime.now(UTC) + timedelta(hours=clock.uniform(-48, 48))
+    backend = type(store._log.backend)
+    backend.now = lambda _: datetime.now(UTC) + timedelta(hours=clock.uniform(-48, 48))
 
     def note(*fields):
         notes.write(b"\n" + json.dumps([time.perf_counter_ns(), *fields]).encode())
@@ -116,7 +118,7 @@ def _interpreter(child):
 
 def record(folder, seed, kills, child_type=Child):
     """The calls, the events that the store then holds, and the number of pauses."""
-    rng, path, pauses = random.Random(seed), Path(folder, f"store-{seed}"), 0
+    rng, path, pauses = random.Random(seed), place(Path(folder, f"store-{seed}")), 0
     (notes := Path(folder, f"notes-{seed}")).mkdir()
     with contextlib.ExitStack() as stack:
         names = (f"{seed}/{n}" for n in itertools.count())

@@ -16,7 +16,6 @@ else:
 T = TypeVar("T")
 
 
-
 class Opener(Protocol):
     def __call__(self, path: str, *, subdir: bool = True) -> lmdb.Environment: ...
 
