@@ -116,7 +116,7 @@ def test_async_with_enters_in_a_thread_and_shares_context_variables():
     assert threads != [threading.current_thread()]
 
 
-@pytest.mark.parametrize("call", ["register_at_fork", "Thread(", "os.replace(", "flock("])
+@pytest.mark.parametrize("call", ["register_at_fork", "Thread(", "os.replace(", "flock"])
 def test_only_the_os_folder_calls(call):
     pattern = re.compile(rf"\b(os|threading|fcntl)\.{re.escape(call.removeprefix('os.'))}")
     assert {file.parent.name for file in SOURCES if pattern.search(file.read_text())} == {"_os"}

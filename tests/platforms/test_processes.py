@@ -69,7 +69,8 @@ def test_old_files_that_cannot_be_deleted_are_reported_and_go_next_time(store, p
 @pytest.mark.parametrize("step", ["adopt", "point_to"])
 def test_a_killed_compaction_loses_nothing(store, path, peer, step):
     events = store.append_many(NewEvent("user", "T", n) for n in range(50))
-    assert (compactor := peer()).ask("enter_compaction", step) == "inside"
+    compactor = peer()
+    assert compactor.ask("enter_compaction", step) == "inside"
     compactor.kill()
     events.append(store.append("user", "T"))
     store.compact()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ from eventstore.toolkit import to_jsonable
 _UNSAFE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
+
+_PLAIN_WORD, _QUOTE = re.compile(r"[\w./:\\-]+"), re.compile("['‘’‚‛]")
 
 _CONTROLS = {n: f"\\u{n:04x}" for n in [*range(32), *range(127, 160)] if chr(n) not in "\t\n\r"}
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@－＝＋＠]")
@@ -96,6 +99,15 @@ def size(size_bytes: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def for_shell(word: str, *, always: bool = False) -> str:
+    """As it is typed at a prompt, which on Windows is PowerShell's."""
+    if sys.platform != "win32":
+        return shlex.quote(word)
+    if _PLAIN_WORD.fullmatch(word) and not always:
+        return word
+    return "'" + _QUOTE.sub(r"\g<0>\g<0>", word) + "'"
 
 
 def dim(text: str) -> str:

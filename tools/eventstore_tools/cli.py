@@ -105,4 +105,4 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    cli(prog_name="eventstore")
+    cli(prog_name="eventstore", windows_expand_args=False)  # a * or %X% in a value is just text

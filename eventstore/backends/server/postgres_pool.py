@@ -10,6 +10,7 @@ import contextlib
 import re
 import select
 import socket
+import sys
 import threading
 import time
 from typing import Any, TypeVar, cast
@@ -69,6 +70,9 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
             return cast(T, end.value)
 
     def _can_move(self, wanted: Wait) -> bool:
+        if sys.platform == "win32":  # which has no poll
+            ours = [self.fileno()]
+            return any(select.select(ours, ours if wanted & Wait.W else [], ours, 0))
         poll = select.poll()
         poll.register(self.fileno(), select.POLLIN | (select.POLLOUT if wanted & Wait.W else 0))
         return bool(poll.poll(0))

@@ -1,4 +1,4 @@
-import shlex
+import sys
 from itertools import count
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import click
 from eventstore_projections import StateManager
 from eventstore_tools._demo import work
 from eventstore_tools._encryption import use_key_file
-from eventstore_tools._output import FailedError, dim, safe
+from eventstore_tools._output import FailedError, dim, for_shell, safe
 
 
 @click.command("demo", short_help="Run a small agent that makes a mistake and undoes it.")
@@ -29,7 +29,7 @@ def command(context: click.Context, folder: Path | None) -> None:
     def show(title: str, *arguments: object) -> None:
         words = ["--store", location, *map(str, arguments)]
         click.secho(f"\n{title}", bold=True)
-        click.echo(dim(safe(f"$ eventstore {shlex.join(words)}")))
+        click.echo(dim(safe(f"$ eventstore {' '.join(map(for_shell, words))}")))
         context.find_root().command.main(words, "eventstore", standalone_mode=False)
 
     click.secho("An agent builds two features, takes a checkpoint, slips, and restores.", bold=True)
@@ -43,5 +43,8 @@ def command(context: click.Context, folder: Path | None) -> None:
     show(f"The ledger, also in {safe(str(folder / 'PROGRESS.md'))}:", "ledger", "--stdout")
     show("Is the log untouched?", "verify")
     click.secho("\nExplore it:", bold=True)
-    click.echo(safe(f"  export EVENTSTORE_URL={shlex.quote(location)}"))
+    if sys.platform == "win32":
+        click.echo(safe(f"  $env:EVENTSTORE_URL = {for_shell(location, always=True)}"))
+    else:
+        click.echo(safe(f"  export EVENTSTORE_URL={for_shell(location)}"))
     click.echo("  eventstore show; eventstore log; eventstore replay; eventstore ui")

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import shlex
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 from eventstore import Store
+from eventstore_tools._output import for_shell
 
 
 def location_of(store: Store) -> str:
     """As a shell takes it from any folder. With ``~``, a screenshot does not name its user."""
     with suppress(ValueError, RuntimeError):  # it is elsewhere, or there is no home
-        return "~/" + shlex.quote(str(Path(store.location).relative_to(Path.home())))
-    return shlex.quote(store.location)
+        if sys.platform != "win32":
+            return "~/" + for_shell(str(Path(store.location).relative_to(Path.home())))
+    return for_shell(store.location)
 
 
 def restore_command(store: Store, offset: int) -> str:
