@@ -9,7 +9,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from playwright.sync_api import expect
 
-from eventstore_projections import Episodes, Keys, Sessions, WorkQueue
+from eventstore_projections import Episodes, Keys, Recordings, Sessions, WorkQueue, recorded
 from eventstore_projections._keys.events import to_save
 from eventstore_projections.langgraph import EventLogSaver
 from eventstore_projections.threads import Threads
@@ -17,7 +17,17 @@ from support.cli import run
 from support.toy_kind import paint
 
 MARKUP = "<img src=x onerror=alert(1)><b id=injected>&amp;\"'#?/%"
-TABS = ["State", "Compare", "Events", "Sessions", "Threads", "Episodes", "Jobs", "Storage"]
+TABS = [
+    "State",
+    "Compare",
+    "Events",
+    "Sessions",
+    "Threads",
+    "Recordings",
+    "Episodes",
+    "Jobs",
+    "Storage",
+]
 
 
 def row_of(page, key):
@@ -227,6 +237,8 @@ def test_markup_stays_text(store, visit):
         WorkQueue(store, MARKUP).submit(MARKUP, MARKUP)
         store.append(MARKUP, MARKUP, MARKUP, meta={MARKUP: MARKUP})
         it.result = MARKUP
+    with Recordings(store).record(MARKUP):
+        recorded(name=MARKUP)(lambda text: text)(MARKUP)
     store.checkpoint(id=MARKUP)
     booking_agent(store).invoke({"messages": [MARKUP]}, Threads.config(MARKUP))
     page = visit("compare?from=0")
@@ -238,7 +250,7 @@ def test_markup_stays_text(store, visit):
 
     check()
     inner = {"State": ".label a", "Events": ".event:has([data-kind=own])"}
-    inner |= dict.fromkeys(["Sessions", "Threads", "Jobs"], "td a")
+    inner |= dict.fromkeys(["Sessions", "Threads", "Recordings", "Jobs"], "td a")
     for title in (tab for tab in TABS if tab != "Compare"):
         open_tab(page, title)
         check()
