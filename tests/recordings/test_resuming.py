@@ -324,24 +324,16 @@ def test_a_holder_that_lost_its_recording_writes_and_runs_nothing_more(store, mo
 
 
 def test_a_call_costs_two_commits_and_a_replay_few_reads(recordings, store, monkeypatch):
-    world, counts = World(), {"read": 0, "write": 0}
-
-    def counted(name, method):
-        def count(*args, **kwargs):
-            counts[name] += 1
-            return method(*args, **kwargs)
-
-        return count
-
-    for name in counts:
-        monkeypatch.setattr(store._log, name, counted(name, getattr(store._log, name)))
+    world, reads, read = World(), [], store._log.read
+    monkeypatch.setattr(store._log, "read", lambda work: reads.append(1) or read(work))
     with recordings.record("r"):
-        counts.update(read=0, write=0)
+        reads.clear()
+        commits = store.metrics().commits
         [world.do(str(n)) for n in range(150)]
-        assert counts == {"read": 0, "write": 300}
+        assert not reads and store.metrics().commits == commits + 300
     with recordings.replay("r"):
         [world.do(str(n)) for n in range(150)]
-    assert counts["read"] < 40
+    assert 0 < len(reads) < 40
 
 
 LOOP = """
