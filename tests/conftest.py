@@ -11,6 +11,10 @@ from support.toy_kind import Toys
 
 pytest_plugins = ["support.servers"]
 
+if os.name == "nt":  # these are built on forks, signals and limits; platforms/ has the like
+    names = "damage disks interruptions parsers_limits shortages sqlite_faults the_tests traps"
+    collect_ignore = [f"guarantees/test_{name}.py" for name in names.split()]
+
 # A shell's background job ignores Ctrl-C, and so would the programs that tests send it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

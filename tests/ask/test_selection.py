@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import pty
 import subprocess
 
 import pytest
@@ -16,6 +15,7 @@ from eventstore_projections.kinds import Selection, select
 from eventstore_projections.langgraph import EventLogMemoryStore, EventLogSaver
 from support.cli import run, spawn
 from support.graphs import chat, say
+from support.platforms import posix
 
 ANA = [
     *("--threads", "ana:", "-n", "user:ana", "--memory", "users/ana", "--episodes", "user=ana"),
@@ -107,12 +107,13 @@ def test_an_option_that_names_nothing_is_said(people, store, path):
     run(path, "erase", "--yes", status=2)
 
 
+@posix
 @pytest.mark.parametrize(
     ("words", "answer", "is_kept"), [([], b"n\n", True), ([], b"y\n", False), (["-y"], b"", False)]
 )
 def test_deleting_a_thread_asks_on_a_terminal(store, path, words, answer, is_kept):
     say(chat(EventLogSaver(store)), "hello")
-    keyboard, terminal = pty.openpty()
+    keyboard, terminal = os.openpty()
     pipes = {"stdin": terminal, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with spawn(path, "thread", "delete", "t", *words, **pipes) as process:
         os.write(keyboard, answer)

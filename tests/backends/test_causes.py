@@ -3,7 +3,6 @@
 import contextlib
 import multiprocessing
 import os
-import resource
 import socket
 import time
 import uuid
@@ -13,6 +12,7 @@ import pytest
 
 import eventstore
 from eventstore import StorageError
+from support.platforms import posix
 from support.proxy import Proxy
 from support.servers import PASSWORD, SERVERS, USER
 
@@ -212,8 +212,11 @@ def test_what_mongodb_refuses(mongodb, command, code, words):
             fail("off")
 
 
+@posix
 def test_running_out_of_file_descriptors(postgresql):
     eventstore.open(location := postgresql.location()).close()  # all is imported by now
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     os.close(lowest_free := os.dup(0))
     with failing("Too many open files.*ulimit -n"):

@@ -172,7 +172,7 @@ print(eventstore.open(sys.argv[1]).project(count), count.applied)
 """
     command = [sys.executable, "-c", program, store.location]
     outputs = [subprocess.check_output(command, env={"PYTHONHASHSEED": seed}) for seed in "12"]
-    assert outputs == [b"1000 1000\n", b"1000 0\n"]
+    assert [output.strip() for output in outputs] == [b"1000 1000", b"1000 0"]
 
 
 class ByField(eventstore.Index):

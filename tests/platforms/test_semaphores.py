@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+import eventstore
 from eventstore._os import native
 from support.faults.children import fresh
 from support.platforms import posix
@@ -52,6 +53,17 @@ def test_the_commit_of_a_writer_that_died_before_it_told_of_it_stands(store, pee
     peer().ask("append", "untold")
     fresh(_forget_the_last_commit, lock_file)
     assert store.append("next", "T").offset == 3
+
+
+def test_a_lock_file_that_came_from_a_mac_is_made_anew(path, peer):
+    eventstore.open(path).close()
+    with next(path.rglob("lock.mdb")).open("r+b") as file:
+        file.write(bytes(8) + b"/MDBrelsewhere\0")
+    with eventstore.open(path) as store:
+        for offset, other in enumerate([peer(), peer()], 1):
+            assert (
+                store.append("user", "T").offset + 1 == other.ask("append", "user")[0] == 2 * offset
+            )
 
 
 @pytest.mark.parametrize(("error", "synced"), [(None, []), ("ENOTSUP", ["fsync"]), ("EIO", None)])

@@ -80,7 +80,7 @@ def test_an_update_with_nothing_to_do_changes_nothing(store, ledger, folder, pro
 
 def test_text_that_was_overwritten_is_still_in_the_log(store, sessions, progress, work):
     work("a")
-    progress.write_text(progress.read_text() + "precious\n")
+    progress.write_text(progress.read_text() + "precious\n", newline="\n")
     with sessions.run("t", id="b"):
         progress.write_text("all new\n")
     assert progress.read_text().startswith("all new\n") and ids(progress.read_text()) == ["a", "b"]

@@ -131,7 +131,7 @@ def test_the_lease_decides_only_for_another_machine(store, monkeypatch, host, in
     assert sessions.get("a").result == ("interrupted" if interrupted else "success")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs start times")
+@pytest.mark.skipif(sys.platform not in ("linux", "win32"), reason="needs start times")
 def test_a_pid_that_is_used_again_is_not_the_same_process():
     assert is_alive(this_process()) is True
     assert is_alive(this_process() | {"started": 1}) is False

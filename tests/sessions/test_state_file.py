@@ -6,9 +6,9 @@ import pytest
 
 import eventstore
 from eventstore import StorageError
+from eventstore._os import native
 from eventstore.toolkit import is_identical
 from eventstore_projections import FileContentError, Keys, Ledger
-from eventstore_projections._kit import shared_file as _shared_file
 from support.platforms import posix
 
 INEXACT = {"at": datetime(2026, 1, 1, tzinfo=UTC), 1: (b"\0", Decimal("1.10")), "s": {"\ud800"}}
@@ -158,13 +158,13 @@ def test_an_edit_is_taken_once_if_the_file_cannot_be_replaced(keys, ledger, file
 def test_an_edit_at_the_last_moment_is_not_overwritten(keys, ledger, file, monkeypatch):
     ledger.update()
     keys.save("saved", 1, "agent")
-    fsync = _shared_file.os.fsync
+    sync = native.sync
 
-    def interfere(descriptor):
-        monkeypatch.setattr("os.fsync", fsync)
+    def interfere(path):
+        monkeypatch.setattr(native, "sync", sync)
         edit(file, lambda fields: fields.update(late=1))
 
-    monkeypatch.setattr("os.fsync", interfere)
+    monkeypatch.setattr(native, "sync", interfere)
     ledger.update()
     assert keys.as_dict("agent") == {"late": 1, "saved": 1}
 

@@ -9,6 +9,7 @@ from eventstore import HistoryPrunedError, InvalidInputError, NewEvent
 from eventstore.toolkit import commit_of
 from eventstore_projections import Keys
 from support.cli import run
+from support.platforms import posix
 
 
 def transfer(store):
@@ -71,6 +72,7 @@ def test_a_preview_is_refused_where_the_restore_is(store):
     assert [change.value for change in keys.restore(3, until=4)] == [2]
 
 
+@posix
 def test_opening_a_store_that_was_made_again_gives_the_new_one(tmp_path):
     old, new = tmp_path / "old", tmp_path / "new"
     for path in (old, new):

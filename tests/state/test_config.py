@@ -41,9 +41,9 @@ def eventually(condition):
 )
 def test_yaml_reads_the_same_however_it_was_saved(tmp_path, save):
     folder, file = tmp_path / "données 状態", tmp_path / "my config.yaml"
-    file.write_bytes(save(YAML.format(folder)))
+    file.write_bytes(save(YAML.format(folder.as_posix())))
     with StateManager.from_file(file) as state:
-        expected = {"data_dir": folder, "persistence": {"async_writes": True}}
+        expected = {"data_dir": folder.as_posix(), "persistence": {"async_writes": True}}
         assert state._config == read_config(expected)
         assert state.store.location == str(folder)
 

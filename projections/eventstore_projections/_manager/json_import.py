@@ -210,7 +210,7 @@ def _other_files(folder: Path) -> list[str]:
     layout += [*folder.glob(f"{CHECKPOINTS_FOLDER}/*.json"), *folder.glob("eventstore.json")]
     layout += [data.parent for data in folder.glob("log-*/data.mdb")]
     found = {*folder.glob("[!.]*"), *folder.glob(f"{CHECKPOINTS_FOLDER}/[!.]*")}.difference(layout)
-    return sorted(str(path.relative_to(folder)) for path in found)
+    return sorted(path.relative_to(folder).as_posix() for path in found)
 
 
 def _record_episodes(

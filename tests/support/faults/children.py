@@ -95,6 +95,10 @@ class Child:
     """A fork that calls a function. Leaving the ``with`` kills it."""
 
     def __init__(self, function, *arguments):
+        if not hasattr(os, "fork"):
+            import pytest
+
+            pytest.skip("needs fork")
         self._reader, writer = os.pipe()
         self.pid = os.fork()
         if self.pid == 0:

@@ -72,10 +72,11 @@ class SemaphoreLockFile(PinnedLockFile):
 
     def write(self, work: Callable[[Txn], T]) -> T:
         self._release_if_taken(_WRITERS, 0)
-        newest = self.environment.info()["last_txnid"]
-        with memoryview(self._map or b"").cast("Q") as words:
-            if words[_LAST_COMMIT_WORD] in (0, newest - 1):
-                words[_LAST_COMMIT_WORD] = newest
+        if self._semaphore_name():  # or else the name was only in a file that came from a Mac
+            newest = self.environment.info()["last_txnid"]
+            with memoryview(self._map or b"").cast("Q") as words:
+                if words[_LAST_COMMIT_WORD] in (0, newest - 1):
+                    words[_LAST_COMMIT_WORD] = newest
         return super().write(work)
 
     def _release_if_taken(self, prefix: bytes, patience_seconds: float) -> None:
