@@ -27,6 +27,7 @@ from support.audit import (
     table,
 )
 from support.cli import run, run_json
+from support.platforms import posix
 from support.servers import SERVERS
 
 
@@ -105,6 +106,7 @@ def test_no_erased_byte_stays_in_the_store_or_in_its_backup(store, path, tmp_pat
         assert marker.encode() not in all_bytes(folder)
 
 
+@posix
 def test_compaction_keeps_owner_and_mode(store, path):
     owner = (1234, 1234) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
     for file in path.rglob("*"):

@@ -9,6 +9,7 @@ import pytest
 from eventstore_projections import Episodes, Keys
 from eventstore_tools._points import parse_duration, parse_point
 from support.cli import run, run_json, spawn
+from support.platforms import posix
 
 HOSTILE = "\x1b[2J\x1b]0;title\x07\x9b\u202e[bold]\r\nline"
 
@@ -116,6 +117,7 @@ def test_a_checkpoint_whose_id_reads_as_a_time_is_still_found(store, id):
     assert run_json(store.location, "get", "k", "--at", id) == 1
 
 
+@posix
 @pytest.mark.parametrize(
     ("zone", "point", "note"),
     [
@@ -169,6 +171,7 @@ def test_the_log_is_filtered(store):
         assert [e["data"] for e in lines(run(store.location, "log", "--json", *filters))] == data
 
 
+@posix
 def test_the_log_is_followed_until_interrupted(store):
     store.append("s", "T", "before")
     with spawn(store.location, "log", "--follow", "--json", stdout=subprocess.PIPE) as follower:

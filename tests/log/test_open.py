@@ -9,6 +9,7 @@ import pytest
 
 import eventstore
 from eventstore import CorruptionError, FormatError, InvalidInputError
+from support.platforms import posix
 
 
 def contents(folder):
@@ -112,6 +113,7 @@ def test_a_flipped_bit_is_found_on_read_and_by_verify(path):
         assert (store.verify().ok, store.verify().offset) == (False, 2)
 
 
+@posix
 def test_stores_on_one_folder_close_apart(closed, tmp_path):
     (tmp_path / "link").symlink_to(closed)
     reader, writer = eventstore.open(closed, readonly=True), eventstore.open(tmp_path / "link")
@@ -130,6 +132,7 @@ def test_a_temporary_store_goes_when_closed():
     assert not os.path.exists(store.location)
 
 
+@posix
 def test_files_are_private(closed):
     assert {stat.S_IMODE(p.stat().st_mode) & 0o077 for p in [closed, *closed.rglob("*")]} == {0}
 

@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 from typing import IO, Any
 
 import click
@@ -25,18 +26,12 @@ def command(until: Point | None, plain: bool, as_json: bool, **selectors: Any) -
 
     Of a damaged store it writes what can be read, lists the rest on stderr, and exits with 1.
     """
-    location = options.location()
-
-    def export(progress: Progress, output: IO[bytes]) -> Export:
-        with eventstore.open(location, readonly=True) as store:
-            if (found := selected(store, selectors)) is None:
-                return store.export(output, until=until, progress=progress, plain=plain)
-            return found.export(store, output, until=until, progress=progress, plain=plain)
-
     if sys.stdout.isatty():
         raise FailedError("An export is for a file or a pipe: eventstore export > log.jsonl", 2)
     try:
-        report = in_child("Exporting", export)
+        report = in_child(
+            "Exporting", partial(_export, options.location(), until, plain, selectors)
+        )
     except CrashError as crash:
         raise FailedError(
             f"The store is damaged: a page ended its reader ({crash}), so the export is "
@@ -57,3 +52,17 @@ def command(until: Point | None, plain: bool, as_json: bool, **selectors: Any) -
             f"The store is damaged: {count(report.events, 'event')} exported, "
             f"{report.lost_count:,} unreadable. `eventstore import --accept-loss` takes the export."
         )
+
+
+def _export(
+    location: str,
+    until: Point | None,
+    plain: bool,
+    selectors: dict[str, Any],
+    progress: Progress,
+    output: IO[bytes],
+) -> Export:
+    with eventstore.open(location, readonly=True) as store:
+        if (found := selected(store, selectors)) is None:
+            return store.export(output, until=until, progress=progress, plain=plain)
+        return found.export(store, output, until=until, progress=progress, plain=plain)
