@@ -40,11 +40,12 @@ from eventstore._log.subscribe import Consumer, Position, Subscription
 from eventstore._log.tables import FIRST_PAGE
 from eventstore._log.watcher import Watcher
 from eventstore._log.writer import LogWriter
+from eventstore._os import WINDOWS
 from eventstore._os.process import finalize
 from eventstore._os.scheduler import TaskGroup
 from eventstore._projection import Index, IndexRow, Projection
 from eventstore._upkeep import Upkeep
-from eventstore.backends import Location, open_backend, rekey, temporary_place
+from eventstore.backends import Backend, Location, open_backend, rekey, temporary_place
 from eventstore.backends.keys import GivenKey, find_key, read_key
 
 T = TypeVar("T")
@@ -82,6 +83,11 @@ def change_key(
     rekey(location, old_key, read_key(new_key, "The new key"))
 
 
+def _close_if_open(unclosed: list[Backend]) -> None:
+    while unclosed:
+        unclosed.pop().close()
+
+
 class Store(Upkeep):
     """An open log. Any number of threads and processes may use one at once."""
 
@@ -96,7 +102,8 @@ class Store(Upkeep):
         check_count(cache_bytes, "cache_bytes")
         found_key = find_key(key)
         self._delete_if_temporary: Callable[[], object] = lambda: None
-        if location is None or location == ":memory:":
+        is_temporary = location in (None, ":memory:")
+        if location is None or is_temporary:
             import shutil
             import tempfile
 
@@ -115,6 +122,8 @@ class Store(Upkeep):
         self._orphans = OrphanSweeper(self._log, self._tasks)
         self._locals: dict[object, Any] = {}
         self._unclosed = [backend]
+        if is_temporary and WINDOWS:  # where open files cannot be deleted; the newest runs first
+            finalize(self, partial(_close_if_open, self._unclosed))
         diagnose("info", "store_opened", location=backend.location, readonly=readonly)
 
     def close(self) -> None:

@@ -81,6 +81,7 @@ def test_a_harmed_store_is_never_taken_for_an_empty_one(closed, harm):
     assert contents(closed) == before
 
 
+@posix
 def test_a_healthy_file_that_lmdb_left_short_opens(closed):
     file, rng = data_file(closed), random.Random(1)
     with lmdb.open(str(file.parent), max_dbs=3, map_size=2**28, lib_version=0) as env:

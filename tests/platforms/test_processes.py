@@ -1,6 +1,8 @@
 """Several processes on one store, with kills and compaction. Nothing here needs a fork."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -105,6 +107,20 @@ def test_a_file_that_is_cut_short_is_damage_and_is_left_as_it_is(path):
     with pytest.raises(eventstore.CorruptionError, match="cut off"):
         eventstore.open(path)
     assert data.stat().st_size == MIB // 2
+
+
+UNCLOSED = """
+import eventstore
+dropped, kept = eventstore.open(None), eventstore.open(None)
+for store in (dropped, kept):
+    print(store.append("user", "T").offset, store.location)
+del dropped
+"""
+
+
+def test_a_temporary_store_goes_though_it_was_never_closed():
+    lines = subprocess.check_output([sys.executable, "-c", UNCLOSED], text=True).splitlines()
+    assert [os.path.exists(line.removeprefix("1 ")) for line in lines] == [False, False]
 
 
 def test_a_session_is_taken_for_dead_only_once_its_process_is(store, peer, tmp_path):
