@@ -7,7 +7,15 @@ import pytest
 from langgraph.graph import START, MessagesState, StateGraph
 
 import eventstore
-from eventstore_projections import Keys, Retention, Sessions, StateManager, WorkQueue
+from eventstore_projections import (
+    Keys,
+    Recordings,
+    Retention,
+    Sessions,
+    StateManager,
+    WorkQueue,
+    recorded,
+)
 from eventstore_projections.langgraph import EventLogSaver
 from eventstore_projections.threads import Threads
 from support.proxy import Proxy
@@ -151,3 +159,19 @@ def test_a_lone_writer_appends_in_one_round_trip(postgresql):
             before = len(proxy.requests)
             store.append("s", "T", [f"{each} " * 100 for each in range(n + 5)])
         assert len(proxy.requests) == before + 1
+
+
+def test_a_recorded_call(store, server, at_most):
+    recordings = Recordings(store, lease=3600)
+    ask = recorded(name="ask")(lambda said: {"content": f"Answer {len(said)}. " * 40})
+
+    def turns(said, count):
+        for _ in range(count):
+            said.append(ask(said))
+
+    with recordings.record("r"):
+        turns(said := [], 40)
+        with at_most(10 * (3 if server.scheme == "mongodb" else 2)):
+            turns(said, 10)
+    with at_most(6), recordings.replay("r"):
+        turns([], 50)
