@@ -25,6 +25,7 @@ from eventstore_projections import WorkQueue
 from eventstore_tools.cli import cli
 from support.audit import ByType, Count, change, files, furnish, observed, table
 from support.cli import run, run_json
+from support.platforms import posix
 
 
 @pytest.fixture
@@ -277,6 +278,7 @@ def test_the_command(log, path):
     assert "at offset 2" in failed.stderr
 
 
+@posix
 def test_the_command_outlives_a_reader_that_dies_of_a_signal(log, path, monkeypatch):
 
     monkeypatch.setattr(eventstore.Store, "verify", lambda *_, **__: os.kill(os.getpid(), 9))

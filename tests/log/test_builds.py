@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+from support.platforms import posix
+
 WITHOUT_OFD_NAMES = """
 import fcntl, glob, os, sys
 for name in [name for name in vars(fcntl) if name.startswith("F_OFD_")]:
@@ -16,6 +18,7 @@ with eventstore.open(sys.argv[1]) as store:
 """
 
 
+@posix
 def test_a_python_that_does_not_name_open_file_locks_still_takes_them(path):
     printed = subprocess.check_output([sys.executable, "-c", WITHOUT_OFD_NAMES, path], text=True)
     assert printed.split() == ["kept", "True"]

@@ -12,6 +12,7 @@ import pytest
 
 import eventstore
 from support.cli import COMMAND, run, run_json, spawn
+from support.platforms import KILLED, posix
 
 WAIT = ["sh", "-c", "echo ready; read line"]
 
@@ -74,6 +75,7 @@ def test_no_store_is_made_for_reading_or_bad_input(path, folder, words, status):
     assert not path.exists() and not os.listdir(folder)
 
 
+@posix
 def test_run_passes_streams_and_status_and_attributes_writes(path, keys, progress):
     script = 'cd /; "$@" set phase 1 -n agent; cat; echo oops >&2; exit 7'
     words = ["run", "--task", "t", "--id", "a", "--", "sh", "-c", script, "sh", *COMMAND]
@@ -86,6 +88,7 @@ def test_run_passes_streams_and_status_and_attributes_writes(path, keys, progres
     assert json.loads(progress.with_name("STATE.json").read_text())["phase"] == 1
 
 
+@posix
 @pytest.mark.parametrize(
     ("words", "status", "result"),
     [
@@ -110,6 +113,7 @@ def test_the_child_has_none_of_the_stores_files(path):
     assert "pipe:" in listing and str(path) not in listing
 
 
+@posix
 @pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGHUP", 129), ("SIGINT", -2)])
 def test_a_signal_reaches_the_child(path, progress, name, status):
     with spawn(path, "run", "--task", "t", *WAIT, stdin=PIPE, stdout=PIPE) as process:
@@ -131,6 +135,7 @@ print("again", signal.SIGINT in signal.sigpending(), flush=True)
 """
 
 
+@posix
 def test_the_child_has_the_terminal_and_gets_ctrl_c_once(path, progress):
     ours, theirs = os.openpty()
     log_in = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
@@ -151,6 +156,7 @@ def test_the_child_has_the_terminal_and_gets_ctrl_c_once(path, progress):
     assert results(progress) == ["success"]
 
 
+@posix
 def test_a_killed_run_is_found_at_once(path, store, progress, work):
     with spawn(path, "run", "--task", "t", *WAIT, stdin=PIPE, stdout=PIPE) as process:
         process.stdout.readline()
@@ -191,7 +197,7 @@ def test_many_end_at_once_while_some_are_killed(path, store, ledger, progress):
             process.kill()
     for process in processes:
         finished += process.communicate()[0].split()
-    assert [process.returncode for process in processes] == [0, 0, -9, -9]
+    assert [process.returncode for process in processes] == [0, 0, KILLED, KILLED]
     run(path, "ledger")
     text = progress.read_text()
     in_log = [event.meta["session"] for event in store.read(types="$SessionEnded")]

@@ -1,4 +1,3 @@
-import signal
 import subprocess
 import sys
 
@@ -33,9 +32,9 @@ def test_each_check_can_fail(state, advance, tmp_path):
 
 def test_a_paused_read_is_stale_until_its_process_is_gone(store):
     code = """if 1:
-        import eventstore, signal, sys
+        import eventstore, sys, time
         store = eventstore.open(sys.argv[1], readonly=True)
-        store._log.read(lambda txn: (print(flush=True), signal.pause()))
+        store._log.read(lambda txn: (print(flush=True), time.sleep(300)))
     """
     command = [sys.executable, "-c", code, store.location]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as reader:
@@ -46,7 +45,7 @@ def test_a_paused_read_is_stale_until_its_process_is_gone(store):
                 store.append("s", "T")
             assert failed(store) == ["readers"]
         finally:
-            reader.send_signal(signal.SIGKILL)
+            reader.kill()
     assert failed(store) == []
 
 
