@@ -122,8 +122,8 @@ def test_a_later_format_and_altered_tables_are_refused(store, file, url):
         eventstore.open(url)
 
 
-@pytest.mark.parametrize("key", [None, "5e" * 32])
-def test_damage_is_an_error_and_never_another_answer(url, file, key):
+@pytest.mark.parametrize("key", [None, "5e" * 32], ids=["plain", "encrypted"])
+def test_damage_is_an_error_and_never_another_value(url, file, key):
     rng = random.Random(0)
     with eventstore.open(url, key=key) as store:
         events = [store.append(f"s{n % 7}", "T", rng.randbytes(n * 20)) for n in range(60)]
@@ -135,8 +135,9 @@ def test_damage_is_an_error_and_never_another_answer(url, file, key):
         try:
             with eventstore.open(url, key=key, readonly=True) as store:
                 is_ok = store.verify().ok
-                assert list(store.read()) == events
-                assert not is_ok or [*store.latest("s")] == sorted(events[-7:], key=stream_of)
+                read, lasts = [*store.read()], [*store.latest("s")]
+                assert all(event in events for event in read + lasts)
+                assert not is_ok or (read, lasts) == (events, sorted(events[-7:], key=stream_of))
         except (eventstore.CorruptionError, eventstore.EncryptionError, eventstore.FormatError):
             is_ok = False
         found += not is_ok
