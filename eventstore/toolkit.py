@@ -43,6 +43,7 @@ from eventstore._log.lock import Lock
 from eventstore._log.subscribe import Consumer
 from eventstore._log.watcher import Sleep
 from eventstore._os.files import replace_file
+from eventstore._os.files import sync as sync_file
 from eventstore._os.identity import is_alive, this_process
 from eventstore._os.locks import temporary_lock
 from eventstore._os.process import after_fork, at_exit
@@ -96,6 +97,7 @@ __all__ = [
     "stepwise",
     "stepwise_iterator",
     "store_local",
+    "sync_file",
     "temporary_lock",
     "this_process",
     "to_jsonable",

@@ -2,7 +2,6 @@
 
 import os
 import random
-import resource
 import signal
 import subprocess
 import sys
@@ -16,6 +15,7 @@ import eventstore
 from eventstore import NewEvent
 from support.audit import files, furnish, large, observed
 from support.cli import spawn
+from support.platforms import posix
 
 WRITER = """
 import itertools, os, sys, time, eventstore
@@ -96,6 +96,7 @@ def is_killed_at_step(step, work):
     return status != 0
 
 
+@posix
 def test_compaction_can_be_killed_at_every_step(store, path):
     furnish(store)
     step = 0
@@ -109,6 +110,7 @@ def test_compaction_can_be_killed_at_every_step(store, path):
     assert [event.data for event in store.read("after")] == list(range(1, step + 1))
 
 
+@posix
 def test_a_first_backup_that_is_killed_is_whole_or_absent(store, tmp_path):
     expected = observed(furnish(store))
     step = 0
@@ -126,9 +128,12 @@ def test_a_first_backup_that_is_killed_is_whole_or_absent(store, tmp_path):
 IMPORT = "import sys, eventstore; eventstore.import_log(*sys.argv[1:])"
 
 
+@posix
 @pytest.mark.parametrize("what", ["compact", "backup", "later backup", "export", "import"])
 def test_a_full_disk_is_a_clear_error_and_changes_nothing(store, path, tmp_path, what):
     """A limit on the size of files stands in for the disk."""
+    import resource
+
     destination = tmp_path / "destination"
     furnish(store)
     if what == "later backup":
@@ -168,6 +173,7 @@ def test_an_export_to_a_full_disk(store, path):
     assert "No space left" in errors[0]
 
 
+@posix
 def test_a_fork_during_a_backup_does_not_deadlock(store, tmp_path):
     """A later backup is in transactions of two stores, and a fork waits for those of each."""
     furnish(store).backup(tmp_path / "backup")

@@ -6,11 +6,13 @@ import sys
 import time
 from collections import Counter
 
+from support.platforms import KILLED
+
 WRITER = """
 import eventstore, os, sys, threading
 
 store = eventstore.open(sys.argv[1])
-told = os.open(sys.argv[2], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+told = os.open(f"{sys.argv[2]}-{os.getpid()}", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
 def write():
     while True:
@@ -41,14 +43,15 @@ def test_every_acknowledged_event_is_there_once_with_one_winner_a_version(store,
             time.sleep(rng.random() / 20)
             victim = writers.pop(0)
             victim.kill()
-            assert victim.wait() == -9
+            assert victim.wait() == KILLED
             writers.append(start())
     finally:
         for writer in writers:
             writer.kill()
             writer.wait()
     events = list(store.read())
-    acknowledged = [line.split() for line in told.read_text().split("\n")[:-1]]
+    texts = [file.read_text() for file in tmp_path.glob("told-*")]
+    acknowledged = [line.split() for text in texts for line in text.split("\n")[:-1]]
     assert len(acknowledged) > 3000
     for offset, token, version in acknowledged:
         event = events[int(offset) - 1]

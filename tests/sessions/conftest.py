@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -50,6 +51,8 @@ def work(sessions):
 @pytest.fixture
 def plain_git(monkeypatch, tmp_path_factory):
     """Git without the machine's settings. Each merge starts Python, which may keep its bytecode."""
+    if shutil.which("git") is None:
+        pytest.skip("needs git")
     for name in [name for name in os.environ if name.startswith(("GIT_", "CLAUDE_", "CODEX_"))]:
         monkeypatch.delenv(name)
     for name, value in GIT_VARIABLES.items():
