@@ -2,6 +2,7 @@ import os
 import shutil
 import threading
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -22,12 +23,13 @@ OFFLINE = [
     "--no-first-run",
 ]
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=6_000)
 
 
 @contextmanager
 def serving(location):
-    with eventstore.open(location, readonly=True) as store, Server(store) as server:
+    reopen = partial(eventstore.open, location, readonly=True)
+    with reopen() as store, Server(store, reopen=reopen) as server:
         thread = threading.Thread(target=server.run)
         thread.start()
         try:

@@ -55,10 +55,8 @@ def test_a_newcomer_gets_to_the_bad_step_in_two_clicks(demo, visit):
     expect(page.locator("#point")).to_have_value(str(demo.bad_step))
     changed = page.locator(".changed > .line")
     expect(changed).to_have_text(["timeout_seconds30→0", "attempts3→0"])
-    undo = page.locator(".command code").first
-    expect(undo).to_be_in_viewport()
-    expect(undo).to_contain_text(f"restore {demo.bad_step - 1}")
-    expect(page.locator(".command code").last).to_contain_text(f"restore {demo.bad_step}")
+    expect(page.get_by_text("this commit was undone already")).to_be_in_viewport()
+    expect(page.locator(".command code")).to_have_text([re.compile(f"restore {demo.bad_step}$")])
 
 
 def test_the_keyboard_reaches_any_row_of_a_list(demo, visit):

@@ -233,7 +233,7 @@ def test_the_undo_command_undoes_the_change(server, store):
     undo = shlex.split(ask(server, "state")["undo"])
     run(store.location, *undo[3:])
     assert keys.get("timeout").value == 30
-    assert ask(server, "state", at=keys.get("timeout").offset)["undo"] is None
+    assert ask(server, "state", at=2)["undo"] is None
     store.append("other", "Noise")
     assert ask(server, "state")["undo"] is None
 

@@ -1,9 +1,11 @@
 import threading
 import webbrowser
 from contextlib import suppress
+from functools import partial
 
 import click
 
+import eventstore
 from eventstore_tools import _options as options
 from eventstore_tools._output import dim, safe
 
@@ -16,7 +18,8 @@ def command(port: int, no_browser: bool) -> None:
     from eventstore_tools.ui._server import Server
 
     store = options.open_store()
-    with Server(store, port) as server, suppress(KeyboardInterrupt):
+    reopen = partial(eventstore.open, options.location(), readonly=True)
+    with Server(store, port, reopen) as server, suppress(KeyboardInterrupt):
         click.echo(server.address)
         click.echo(dim(safe(f"Reading {store.location}. Press Ctrl+C to stop.")), err=True)
         if not no_browser:  # a text browser would not return until it had the page

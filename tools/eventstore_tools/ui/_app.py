@@ -25,6 +25,7 @@ from eventstore_tools.ui import (
     _values,
 )
 from eventstore_tools.ui._query import Query
+from eventstore_tools.ui._source import Source
 
 _ASSETS = Path(__file__).parent / "assets"
 _MEDIA_TYPES = {
@@ -62,11 +63,15 @@ _ANSWERS: dict[str, Callable[[Store, Query], object]] = {
 }
 
 
-def create_app(store: Store, root: str) -> Starlette:
+def create_app(source: Source, root: str) -> Starlette:
     def route(name: str, answer: Callable[[Store, Query], object]) -> Route:
         def respond(request: Request) -> Response:
             try:
-                return _json(answer(store, Query(request.query_params, store)))
+                if answer is _timeline.about:
+                    source.check()
+                edition, store = source.edition, source.store
+                found = answer(store, Query(request.query_params, store))
+                return _json(found, headers={"Edition": str(edition)})
             except EventStoreError as error:
                 return _json({"error": type(error).__name__, "message": str(error)}, _status(error))
 
@@ -99,6 +104,6 @@ def _status(error: EventStoreError) -> int:
     return 400 if isinstance(error, InvalidInputError) else 409
 
 
-def _json(content: object, status: int = 200) -> Response:
+def _json(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     text = json.dumps(content, default=to_jsonable, separators=(",", ":"))
-    return Response(text, status, media_type="application/json")
+    return Response(text, status, headers, media_type="application/json")

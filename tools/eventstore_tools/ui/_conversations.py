@@ -10,7 +10,7 @@ from eventstore_projections import MessageRow, read_messages
 from eventstore_projections.kinds import kind_of
 from eventstore_tools.ui import _messages as messages
 from eventstore_tools.ui import _values as values
-from eventstore_tools.ui._query import NotFoundError, Query
+from eventstore_tools.ui._query import NotFoundError, Query, check_page
 from eventstore_tools.ui._values import Json
 
 _CONVERSATIONS, _MESSAGES, _SUBAGENTS = 50, 100, 50
@@ -71,7 +71,8 @@ def conversation(store: Store, query: Query) -> Json:
     if offset and not query.text("start"):
         later = min(sum(row.offset > offset for row in rows), max(len(rows) - 1, 0))
         skipped = later - later % _MESSAGES
-    end = max(len(rows) - skipped, 0)
+    check_page(skipped, skipped < len(rows))
+    end = len(rows) - skipped
     start = max(end - _MESSAGES, 0)
     return _summary(store, last) | {
         "messages": _shown(store, rows, start, end),

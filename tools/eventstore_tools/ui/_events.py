@@ -7,6 +7,7 @@ from itertools import islice
 from eventstore import Event, Store, stream_parts
 from eventstore_projections.kinds import kind_of
 from eventstore_tools.ui import _values as values
+from eventstore_tools.ui._absence import has_lost_events, removed_between
 from eventstore_tools.ui._changes import KEY_PREFIX, describe, session_of, step_of
 from eventstore_tools.ui._query import Query
 from eventstore_tools.ui._values import Json
@@ -32,7 +33,7 @@ def events(store: Store, query: Query) -> Json:
 
     def is_wanted(event: Event) -> bool:
         return (
-            (text in event.stream.casefold() or text in event.type.casefold())
+            (not text or any(text in it.casefold() for it in _names(event)))
             and session in ("", session_of(event))
             and kind in ("", kind_name(event.stream))
         )
@@ -49,7 +50,16 @@ def events(store: Store, query: Query) -> Json:
     return {
         "events": [header_of(event) | {"preview": previews.get(event.offset)} for event in found],
         "older": older,
+        "is_partial": has_lost_events(store, stream, until)
+        if stream
+        else bool(removed_between(store, older, until)),
     }
+
+
+def _names(event: Event) -> list[str]:
+    """The parts of our own streams' names are escaped, and nobody types them so."""
+    is_escaped = event.stream.startswith("$") and "%" in event.stream
+    return [event.stream, event.type, "/".join(stream_parts(event.stream)) if is_escaped else ""]
 
 
 def _is_previewed(event: Event) -> bool:

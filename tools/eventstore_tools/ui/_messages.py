@@ -22,6 +22,9 @@ class Spoken(NamedTuple):
     is_partial: bool
     """Whether some values could not be read."""
 
+    def until(self, offset: int) -> Spoken:
+        return self._replace(rows=[row for row in self.rows if row.offset <= offset])
+
     def totals(self) -> Json:
         errors = [row.offset for row in self.rows if row.is_error]
         return {
@@ -83,7 +86,7 @@ def readable(message: Message, path: list[int]) -> Json:
     """``path`` leads to its ``parts_of``, so that the page can ask for the rest of a long text."""
     characters = _CHARACTERS if message.role in ("user", "assistant") else _ASIDE_CHARACTERS
     parts: list[tuple[list[int], Any]] = [([_TEXT], message.text)] if message.text else []
-    parts += [([_BLOCKS, n], block) for n, block in enumerate(message.blocks[:_PARTS])]
+    parts += [([_BLOCKS, n], block) for n, block in enumerate(message.blocks)]
     return {
         "role": values.label(message.role),
         "name": message.name and values.label(message.name),
@@ -92,9 +95,7 @@ def readable(message: Message, path: list[int]) -> Json:
             {"path": [*path, *where], "page": values.page(part, characters=characters)}
             for where, part in parts
         ],
-        "calls": [
-            _call(call, [*path, _CALLS, n]) for n, call in enumerate(message.tool_calls[:_PARTS])
-        ],
+        "calls": [_call(call, [*path, _CALLS, n]) for n, call in enumerate(message.tool_calls)],
     }
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import islice
+from collections.abc import Sequence
 from typing import cast
 
 from eventstore import Event, Store, stream_name, stream_parts
@@ -14,12 +14,14 @@ from eventstore_projections import (
     Ledger,
     Session,
     Sessions,
+    SessionSpan,
     WorkQueue,
 )
 from eventstore_tools.ui import _values as values
+from eventstore_tools.ui._absence import has_lost_events, removed_between
 from eventstore_tools.ui._changes import KEY_PREFIX, describe, session_of, step_of
-from eventstore_tools.ui._commands import restore_command
-from eventstore_tools.ui._query import NotFoundError, Query
+from eventstore_tools.ui._commands import undo_offer
+from eventstore_tools.ui._query import NotFoundError, Query, widened
 from eventstore_tools.ui._values import Json
 
 _ROWS, _LEDGER_LINES = 50, 500
@@ -35,11 +37,13 @@ def episodes(store: Store, query: Query) -> Json:
         offsets = (
             event.offset
             for event in store.events_at(offsets)
-            if wanted in values.preview(event.data, _SEARCHED_CHARACTERS).casefold()
+            if values.mentions(event.data, wanted)
+            or wanted in values.preview(event.data, _SEARCHED_CHARACTERS).casefold()
         )
     page, next_start = query.page(offsets, _ROWS)
     found = [_episode(store, header) for header in store.events_at(page, data=False)]
-    return {"episodes": found, "next": next_start}
+    is_partial = has_lost_events(store, records.stream, query.offset())
+    return {"episodes": found, "next": next_start, "is_partial": is_partial}
 
 
 def _episode(store: Store, header: Event) -> Json:
@@ -52,54 +56,78 @@ def _episode(store: Store, header: Event) -> Json:
 
 
 def sessions(store: Store, query: Query) -> Json:
-    """Newest first. Only those on the page are read."""
-    reader, wanted = Sessions(store), query.text("find").casefold()
+    """As they were at the point, newest first. Only those on the page are read."""
+    reader, wanted, at = Sessions(store), query.text("find").casefold(), query.point()
     streams = sorted(
         store.streams(stream_name("session", "")), key=lambda s: -next(store.offsets(s), 0)
     )
-    found = filter(None, (reader.get(stream_parts(stream)[0]) for stream in streams))
-    matching = (s for s in found if wanted in f"{s.id} {s.task} {s.mode} {s.result}".casefold())
+    found = filter(None, (reader.get(stream_parts(stream)[0], at) for stream in streams))
+    matching = (s for s in found if wanted in _searched(s))
     page, next_start = query.page(matching, _ROWS)
-    return {"sessions": [_session(store, it) for it in page], "next": next_start}
+    shown = [_session(store, it, reader.spans_of(it.id, at)) for it in page]
+    return {"sessions": shown, "next": next_start}
 
 
-def _session(store: Store, session: Session) -> Json:
-    stream = stream_name("session", session.id)
+def _searched(session: Session) -> str:
+    words = session.id, session.task, session.mode, session.result or session.status, session.error
+    return " ".join(filter(None, words)).casefold()
+
+
+def _session(store: Store, session: Session, spans: Sequence[SessionSpan]) -> Json:
+    """Its ``seconds`` leave out the pauses before it was continued, and all after it was killed."""
+    last, most = spans[-1].last, widened(_TEXT_CHARACTERS)
+    times = ((store.time_at(it.last) - store.time_at(it.start)) for it in spans if it.last)
+    is_imported = spans[-1].start == spans[-1].end
     return {
         "id": session.id,
-        "task": session.task[:_TEXT_CHARACTERS],
-        "mode": session.mode[:_TEXT_CHARACTERS],
-        "result": session.result and session.result[:_TEXT_CHARACTERS],
+        "task": session.task[:most],
+        "is_cut": len(session.task) > most,
+        "mode": session.mode,
+        "result": session.result,
         "status": session.status,
+        "error": session.error,
         "started_at": session.started_at,
-        "ended_at": session.ended_at,
-        "start": next(store.offsets(stream), 0),
-        "end": session.ended_at and next(store.offsets(stream, reverse=True), 0),
+        "ended_at": session.ended_at if is_imported else last and store.time_at(last),
+        "seconds": sum(it.total_seconds() for it in times) if last and not is_imported else None,
+        "start": spans[0].start,
+        "end": last,
     }
 
 
 def session(store: Store, query: Query) -> Json:
-    """With the changes that it made to keys, in order."""
-    if (found := Sessions(store).get(query.text("id"))) is None:
-        raise NotFoundError(f"There is no session {query.text('id')!r:.200}.")
-    shown = _session(store, found)
-    headers = store.read(prefix=KEY_PREFIX, after=shown["start"], until=shown["end"], data=False)
-    own, next_start = query.page((e for e in headers if session_of(e) == found.id), _ROWS)
+    """Up to the point, with the changes that it made to keys, in order."""
+    reader, id, at = Sessions(store), query.text("id"), query.point()
+    if (found := reader.get(id, at)) is None:
+        then = " at this point" if reader.get(id) else ""
+        raise NotFoundError(f"There is no session {id!r:.200}{then}.")
+    spans = reader.spans_of(id, at)
+    ranges = [(span.start, span.last or query.offset()) for span in spans]
+    headers = (
+        event
+        for after, until in ranges
+        for event in store.read(prefix=KEY_PREFIX, after=after, until=until, data=False)
+    )
+    own, next_start = query.page((e for e in headers if session_of(e) == id), _ROWS)
+    changed = [(a, b) for a, b in ranges if any(a < event.offset <= b for event in own)]
+    shown, width = _session(store, found, spans), widened(_TEXT_CHARACTERS)
+    metadata = [
+        [values.label(name), values.preview(it, width)] for name, it in found.metadata.items()
+    ]
     return shown | {
-        "metadata": [
-            [values.label(name), values.preview(it)]
-            for name, it in islice(found.metadata.items(), _ROWS)
-        ],
+        "metadata": metadata,
+        "is_cut": shown["is_cut"] or any(len(text) >= width for _, text in metadata),
+        "runs": [span._asdict() | {"task": None} for span in spans],
         "steps": [describe(step_of(store, header), 20) for header in own],
+        "removed": sum(removed_between(store, *pair) for pair in ranges),
         "next": next_start,
-        "restore": restore_command(store, shown["start"]),
+        **(undo_offer(store, *changed[-1]) if changed else {"undo": None}),
     }
 
 
 def ledger(store: Store, query: Query) -> Json:
     """Paged from its end."""
     lines, next_start = query.page(Ledger(store).text().split("\n")[::-1], _LEDGER_LINES)
-    text = "\n".join(line[: 5 * _TEXT_CHARACTERS] for line in reversed(lines))
+    text = "\n".join(reversed(lines))
     return {"text": text, "next": next_start}
 
 
@@ -108,15 +136,19 @@ def jobs(store: Store, query: Query) -> Json:
     name = query.text("queue", names[0] if names else "")
     state = cast(JobState | None, query.text("state") or None)
     page, next_start = query.page(WorkQueue(store, name).jobs(state) if names else (), _ROWS)
-    found = [_job(name, job) for job in page]
-    return {"queues": names[:_ROWS], "queue": name, "jobs": found, "next": next_start}
+    found = [_job(store, name, job) for job in page]
+    return {"queues": names, "queue": name, "jobs": found, "next": next_start}
 
 
-def _job(queue: str, job: JobRecord) -> Json:
+def _job(store: Store, queue: str, job: JobRecord) -> Json:
+    """``event`` is the one to open it at: for a failed job, that with the error."""
+    stream = stream_name("job", queue, job.key)
+    failures = store.read(stream, types="$JobFailed", after=job.id, data=False)
     names = ("id", "key", "state", "submitted_at", "ended_at", "max_attempts")
     outcome = {"completed": job.result, "failed": job.error}
     return {name: getattr(job, name) for name in names} | {
-        "stream": stream_name("job", queue, job.key),
+        "stream": stream,
+        "event": next((it.offset for it in failures), job.id) if job.state == "failed" else job.id,
         "attempts": len(job.run_by),
         "worker": job.run_by[-1] if job.run_by else None,
         "payload": values.preview(job.payload),

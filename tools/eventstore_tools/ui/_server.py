@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import secrets
 import socket
+from collections.abc import Callable
 from typing import Self
 
 from eventstore import InvalidInputError, MissingExtraError, Store
+from eventstore_tools.ui._source import Source
 
 try:
     import uvicorn
@@ -23,7 +25,11 @@ _MAX_REQUEST_BYTES = 256 * 1024  # an address may hold several names of the grea
 class Server:
     """Listens from the moment it is made, so its address works as soon as it is known."""
 
-    def __init__(self, store: Store, port: int = 0) -> None:
+    def __init__(
+        self, store: Store, port: int = 0, reopen: Callable[[], Store] | None = None
+    ) -> None:
+        """``reopen`` opens the store afresh, to see whether it has been made again."""
+        self._source = Source(store, reopen)
         try:
             self._socket = socket.create_server((_LOOPBACK, port))
         except OSError as error:
@@ -35,7 +41,7 @@ class Server:
         token = secrets.token_hex(16)
         self.address = f"http://{_LOOPBACK}:{self._socket.getsockname()[1]}/{token}/"
         config = uvicorn.Config(
-            Guard(create_app(store, f"/{token}"), token),
+            Guard(create_app(self._source, f"/{token}"), token),
             http="h11",
             ws="none",
             lifespan="off",
@@ -53,6 +59,7 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self._socket.close()
+        self._source.close()
 
     def run(self) -> None:
         """Serve until interrupted or stopped."""

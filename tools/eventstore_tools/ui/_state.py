@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import takewhile
+from typing import Any
 
-from eventstore import Event, HistoryPrunedError, Point, Store, stream_parts
+from eventstore import Event, HistoryPrunedError, Point, Store, stream_name, stream_parts
+from eventstore.toolkit import commit_of
 from eventstore_projections import FieldChange, KeyChange, Keys, diff_changes
-from eventstore_projections.kinds import select
+from eventstore_tools._commits import commit_split_by
 from eventstore_tools.ui import _values as values
-from eventstore_tools.ui._changes import KEY_PREFIX, MOST_FIELDS, Step, describe, rows, step_of
-from eventstore_tools.ui._commands import restore_command
-from eventstore_tools.ui._query import NotFoundError, Query
+from eventstore_tools.ui._absence import has_lost_events, removed_between
+from eventstore_tools.ui._changes import (
+    KEY_PREFIX,
+    MOST_FIELDS,
+    Step,
+    describe,
+    path_text,
+    rows,
+    step_of,
+)
+from eventstore_tools.ui._commands import restore_offer, undo_offer
+from eventstore_tools.ui._query import NotFoundError, Query, check_page, widened
 from eventstore_tools.ui._values import Json
 
 _KEYS, _VERSIONS, _NAMED_AS_PRUNED = 50, 25, 10
-_EARLIER, _LATER, _FIELDS_IN_BRIEF = 8, 2, 4
+_EARLIER, _LATER = 8, 2
+_IN_BRIEF = 4, 100  # fields, and characters of each
+_FILTERED_VERSIONS = 500  # in one request; the page offers to go on
 _NEARBY_EVENTS = 2000  # how far a step of the timeline looks for changes of keys
 _UNMARKED_BYTES = 50_000  # a page holds many keys, and reads a larger one only if it just changed
 
@@ -25,9 +38,11 @@ Name = tuple[str, str]
 
 def state(store: Store, query: Query) -> Json:
     point, at = query.point(), query.offset()
-    earlier = _nearby(store, max(at - _NEARBY_EVENTS, 0), at, _EARLIER, reverse=True)
+    commit, nearest = commit_of(store, at), max(at - _NEARBY_EVENTS, 0)
+    earlier = _nearby(store, nearest, at, widened(_EARLIER), reverse=True)
     later = _nearby(store, at, at + _NEARBY_EVENTS, _LATER, reverse=False)
-    fresh = {_name(step.header): step for step in _together(earlier)}
+    last = commit_of(store, earlier[0].header.offset) if earlier else range(0)
+    fresh = {_name(step.header): step for step in earlier[::-1] if step.header.offset in last}
     wanted = query.text("find").casefold()
     try:
         found, next_start = query.page(_current(store, point, wanted), _KEYS)
@@ -35,18 +50,21 @@ def state(store: Store, query: Query) -> Json:
         found, next_start = query.page(_one_by_one(store, point, wanted), _KEYS)
     keys = {name: _key(store, name, save, fresh.get(name)) for name, save in found}
     for name, step in fresh.items():
-        if name not in keys and wanted in _searched(name):
+        is_due = step is earlier[0] or KeyChange.from_event(step.header).deleted
+        if is_due and name not in keys and wanted in _searched(name):
             keys[name] = _off_the_page(store, name, point, step)
-    # The offset before one of a restore's changes would undo only a part of it.
-    can_undo = any(s.header.offset == at and "restored_from" not in s.header.meta for s in earlier)
+    is_a_change = bool(earlier) and earlier[0].header.offset in commit
+    torn = commit_split_by(store, at)
     return {
         "at": at,
         "keys": [keys[name] for name in sorted(keys)],
         "next": next_start,
-        "steps": [describe(step, _FIELDS_IN_BRIEF) for step in [*later[::-1], *earlier]],
-        "fresh": [step.header.offset for step in fresh.values()],
-        "restore": restore_command(store, at),
-        "undo": restore_command(store, at - 1) if can_undo else None,
+        "steps": [describe(step, *_IN_BRIEF) for step in [*later[::-1], *earlier]],
+        "fresh": [step.header.offset for step in earlier if step.header.offset in last],
+        "removed": removed_between(store, nearest, at),
+        "inside": torn and [torn[0], torn[-1]],
+        **restore_offer(store, at),
+        **(undo_offer(store, commit[0] - 1, commit[-1]) if is_a_change else {"undo": None}),
     }
 
 
@@ -55,14 +73,6 @@ def _nearby(store: Store, after: int, until: int, limit: int, reverse: bool) -> 
         prefix=KEY_PREFIX, after=after, until=until, reverse=reverse, limit=limit, data=False
     )
     return [step_of(store, header) for header in headers]
-
-
-def _together(newest_first: list[Step]) -> list[Step]:
-    """The last change; with the others of its restore, if it is of one."""
-    source = newest_first[0].header.meta.get("restored_from") if newest_first else None
-    if source is None:
-        return newest_first[:1]
-    return [*takewhile(lambda s: s.header.meta.get("restored_from") == source, newest_first)][::-1]
 
 
 def _name(event: Event) -> Name:
@@ -139,6 +149,7 @@ def compare(store: Store, query: Query) -> Json:
     pruned: list[Name] = []
     differences = Keys(store).diff(before, query.point(), on_pruned=lambda *it: pruned.append(it))
     found, next_start = query.page(differences, _KEYS)
+    deque(differences if next_start and pruned else (), 0)  # to count all that are pruned
     keys = [
         {"namespace": it.namespace, "key": it.key, **rows(_fields(it.before, it.after))}
         | {"offset": it.after and it.after.offset}
@@ -149,10 +160,10 @@ def compare(store: Store, query: Query) -> Json:
         "from": start,
         "at": query.offset(),
         "keys": keys,
-        "pruned": ["/".join(name) for name in pruned[:_NAMED_AS_PRUNED]],
+        "pruned": ["/".join(name) for name in pruned[: widened(_NAMED_AS_PRUNED)]],
         "pruned_count": len(pruned),
         "next": next_start,
-        "restore": restore_command(store, start),
+        **restore_offer(store, start),
     }
 
 
@@ -164,12 +175,15 @@ def _fields(before: KeyChange | None, after: KeyChange | None) -> list[FieldChan
 
 def key(store: Store, query: Query) -> Json:
     keys, namespace, name = Keys(store), query.text("namespace", "default"), query.text("key")
-    if not select(store, key=name, namespace=namespace):
+    if not store.version(stream := stream_name("key", namespace, name)):
         raise NotFoundError(f"There is no key {name!r:.200} in the namespace {namespace!r:.200}.")
-    changes, next_start = query.page(
-        keys.history(name, namespace, reverse=True, data=False), _VERSIONS
-    )
-    headers = list(store.events_at((change.offset for change in changes), data=False))
+    at, wanted = query.offset(), query.text("find").casefold()
+    offsets = [*store.offsets(stream, reverse=True)]
+    later = sum(offset > at for offset in offsets)
+    place = 0 if wanted else min(later, max(len(offsets) - 1, 0))
+    start = query.number("start", place - place % _VERSIONS)
+    check_page(start, start < len(offsets))
+    steps, examined = _versions(store, offsets[start : start + _FILTERED_VERSIONS], wanted)
     try:
         save = keys.get(name, namespace, query.point(), data=False)
         header = save and values.event_at(store, save.offset, data=False)
@@ -177,9 +191,36 @@ def key(store: Store, query: Query) -> Json:
     except HistoryPrunedError:
         value = {"is_pruned": True}
     return {
-        "at": query.offset(),
+        "at": at,
         "value": value,
-        "steps": [describe(step_of(store, header), 20) for header in headers],
-        "next": next_start,
-        "is_partial": next_start is None and (not headers or headers[-1].version > 1),
+        "current": next(iter(offsets[later:]), None),
+        "steps": [describe(step, 20) for step in steps],
+        "start": start,
+        "next": start + examined if start + examined < len(offsets) else None,
+        "is_partial": has_lost_events(store, stream, store.head),
     }
+
+
+def _versions(store: Store, offsets: list[int], wanted: str) -> tuple[list[Step], int]:
+    """A page of those that changed a field, or may have; and how many were looked at."""
+    found: list[Step] = []
+    for header in store.events_at(offsets, data=False):
+        if len(found) == _VERSIONS:
+            return found, offsets.index(header.offset)
+        step = step_of(store, header)
+        fields = [field for field in step.fields if not wanted or _touches(field, wanted)]
+        if fields or not wanted or step.is_unknown:
+            found.append(step._replace(fields=fields))
+    return found, len(offsets)
+
+
+def _touches(field: FieldChange, wanted: str) -> bool:
+    paths = (path for value in (field.before, field.after) for path in _paths(value, field.path))
+    return any(wanted in path_text(path).casefold() for path in paths)
+
+
+def _paths(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    yield path
+    if isinstance(value, dict | list | tuple):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _paths(item, (*path, name))

@@ -2,49 +2,63 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from contextlib import suppress
-from typing import Any
 
 from msgspec.structs import asdict
 
 from eventstore import Event, HistoryPrunedError, Store
 from eventstore_projections import FieldChange, Message, MessageRow, diff_values, read_messages
-from eventstore_projections.threads import Step, Thread, ThreadNotFoundError, Threads, ThreadState
+from eventstore_projections.threads import (
+    Halt,
+    Step,
+    Thread,
+    ThreadNotFoundError,
+    Threads,
+    ThreadState,
+)
 from eventstore_tools.ui import _messages as messages
 from eventstore_tools.ui import _values as values
 from eventstore_tools.ui._changes import rows
 from eventstore_tools.ui._messages import Spoken, gist
-from eventstore_tools.ui._query import NotFoundError, Query
+from eventstore_tools.ui._query import NotFoundError, Query, check_page, widened
 from eventstore_tools.ui._values import Json
 
-_THREADS, _STEPS, _SUBGRAPHS, _MESSAGES, _CHANNELS = 50, 500, 50, 100, 200
+_THREADS, _STEPS, _SUBGRAPHS, _MESSAGES = 50, 500, 50, 100
 _FILTERED_THREADS = 500  # in one request; the page offers to go on
-_HALTS = {"__interrupt__": "interrupt", "__error__": "error"}
+_ASKED_CHARACTERS = 4000
 
 
 def threads(store: Store, query: Query) -> Json:
-    """With ``errors``, only those in which a tool failed, from among the next so many."""
+    """As at the point. With ``errors``, those in which a tool failed, from among the next few."""
     reader, start, only_errors = Threads(store), query.number("start"), query.text("errors")
-    most = _FILTERED_THREADS if only_errors else _THREADS
-    found = reader.list(query.text("find"), limit=start + most + 1)[start:]
+    most, at = _FILTERED_THREADS if only_errors else _THREADS, query.offset()
+    pruned: list[str] = []
+    found = reader.list(query.text("find"), limit=start + most + 1, at=at, on_pruned=pruned.append)
+    check_page(start, len(found) > start)
     page: list[Json] = []
-    for number, it in enumerate(found):
+    for number, it in enumerate(found[start:]):
         if len(page) == _THREADS or number == most:
-            return {"threads": page, "next": start + number}
-        spoken = messages.spoken_in(store, it.id)
+            return {"threads": page, "next": start + number, "pruned": len(pruned)}
+        spoken = messages.spoken_in(store, it.id).until(at)
         if not only_errors or any(row.is_error for row in spoken.rows):
-            page.append(_summary(reader, it, spoken))
-    return {"threads": page, "next": None}
+            page.append(_summary(reader, it, spoken, at))
+    return {"threads": page, "next": None, "pruned": len(pruned)}
 
 
-def _summary(reader: Threads, thread: Thread, spoken: Spoken) -> Json:
+def _summary(reader: Threads, thread: Thread, spoken: Spoken, at: int) -> Json:
     shown: Json = {"id": thread.id, "steps": thread.checkpoints, "updated": thread.updated_at}
     shown |= {"opening": messages.opening_words(spoken.rows), **spoken.totals()}
     with suppress(HistoryPrunedError, ThreadNotFoundError):
-        latest = reader.history(thread.id, limit=1)
-        if latest and latest[0].size_bytes <= values.LARGE_BYTES:
-            shown["halt"] = next((halt["kind"] for halt in _halts(reader.state(thread.id))), None)
+        state = reader.state(thread.id, at=at)
+        shown["halts"] = sorted({it.kind for it in state.halts if it.status == "pending"})
+        shown["due"] = _due(state)
     return shown
+
+
+def _due(state: ThreadState) -> list[str]:
+    counts = Counter(state.next).items()
+    return [node if count == 1 else f"{count} of {node}" for node, count in counts]
 
 
 def thread(store: Store, query: Query) -> Json:
@@ -57,6 +71,7 @@ def thread(store: Store, query: Query) -> Json:
     if namespace and not steps:
         raise NotFoundError(f"The thread has no subgraph {namespace!r:.200}.")
     at, spoken = query.offset(), messages.spoken_in(store, id)
+    subgraphs = _subgraphs(everything, at)
     chosen = named or next((step.checkpoint_id for step in steps if step.offset <= at), None)
     failed = {row.offset for row in spoken.rows if row.is_error}
     listed = [step for step in steps if step.offset in failed or not query.text("errors")]
@@ -64,16 +79,19 @@ def thread(store: Store, query: Query) -> Json:
     shown: Json = {
         "steps": _labelled(_around(listed, chosen), spoken.rows),
         "total_steps": len(steps),
+        "is_cut": len(listed) > widened(_STEPS),
+        "total_subgraphs": len({step.namespace for step in everything} - {""}),
+        "at": at,
         "subgraphs": [
-            asdict(step) | {"has_errors": step.namespace in failed_graphs}
-            for step in _subgraphs(everything, at)
+            asdict(step) | {"has_errors": step.namespace in failed_graphs} for step in subgraphs
         ],
-        **spoken.totals(),
+        **spoken.until(at).totals(),
     }
     if chosen is None:
         return shown
     try:
-        state = reader.state(id, chosen, namespace=namespace)
+        # A step that is named shows what became of it. One at a point shows how it stood then.
+        state = reader.state(id, named or None, at=None if named else at, namespace=namespace)
     except HistoryPrunedError as error:
         return shown | {"problem": str(error)}
     fields, unreduced = _differences(reader, id, state)
@@ -92,8 +110,9 @@ def _step_showing(event: Event, newest_first: list[Step]) -> tuple[str, str]:
 
 def _around(newest_first: list[Step], chosen: str | None) -> list[Step]:
     position = next((n for n, it in enumerate(newest_first) if it.checkpoint_id == chosen), 0)
-    first = max(min(position - _STEPS // 2, len(newest_first) - _STEPS), 0)
-    return newest_first[first : first + _STEPS][::-1]
+    most = widened(_STEPS)
+    first = max(min(position - most // 2, len(newest_first) - most), 0)
+    return newest_first[first : first + most][::-1]
 
 
 def _labelled(steps: list[Step], rows: list[MessageRow]) -> list[Json]:
@@ -109,7 +128,7 @@ def _labelled(steps: list[Step], rows: list[MessageRow]) -> list[Json]:
 def _subgraphs(newest_first: list[Step], at: int) -> list[Step]:
     """The last step of each run of a subgraph: those nearest the point, in the log's order."""
     last = {step.namespace: step for step in reversed(newest_first) if step.namespace}
-    nearest = sorted(last.values(), key=lambda step: abs(step.offset - at))[:_SUBGRAPHS]
+    nearest = sorted(last.values(), key=lambda step: abs(step.offset - at))[: widened(_SUBGRAPHS)]
     return sorted(nearest, key=lambda step: step.offset)
 
 
@@ -158,12 +177,15 @@ def _state(
 ) -> Json:
     channel, conversation = _conversation_channel(state), _conversation(state)
     names, skipped, wanted = list(state.values), query.number("start"), query.text("mark")
-    end = max(len(conversation) - skipped, 0)
+    check_page(skipped, skipped < len(conversation))
+    end = len(conversation) - skipped
     start = max(end - _MESSAGES, 0)
     touched = {f.path[1:2] for f in fields or () if f.path[0] == channel and not _is_dropped(f)}
     return {
         "step": state.step,
-        "halts": _halts(state),
+        "halts": [*map(_halt, state.halts)],
+        "due": _due(state),
+        "is_latest": state.is_latest,
         "diff": None if fields is None else rows(fields),
         "messages": [
             messages.readable(message, [len(names), n])
@@ -176,8 +198,7 @@ def _state(
         ],
         "next": skipped + _MESSAGES if start else None,
         "channels": [
-            {"label": values.label(name), **values.node(state.values[name])}
-            for name in names[:_CHANNELS]
+            {"label": values.label(name), **values.node(state.values[name])} for name in names
         ],
     }
 
@@ -192,19 +213,10 @@ def _conversation_channel(state: ThreadState) -> str | None:
     return "messages" if "messages" in found else next(iter(found), None)
 
 
-def _halts(state: ThreadState) -> list[Json]:
-    """The interrupts and errors of a step. They are pending while no step follows it."""
-    return [
-        {"kind": _HALTS[channel], "text": _asked(item), "is_pending": not state.step.children}
-        for _, channel, written in state.pending_writes
-        if channel in _HALTS
-        for item in (written if isinstance(written, list) else [written])
-    ][:_THREADS]
-
-
-def _asked(item: Any) -> str:
-    asked = item.get("value", item) if isinstance(item, dict) else item
-    return asked[:4000] if isinstance(asked, str) else values.preview(asked, 4000)
+def _halt(halt: Halt) -> Json:
+    most = widened(_ASKED_CHARACTERS)
+    text = halt.value if isinstance(halt.value, str) else values.preview(halt.value, most + 1)
+    return asdict(halt) | {"value": text[:most], "is_cut": len(text) > most}
 
 
 def value(store: Store, query: Query) -> Json:

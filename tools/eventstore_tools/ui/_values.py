@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -21,6 +22,7 @@ LARGE_BYTES = 500_000
 """A larger value is read only when it is asked for."""
 
 _CONTAINERS = (dict, list, tuple, set, frozenset)
+_JSON = {dict, list, str, int, float, bool, type(None)}
 _LINE, _TEXT_PAGE, _CHILDREN, _FEW = 160, 20_000, 100, 6
 
 
@@ -51,6 +53,26 @@ def _pieces(value: Any, width: int) -> Iterator[str]:
         yield plain if isinstance(plain, str) else json.dumps(plain)
 
 
+def contrasted(before: Any, after: Any, width: int) -> tuple[str, str]:
+    """Previews of two values that differ, with their types where they might be taken as alike."""
+    old, new = preview(before, width), preview(after, width)
+    if type(before) is not type(after) and (old == new or {type(before), type(after)} - _JSON):
+        return f"{old} ({type(before).__name__})", f"{new} ({type(after).__name__})"
+    if old == new and not old.endswith("…"):  # the difference is in a set, or in a dict's keys
+        with suppress(ValueError):  # an integer too long to print
+            return repr(before)[:width], repr(after)[:width]
+    return old, new
+
+
+def mentions(value: Any, wanted: str) -> bool:
+    """Whether it holds the text in a name or a value."""
+    if isinstance(value, dict):
+        return any(mentions(key, wanted) or mentions(item, wanted) for key, item in value.items())
+    if isinstance(value, _CONTAINERS):
+        return any(mentions(item, wanted) for item in value)
+    return wanted in (value if isinstance(value, str) else preview(value)).casefold()
+
+
 def label(key: Any) -> str:
     return key if isinstance(key, str) and 0 < len(key) <= _LINE else preview(key)
 
@@ -68,7 +90,9 @@ def node(value: Any, changes: Sequence[FieldChange] = (), depth: int = 0) -> Jso
     if own is not None:
         shown["mark"] = own.kind
         if own.kind == "changed":
-            shown["was"] = preview(own.before, _LINE // 4)
+            shown["was"], short = contrasted(own.before, value, _LINE // 4)
+            if short != preview(value, _LINE // 4):
+                shown["text"] = short
     elif changes:
         shown["mark"] = "within"
         keys = {change.path[depth] for change in changes}

@@ -1,6 +1,6 @@
 // Asking the server.
 
-import { encode } from "./address.js";
+import { encode, route } from "./address.js";
 
 export class ApiError extends Error {
   constructor(kind, message) {
@@ -13,9 +13,11 @@ const STOPPED =
   "The server does not answer. Start `eventstore ui` again, and open its new address.";
 
 export async function ask(name, params = {}) {
-  const response = await fetch(`api/${name}?${encode(params)}`).catch(() => {
+  const query = encode({ detail: route.params.detail, ...params });
+  const response = await fetch(`api/${name}?${query}`).catch(() => {
     throw new ApiError("Offline", STOPPED);
   });
+  if (response.ok && name === "about") log.edition = response.headers.get("edition");
   if (response.ok) return response.json();
   const text = await response.text();
   if (!response.headers.get("content-type")?.includes("json")) throw new ApiError("Refused", text);
@@ -24,7 +26,10 @@ export async function ask(name, params = {}) {
 }
 
 /**
- * What is known of the store. `removal` is the offset of its last pruning or erasure, and `marks`
- * is the timeline as last fetched.
+ * What is known of the store. `removal` is the offset of its last pruning or erasure, `edition`
+ * changes when the store is replaced by another, and `marks` is the timeline as last fetched.
  */
-export const log = { location: "", head: 0, removal: 0, kinds: [], marks: null };
+export const log = { location: "", head: 0, removal: 0, edition: "", kinds: [], marks: null };
+
+/** While this stays the same, so does every event that was read. */
+export const era = () => `${log.edition} ${log.removal}`;

@@ -1,10 +1,11 @@
 // Differences: the fields of one, and a list of the steps that made them.
 
 import { h } from "./dom.js";
-import { clock, count, number } from "./format.js";
-import { badge } from "./parts.js";
+import { count, number, when } from "./format.js";
+import { badge, showMore } from "./parts.js";
 
-export function fields({ fields, more_fields, note }) {
+/** Within a link there can be no other, so a list of steps has `moreOf` instead. */
+export function fields({ fields, more_fields, is_cut, note }, isInLink = false) {
   const row = ({ path, before, after }) =>
     h(
       "div.field",
@@ -14,8 +15,12 @@ export function fields({ fields, more_fields, note }) {
       after !== null && h("ins", after),
     );
   const rest = more_fields > 0 && h("div.dim", `and ${count(more_fields, "more field")}`);
-  return h("div.fields", fields.map(row), rest, note && h("div.dim", note));
+  const more = is_cut && !isInLink && showMore();
+  return h("div.fields", fields.map(row), rest, note && h("div.dim", note), more);
 }
+
+export const moreOf = (steps) =>
+  steps.some((it) => it.is_cut) && showMore("Show more of each change");
 
 /** A save or a delete, as a link to `address`. */
 export function step(change, address, { isCurrent = false, isLater = false, title = null } = {}) {
@@ -26,15 +31,15 @@ export function step(change, address, { isCurrent = false, isLater = false, titl
   };
   return h(
     "a.step",
-    { href: address, "data-row": "", class: isLater && "later", ...state },
+    { href: address, "data-row": "", "data-key": offset, class: isLater && "later", ...state },
     h(
       "div.heading",
       h("span.offset", `#${number(offset)}`),
       h("span.name", title ?? [h("span.dim", namespace, " / "), key]),
       deleted && badge("deleted", "bad"),
       Number.isInteger(restored_from) && badge(`restored to #${number(restored_from)}`, "warn"),
-      h("time.dim", clock(time)),
+      h("time.dim", when(time)),
     ),
-    fields(change),
+    fields(change, true),
   );
 }

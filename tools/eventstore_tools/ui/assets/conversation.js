@@ -1,7 +1,7 @@
 // Messages, their tool calls, and the interrupts that wait after them.
 
 import { h } from "./dom.js";
-import { badge } from "./parts.js";
+import { badge, showMore } from "./parts.js";
 import { contents } from "./tree.js";
 
 const ROLES = new Set(["user", "assistant", "tool", "system"]);
@@ -41,12 +41,25 @@ export function message(said, source, reveal, origin) {
 }
 
 const TITLES = {
-  interrupt: ["Was interrupted here", "Interrupted: waiting for an answer"],
-  error: ["A node failed here, and the thread went on", "A node failed here"],
+  interrupt: {
+    pending: "is waiting for an answer",
+    resumed: "asked this, and was answered",
+    left: "asked this; the thread went on without an answer",
+  },
+  error: {
+    pending: "failed",
+    resumed: "failed, and was run again",
+    left: "failed; the thread went on without it",
+  },
 };
 
-export function halt({ kind, text, is_pending }, reveal) {
-  const colour = is_pending && (kind === "error" ? "bad" : "warn");
-  const title = h("b", TITLES[kind][Number(is_pending)]);
-  return h("div.notice.halt", { class: colour, "data-reveal": reveal }, title, h("div.text", text));
+export function halt({ kind, node, value, status, is_cut }, reveal) {
+  const isPending = status === "pending";
+  return h(
+    "div.notice.halt",
+    { class: isPending && (kind === "error" ? "bad" : "warn"), "data-reveal": isPending && reveal },
+    h("b", `${node ?? "A node"} ${TITLES[kind][status]}`),
+    h("div.text", value, is_cut && "…"),
+    is_cut && showMore(),
+  );
 }

@@ -23,13 +23,17 @@ export function fill(element, ...children) {
   return element;
 }
 
+export const selectors = new WeakMap(); // what each element was made from
+
 function make(create, selector, rest) {
   const [tag, ...classes] = selector.split(".");
   const element = create(tag);
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
+  selectors.set(element, selector);
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name.slice(2), value);
     else if (isGiven(value)) element.setAttribute(name, name === "title" ? spelled(value) : value);
+    if (typeof value === "function") element.dataset.whole = "";
   }
   if (classes.length) element.classList.add(...classes);
   return fill(element, rest);

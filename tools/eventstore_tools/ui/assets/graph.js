@@ -3,8 +3,7 @@
 import { svg } from "./dom.js";
 
 export const ROW_HEIGHT = 28;
-const LANE_WIDTH = 14;
-const MOST_LANES = 8;
+const [LANE_WIDTH, NARROW_LANE_WIDTH, MOST_WIDE_LANES] = [14, 8, 8];
 
 /** The lane and the row of each step, oldest first. A first child goes on in its parent's lane. */
 function layOut(steps) {
@@ -18,7 +17,7 @@ function layOut(steps) {
       const isFree = (last, n) =>
         last < (parent?.row ?? row) && !awaitsChild(last) && n !== parent?.lane;
       lane = lastRows.findIndex(isFree);
-      if (lane < 0) lane = Math.min(lastRows.length, MOST_LANES - 1);
+      if (lane < 0) lane = lastRows.length;
     }
     continued.add(parent);
     lastRows[lane] = row;
@@ -31,11 +30,11 @@ function layOut(steps) {
   }
 }
 
-const centre = ({ lane, row }) => [(lane + 1) * LANE_WIDTH, (row + 0.5) * ROW_HEIGHT];
-
 /** The picture, and the rows of the steps that led to the chosen one. */
 export function graph(steps, chosenId) {
   const { places, lanes } = layOut(steps);
+  const laneWidth = lanes > MOST_WIDE_LANES ? NARROW_LANE_WIDTH : LANE_WIDTH;
+  const centre = ({ lane, row }) => [(lane + 1) * laneWidth, (row + 0.5) * ROW_HEIGHT];
   const chosen = places[steps.findIndex((it) => it.checkpoint_id === chosenId)];
   const ancestry = new Set();
   for (let place = chosen; place; place = place.parent) ancestry.add(place.row);
@@ -51,7 +50,7 @@ export function graph(steps, chosenId) {
     return svg("circle", { cx, cy, r: place === chosen ? 5 : 3, class: taken(place) });
   }
   const box = {
-    width: (lanes + 1) * LANE_WIDTH,
+    width: (lanes + 1) * laneWidth,
     height: steps.length * ROW_HEIGHT,
     "aria-hidden": true,
   };

@@ -1,6 +1,7 @@
 // The small pieces that views share.
 
 import { adjust, here, href, route } from "./address.js";
+import { log } from "./api.js";
 import { fill, h } from "./dom.js";
 import { number, tone } from "./format.js";
 
@@ -11,6 +12,16 @@ export const split = (kind, ...panes) => h(`div.split.${kind}`, panes);
 export const badge = (word, colour = tone(word)) => h("span.badge", { class: colour }, word);
 
 export const empty = (title, ...advice) => h("div.empty", h("h2", title), h("p", advice));
+
+/** For a list that has nothing. After a removal, that does not mean that it never had. */
+export const absent = (plural, ...advice) =>
+  log.removal
+    ? empty(`No ${plural} to show`, "Events have been pruned or erased, so there may have been some.")
+    : empty(`No ${plural} yet`, advice);
+
+/** For whatever was cut short: it asks for this view with all its limits ten times as large. */
+export const showMore = (title = "Show more") =>
+  h("a.more", { href: here({ detail: Number(route.params.detail ?? 0) + 1 }) }, title);
 
 export const code = (text) => h("code", text);
 
@@ -46,7 +57,7 @@ export function keyLink({ namespace, key }, params = {}) {
 }
 
 /** A command to copy, since the page itself changes nothing. */
-export function command(title, text) {
+function command(title, text) {
   async function copy({ target }) {
     await navigator.clipboard.writeText(text);
     fill(target, "Copied");
@@ -54,8 +65,30 @@ export function command(title, text) {
   return h(
     "div.command",
     h("span.dim", title),
-    h("div", code(text), h("button", { onclick: copy }, "Copy")),
+    h("div", code(text), h("button", { onclick: copy, value: text }, "Copy")),
+    /^\S+@/.test(log.location) && h("span.dim", "If the server needs a password, add it to the URL."),
   );
+}
+
+const named = (keys, isAll = true) =>
+  keys.slice(0, 3).join(", ") +
+  (keys.length > 3 ? ` and ${isAll ? "" : "at least "}${number(keys.length - 3)} more` : "");
+
+const withheld = (why) => h("p.command.dim", why);
+
+export const restoreOffer = ({ restore: text, about_restore: { at } }) =>
+  text
+    ? command(`To bring all keys back to #${number(at)}, undoing every later change:`, text)
+    : withheld(`The keys cannot be restored to #${number(at)}: some of its values were pruned.`);
+
+export function undoOffer({ undo: text, about_undo }, what) {
+  if (!about_undo) return null;
+  const { why_not, keys, overwritten, is_all } = about_undo;
+  if (why_not === "undone") return withheld(`Nothing to undo: ${what} was undone already, or changed no value.`);
+  if (why_not) return withheld(`Pruning has taken what it needs to undo ${what}.`);
+  const loss = overwritten.length > 0 && `This also undoes later changes of ${named(overwritten)}.`;
+  const title = [`To undo ${what}, in ${named(keys, is_all)} alone: `, loss && h("b.loss", loss)];
+  return command(title, text);
 }
 
 export function table(columns, rows) {
@@ -63,6 +96,7 @@ export function table(columns, rows) {
   const row = (cells) =>
     h(
       "tr",
+      { "data-key": cells.find((it) => it?.dataset?.row === "")?.getAttribute("href") },
       cells.map((cell, n) => h("td", { class: columns[n][1] }, cell)),
     );
   return h("table", h("thead", h("tr", heads)), h("tbody", rows.map(row)));

@@ -1,44 +1,56 @@
-// Redrawing without losing the reader's place: what was scrolled to, and what had the focus.
+// Redrawing without losing the reader's place: a click under way, the scroll position, the focus.
 
 const FOCUSABLE = "a, button, input, select";
 
 const panes = (root) => [root, ...root.querySelectorAll(".pane")];
 
-const GROUPS = ".split, .pane, .namespace, .namespace > .tree"; // their children are kept singly
+const leftAt = new WeakMap(); // a pane's scroll position after the last redraw
+const taken = new WeakSet(); // the panes that the reader has scrolled or clicked in
 
-const asDrawn = new WeakMap(); // each part, and a copy from before the reader opened any of it
+let release = () => {};
+let pressed = null;
 
-function note(part) {
-  if (part.matches(GROUPS)) for (const child of part.children) note(child);
-  else asDrawn.set(part, part.cloneNode(true));
-  return part;
-}
+/** How many clicks there have been. A drawing that began before one does not know what it opened. */
+export let clicks = 0;
 
-/** Give an element new children, but leave alone each part that would be drawn as it was. */
-export function update(parent, parts) {
-  const old = [...parent.children];
-  parts.forEach((part, n) => {
-    if (!old[n]) parent.append(note(part));
-    else if (old[n].matches(GROUPS) && part.className === old[n].className)
-      update(old[n], [...part.children]);
-    else if (!part.isEqualNode(asDrawn.get(old[n]))) old[n].replaceWith(note(part));
+/** Resolves once no click is under way, since one is lost if its target is replaced or moves. */
+export const unpressed = () => pressed;
+
+addEventListener("pointerdown", ({ button, target }) => {
+  if (button || !target.closest("main, #toolbar, a") || target.closest("select")) return;
+  pressed ??= new Promise((resolve) => (release = resolve));
+  if (target.closest(".pane")) taken.add(target.closest(".pane"));
+});
+for (const name of ["pointerup", "pointercancel", "pointermove", "contextmenu", "blur"]) {
+  addEventListener(name, ({ buttons }) => {
+    if (!pressed || (name === "pointermove" && buttons)) return;
+    pressed = null;
+    setTimeout(release); // after the click
   });
-  for (const surplus of old.slice(parts.length)) surplus.remove();
 }
+addEventListener("click", ({ target }) => target.closest("main .branch, main .more") && clicks++, true);
 
-/** `isSame` tells whether the new content is of the same thing as the old. */
-export function keepingPlace(root, isSame, redraw) {
-  const tops = panes(root).map((pane) => pane.scrollTop);
-  const focused = [...root.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
-  const wasCurrent = document.activeElement.ariaCurrent;
+/**
+ * `isSame` tells whether the new content is of the same thing as the old, and `wasAsked` whether
+ * the reader asked for it. What is current is scrolled to, unless the reader is looking elsewhere.
+ */
+export function keepingPlace(root, { isSame, wasAsked }, redraw) {
+  const active = document.activeElement;
+  const focused = [...root.querySelectorAll(FOCUSABLE)].indexOf(active);
+  const wasCurrent = active.ariaCurrent;
   const seen = new Set([...root.querySelectorAll("[data-reveal]")].map((it) => it.dataset.reveal));
-  redraw();
-  panes(root).forEach((pane, n) => (pane.scrollTop = isSame ? (tops[n] ?? 0) : 0));
-  for (const pane of panes(root).slice(1)) {
-    const target = pane.querySelector("[data-reveal]");
-    if (target && !(isSame && seen.has(target.dataset.reveal))) reveal(pane, target);
+  for (const pane of panes(root)) {
+    if (wasAsked) taken.delete(pane);
+    else if (pane.scrollTop !== (leftAt.get(pane) ?? 0)) taken.add(pane);
   }
-  if (isSame && focused >= 0) {
+  redraw();
+  for (const pane of panes(root)) {
+    if (!isSame) pane.scrollTop = 0;
+    const target = pane !== root && !taken.has(pane) && pane.querySelector("[data-reveal]");
+    if (target && !(isSame && seen.has(target.dataset.reveal))) reveal(pane, target);
+    leftAt.set(pane, pane.scrollTop);
+  }
+  if (isSame && focused >= 0 && (!active.isConnected || (wasCurrent && wasAsked))) {
     const current = wasCurrent && root.querySelector("a[aria-current]");
     (current || root.querySelectorAll(FOCUSABLE)[focused])?.focus({ preventScroll: true });
   }
@@ -46,8 +58,10 @@ export function keepingPlace(root, isSame, redraw) {
 
 function reveal(pane, target) {
   const [outer, inner] = [pane.getBoundingClientRect(), target.getBoundingClientRect()];
-  const height = outer.height - (pane.querySelector(".ways-back")?.offsetHeight ?? 0);
+  const footer = pane.querySelector(".ways-back");
+  const covered = footer && getComputedStyle(footer).position === "sticky" ? footer.offsetHeight : 0;
+  const height = outer.height - covered;
   if (inner.top < outer.top || inner.bottom > outer.top + height) {
-    pane.scrollTop += inner.top - outer.top - Math.max((height - inner.height) / 2, 40);
+    pane.scrollTop += inner.top - outer.top - Math.max((height - inner.height) / 2, 8);
   }
 }

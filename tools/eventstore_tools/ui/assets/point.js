@@ -2,13 +2,14 @@
 
 import { adjust, go, href, route } from "./address.js";
 import { ask, log } from "./api.js";
-import { byId, fill, h } from "./dom.js";
+import { byId, h } from "./dom.js";
 import { clock, number, when } from "./format.js";
+import { update } from "./update.js";
 import { viewOf } from "./views/index.js";
 
 const NARROWEST_ZOOM = 20;
 
-let resolved = 0; // the offset of a point that is given as a checkpoint or a time
+let resolved = 0; // the offset of the last point that could be shown
 
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
@@ -25,7 +26,8 @@ export function moveTo(point) {
   const isOutside = at === null || Number(at) < low || Number(at) > high;
   const zoom =
     route.params.zoom && isOutside ? zoomed(Number(at ?? log.head), high - low) : route.params.zoom;
-  if (viewOf(route.view).hasPast || at === null) adjust({ at, zoom, step: null, until: null });
+  const paging = viewOf(route.view).pagesToPoint && { start: null };
+  if (viewOf(route.view).hasPast || at === null) adjust({ at, zoom, step: null, until: null, ...paging });
   else go(href("state", { at, zoom }));
 }
 
@@ -51,14 +53,24 @@ export function zoomBy(factor) {
   adjust({ zoom: zoomed(offset(), Math.max(Math.round((high - low) / factor), NARROWEST_ZOOM)) });
 }
 
+/** A time drifts and a checkpoint is dropped, so the address keeps the offset that it names now. */
+export async function pinPoints() {
+  for (const name of ["at", "from"]) {
+    const given = route.params[name];
+    if (!given || /^\d+$/.test(given)) continue;
+    const point = await ask("point", { at: given, near: resolved }).catch(() => null);
+    if (point && route.params[name] === given) adjust({ [name]: String(point.offset) });
+  }
+}
+
 export async function showPoint() {
   const { at } = route.params;
   byId("live").ariaPressed = !at;
-  fill(byId("head"), `of ${number(log.head)}`);
+  update(byId("head"), h("span", `of ${number(log.head)}`));
   const point = await ask("point", { at }).catch(() => null);
   resolved = point?.offset ?? resolved;
   if (document.activeElement !== byId("point")) byId("point").value = point?.offset ?? at ?? "";
-  fill(byId("readout"), point && describe(point));
+  update(byId("readout"), h("span", point && describe(point)));
   dispatchEvent(new Event("pointresolved"));
 }
 

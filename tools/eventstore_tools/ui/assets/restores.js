@@ -1,7 +1,7 @@
 // Restores have no index. The log is searched for them, newest first, while the reader is idle.
 
 import { onRoute } from "./address.js";
-import { ask } from "./api.js";
+import { ask, era } from "./api.js";
 
 const IDLE_MS = 400;
 const STRETCH = 4000; // so few events that a step of the timeline never waits long behind them
@@ -10,6 +10,7 @@ const MOST_SEARCHED = 2_000_000; // events back from the end of what the timelin
 export const restores = new Map(); // from the offset of one's last event to the offset it went to
 
 let searched = null;
+let searchedEra = null;
 let wanted = null;
 let lastMove = -Infinity;
 
@@ -20,7 +21,13 @@ async function idle() {
   while (performance.now() - lastMove < IDLE_MS);
 }
 
+function forget() {
+  [searchedEra, searched] = [era(), null];
+  restores.clear();
+}
+
 export async function findRestores(low, high, onFound) {
+  if (searchedEra !== era()) forget();
   const isRunning = wanted !== null;
   wanted = { low: Math.max(low, high - MOST_SEARCHED), high };
   if (isRunning) return;
@@ -41,6 +48,7 @@ async function searchOneStretch(onFound) {
   const after = isNewer ? searched.high : Math.max(low, searched.low - STRETCH);
   const until = isNewer ? Math.min(high, after + STRETCH) : searched.low;
   const found = await ask("restores", { after, until });
+  if (!searched) return true;
   searched = { low: Math.min(searched.low, after), high: Math.max(searched.high, until) };
   for (const { offset, source } of found) restores.set(offset, source);
   if (found.length) onFound();

@@ -6,6 +6,7 @@ import { byId, fill, h, svg } from "./dom.js";
 import { clock, number, tone, when } from "./format.js";
 import { moveTo, offset, range } from "./point.js";
 import { findRestores, restores } from "./restores.js";
+import { update } from "./update.js";
 
 const MARGIN = 16;
 const [BAND_HEIGHT, MARKS_Y, BARS_TOP, BASE_Y] = [18, 28, 36, 68];
@@ -36,12 +37,10 @@ export async function loadTimeline() {
   const marks = await ask("timeline", { low, high });
   if (own !== askedFor) return;
   log.marks = marks;
-  fill(
-    byId("checkpoints"),
-    marks.checkpoints.map(({ id }) => h("option", { value: id })),
-  );
-  paint();
+  const options = marks.checkpoints.map(({ id }) => h("option", { value: id }));
+  update(byId("checkpoints"), h("datalist", options));
   findRestores(low, high, paint).catch(console.warn);
+  paint();
 }
 
 function paint() {
@@ -49,8 +48,8 @@ function paint() {
   const { bars, sessions, checkpoints, low, high } = log.marks;
   const tallest = Math.log2(2 + Math.max(...bars.map((it) => it.size_bytes), 1000));
   const arrows = [...restores].filter(([at]) => at > low && at <= high).slice(0, 200);
-  fill(
-    picture,
+  const drawing = svg(
+    "g",
     svg("line.axis", { x1: MARGIN, x2: width - MARGIN, y1: BASE_Y + 0.5, y2: BASE_Y + 0.5 }),
     sessions.toReversed().map(band),
     bars.map((it) => bar(it, tallest)),
@@ -58,6 +57,7 @@ function paint() {
     checkpoints.map(diamond),
     ticks(bars),
   );
+  update(picture, drawing);
   showCursor();
 }
 
@@ -78,9 +78,9 @@ function bar({ after, until, kind, size_bytes }, tallest) {
   });
 }
 
-function band({ id, task, result, start, end }) {
+function band({ id, task, result, start, end, last }) {
   const left = x(start - 1);
-  const span = Math.max(x(end ?? log.head) - left - 1, 2);
+  const span = Math.max(x(last ?? log.head) - left - 1, 2);
   const room = Math.floor((span - 12) / CHARACTER_WIDTH);
   const words = tone(result) === "bad" ? `✕ ${task}` : task;
   const label = words.length > room ? `${words.slice(0, room - 1)}…` : words;

@@ -4,15 +4,18 @@
 // it this is; and how to fetch a page of it. Parts that can fetch carry the version, since two
 // versions may look alike until they are opened.
 
-import { ask } from "./api.js";
+import { ask, era } from "./api.js";
 import { fill, h } from "./dom.js";
 import { count, number, size } from "./format.js";
 
-const MOST_REMEMBERED = 200;
+const MOST_REMEMBERED = 500;
 const UNITS = { dict: "field", str: "character" };
 
-const keptOpen = new Set(); // what the reader opened stays open from one point to the next
+// What the reader opened, closed and paged through stays so, from one drawing to the next.
+const choices = new Map();
+const pages = new Map(); // so that drawing it again asks the server nothing
 const reopening = new Set();
+let pagesEra = null;
 
 export const eventSource = (offset, id = offset, part = null) => ({
   id,
@@ -25,10 +28,16 @@ export async function reopened() {
   while (reopening.size) await Promise.all(reopening);
 }
 
-function remember(id, isOpen) {
-  keptOpen.delete(id);
-  if (isOpen) keptOpen.add(id);
-  if (keptOpen.size > MOST_REMEMBERED) keptOpen.delete(keptOpen.values().next().value);
+function remember(map, id, value) {
+  map.delete(id);
+  map.set(id, value);
+  if (map.size > MOST_REMEMBERED) map.delete(map.keys().next().value);
+  return value;
+}
+
+function awaited(promise) {
+  reopening.add(promise);
+  promise.finally(() => reopening.delete(promise));
 }
 
 export function tree(label, node, source, path = [], after = null) {
@@ -52,13 +61,11 @@ export function tree(label, node, source, path = [], after = null) {
   }
   function onclick({ target }) {
     if (target.closest("a")) return;
-    remember(id, body.hidden);
-    show(body.hidden);
+    show(remember(choices, id, body.hidden));
   }
-  const showing = show(Boolean(node.page) || (keptOpen.has(id) && !isUnread));
-  reopening.add(showing);
-  showing.finally(() => reopening.delete(showing));
-  return h("div.node", { class: node.mark }, h("div.line.branch", { onclick }, handle, line), body);
+  awaited(show(choices.get(id) ?? Boolean(node.page)));
+  const own = { class: node.mark, "data-key": JSON.stringify(id), "data-whole": "" };
+  return h("div.node", own, h("div.line.branch", { onclick }, handle, line), body);
 }
 
 /** A value with no line of its own above its children. */
@@ -75,23 +82,33 @@ function summary({ kind, text, length, size_bytes }) {
   return [value, length > 0 && h("span.extent", count(length, UNITS[kind] ?? "item"))];
 }
 
-const fetched = (source, path, start) =>
-  source.load(path, start).then(
-    (page) => contents(page, source, path, false),
+async function pageOf(source, path, start) {
+  if (pagesEra !== era()) pages.clear();
+  pagesEra = era();
+  const id = JSON.stringify([source.id, source.version, path, start]);
+  return remember(pages, id, pages.get(id) ?? (await source.load(path, start)));
+}
+
+const fetched = (source, path, start, end) =>
+  pageOf(source, path, start).then(
+    (page) => contents(page, source, path, false, end),
     (error) => h("span.problem", error.message),
   );
 
-/** A page of text or of children, and a button for what lies either side of it. */
-export function contents(page, source, path, isFirst = true) {
-  const left = page.length - page.end;
-  const more = (title, start, replaceAll) => {
-    async function onclick({ target }) {
-      target.disabled = true;
-      const added = h("div.continued", await fetched(source, path, start));
-      if (replaceAll) fill(target.parentElement, added);
-      else target.replaceWith(added);
+/** A page of text or of children, and a button for what lies either side of it, up to `last`. */
+export function contents(page, source, path, isFirst = true, last = Infinity) {
+  const left = Math.min(page.length, last) - page.end;
+  const more = (title, start, end = last) => {
+    const id = `${source.id} ${path} from ${start}`;
+    const holder = h("div.continued", { "data-whole": "", "data-version": source.version });
+    async function show() {
+      remember(choices, id, true);
+      fill(holder, h("span.dim", "Reading…"));
+      fill(holder, await fetched(source, path, start, end));
     }
-    return h("button.more", { onclick, "data-version": source.version }, title);
+    if (choices.has(id)) awaited(show());
+    else fill(holder, h("button.more", { onclick: show }, title));
+    return holder;
   };
   if (!page.items) {
     return [
@@ -100,8 +117,10 @@ export function contents(page, source, path, isFirst = true) {
     ];
   }
   return [
-    isFirst && page.start > 0 && more(`${number(page.start)} earlier`, 0, true),
-    page.items.map((item, n) => tree(item.label, item, source, [...path, page.start + n])),
+    isFirst && page.start > 0 && more(`${number(page.start)} earlier`, 0, page.start),
+    page.items
+      .slice(0, last - page.start)
+      .map((item, n) => tree(item.label, item, source, [...path, page.start + n])),
     page.removed.map((item) => tree(item.label, item, source)),
     left > 0 && more(`${number(left)} more`, page.end),
   ];

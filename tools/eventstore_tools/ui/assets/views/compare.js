@@ -5,9 +5,9 @@ import { ask, log } from "../api.js";
 import { fields } from "../changes.js";
 import { h } from "../dom.js";
 import { count, number } from "../format.js";
-import { command, empty, keyLink, pager, pane } from "../parts.js";
+import { empty, keyLink, pager, pane, restoreOffer, showMore } from "../parts.js";
 
-const lastCheckpoint = () => log.marks?.checkpoints.at(-1)?.id ?? "0";
+const lastCheckpoint = () => log.marks?.checkpoints.at(-1)?.offset ?? 0;
 
 function pointInput(name, title, value, placeholder) {
   const onchange = ({ target }) => adjust({ [name]: target.value.trim() || null, start: null });
@@ -21,7 +21,7 @@ function swap() {
 
 function unknown({ pruned, pruned_count }) {
   const title = `${count(pruned_count, "key")} left out: the value at one of the points was pruned`;
-  const names = h("div.mono", pruned.join(", "), pruned_count > pruned.length && ", …");
+  const names = h("div.mono", pruned.join(", "), pruned_count > pruned.length && showMore());
   return h("div.notice.warn", h("b", title), names);
 }
 
@@ -36,7 +36,7 @@ export const compare = {
   ],
 
   async render({ from, at, start }) {
-    if (!from) adjust({ from: (from = lastCheckpoint()) }); // so that the address means one thing
+    if (!from) adjust({ from: (from = String(lastCheckpoint())) }); // so that the address means one thing
     const found = await ask("compare", { from, at, start });
     log.comparedFrom = found.from;
     dispatchEvent(new Event("pointresolved"));
@@ -46,13 +46,16 @@ export const compare = {
         `The keys are the same at ${span}`,
         "Drag the timeline, or give other points above.",
       );
-    const amount = found.next === null && !start ? count(found.keys.length, "key") : "Many keys";
+    const known = `${found.pruned_count ? "At least " : ""}${count(found.keys.length, "key")}`;
+    const title = found.keys.length
+      ? `${found.next === null && !start ? known : "Many keys"} changed between ${span}`
+      : `It is not known what changed between ${span}`;
     return pane(
-      h("h2", `${amount} changed between ${span}`),
+      h("h2", title),
       found.pruned_count > 0 && unknown(found),
       found.keys.map((it) => h("div.difference", keyLink(it), fields(it))),
       pager(found.next, "More keys"),
-      command(`To bring the keys back to #${number(found.from)}:`, found.restore),
+      restoreOffer(found),
     );
   },
 };

@@ -5,7 +5,7 @@ import { ask } from "../api.js";
 import { message } from "../conversation.js";
 import { h } from "../dom.js";
 import { count, number, when } from "../format.js";
-import { badge, empty, filter, pager, pane, segments, table } from "../parts.js";
+import { absent, badge, empty, filter, pager, pane, segments, table } from "../parts.js";
 import { tokens } from "./threads.js";
 
 const COLUMNS = [
@@ -25,8 +25,8 @@ export const conversations = {
     const found = await ask("conversations", { find, start });
     if (!found.conversations.length) {
       if (find) return empty("No conversation's name contains that");
-      return empty(
-        "No conversations yet",
+      return absent(
+        "conversations",
         "Those of the OpenAI Agents SDK, Pydantic AI, Google ADK and the Claude Agent SDK come here.",
       );
     }

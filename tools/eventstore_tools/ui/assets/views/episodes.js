@@ -20,8 +20,10 @@ export const episodes = {
 
   async render({ of, at, find, start }) {
     const found = await ask("episodes", { of, at, find, start });
+    const noun = of ? "introspection" : "episode";
+    const lost = `Some ${noun}s have been pruned or erased.`;
     if (!found.episodes.length) {
-      const noun = of ? "introspection" : "episode";
+      if (found.is_partial) return empty(`No ${noun} ${find ? "matches" : "remains here"}`, lost);
       if (find) return empty(`No ${noun} matches`, "Try fewer words, or a later point.");
       return empty(
         `No ${noun}s${at ? " up to this point" : " yet"}`,
@@ -30,13 +32,14 @@ export const episodes = {
         ".",
       );
     }
-    return pane(found.episodes.map(row), pager(found.next, "Older", "Newest"));
+    return pane(found.is_partial && h("p.notice", lost), found.episodes.map(row), pager(found.next, "Older", "Newest"));
   },
 };
 
 const row = ({ offset, time, session, node }) =>
   h(
     "div.difference",
+    { "data-key": offset },
     h(
       "div.stacked",
       h("span", offsetLink(offset), " ", h("time", when(time))),

@@ -50,12 +50,13 @@ export const events = {
       event && ask("event", { offset: event }).then(details, failure),
     ]);
     const list = pane(
+      found.is_partial && found.events.length > 0 && h("p.notice", LOST),
       found.events.length
         ? h(
             "div.events",
             found.events.map((it) => row(it, event)),
           )
-        : nothing(found.older),
+        : nothing(found),
       h(
         "p.pager",
         until && h("a.button", { href: here({ until: null }) }, "Newest"),
@@ -66,13 +67,14 @@ export const events = {
   },
 };
 
-const nothing = (older) =>
-  older
-    ? empty(`No match back to #${number(older)}`, "Press Older to search on.")
-    : empty(
-        "No events",
-        "None up to this point match. Change the filters, or move along the timeline.",
-      );
+const LOST = "Some events here have been pruned or erased. ";
+
+function nothing({ older, is_partial }) {
+  const lost = is_partial && LOST;
+  if (older) return empty(`No match back to #${number(older)}`, lost, "Press Older to search on.");
+  if (lost) return empty("No such events remain", lost);
+  return empty("No events", "None up to this point match. Change the filters, or the point.");
+}
 
 function row({ offset, time, kind, type, stream, preview, size_bytes }, chosen) {
   const isChosen = String(offset) === chosen;
@@ -81,6 +83,7 @@ function row({ offset, time, kind, type, stream, preview, size_bytes }, chosen) 
     {
       href: here({ event: offset }),
       "data-row": "",
+      "data-key": offset,
       "aria-current": isChosen && "true",
       "data-reveal": isChosen && offset,
     },

@@ -2,6 +2,7 @@
 //
 //   title, tab       its name, and the tab that it belongs under if it has none of its own
 //   hasPast          whether it shows the point that the timeline is at
+//   pagesToPoint     whether moving the point turns to the page that has it
 //   isCostly         whether it is left alone when the log grows
 //   kind, open(hit)  the kind that it shows, if any, and its address for a hit of the search
 //   toolbar(params)  controls, which keep the focus while the view is redrawn

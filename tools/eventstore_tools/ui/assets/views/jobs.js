@@ -4,7 +4,7 @@ import { here, href } from "../address.js";
 import { ask } from "../api.js";
 import { h } from "../dom.js";
 import { duration, number, when } from "../format.js";
-import { badge, choice, code, empty, pager, pane, segments, table } from "../parts.js";
+import { absent, badge, choice, code, empty, pager, pane, segments, table } from "../parts.js";
 
 const STATES = ["waiting", "running", "stalled", "completed", "failed"];
 const COLUMNS = [
@@ -25,8 +25,8 @@ export const jobs = {
   async render({ queue, state, start }) {
     const found = await ask("jobs", { queue, state, start });
     if (!found.queues.length)
-      return empty(
-        "No jobs yet",
+      return absent(
+        "jobs",
         "Submit one with ",
         code("WorkQueue(store, name).submit(key, payload)"),
         ".",
@@ -40,7 +40,7 @@ export const jobs = {
       h("p.heading.wrapped", h("span.dim", "Queue"), segments(queues)),
       found.jobs.length
         ? table(COLUMNS, found.jobs.map(row))
-        : empty("No such jobs", "Choose another state or queue."),
+        : empty("No such jobs are kept", "Choose another state or queue."),
       pager(found.next, "Older", "Newest"),
     );
   },
@@ -50,7 +50,7 @@ const row = (job) => [
   badge(job.state),
   h(
     "a",
-    { href: href("events", { stream: job.stream, event: job.id, at: null }), "data-row": "" },
+    { href: href("events", { stream: job.stream, event: job.event, at: null }), "data-row": "" },
     h("span.offset", `#${number(job.id)} `),
     job.key,
   ),

@@ -2,13 +2,13 @@
 
 import { href } from "../address.js";
 import { ask } from "../api.js";
-import { step } from "../changes.js";
+import { moreOf, step } from "../changes.js";
 import { h } from "../dom.js";
-import { duration, when } from "../format.js";
+import { count, duration, when } from "../format.js";
 import {
+  absent,
   badge,
   code,
-  command,
   empty,
   facts,
   filter,
@@ -16,8 +16,10 @@ import {
   pager,
   pane,
   segments,
+  showMore,
   split,
   table,
+  undoOffer,
 } from "../parts.js";
 
 const switcher = (current) =>
@@ -26,21 +28,25 @@ const switcher = (current) =>
     [href("ledger"), "Ledger", current === "ledger"],
   ]);
 
-const took = ({ started_at, ended_at }) => ended_at && duration(started_at, ended_at);
+const took = ({ seconds }) => seconds !== null && duration(0, seconds * 1000);
 
 const outcome = ({ result, status }) => badge(result ?? status);
 
+const run = ({ start, last, result }) =>
+  h("div", offsetLink(start), last && [" to ", offsetLink(last)], " ", result && badge(result));
+
 export const sessions = {
   title: "Sessions",
+  hasPast: true,
   toolbar: () => [switcher("sessions"), filter("Filter by task, mode or result")],
 
-  async render({ find, start }) {
-    const found = await ask("sessions", { find, start });
+  async render({ at, find, start }) {
+    const found = await ask("sessions", { at, find, start });
     if (!found.sessions.length) {
       if (find)
         return empty("No session matches", "The filter looks at ids, tasks, modes and results.");
-      return empty(
-        "No sessions yet",
+      return absent(
+        "sessions",
         "A session is one run of an agent. Start one with ",
         code("state.session(task)"),
         " or ",
@@ -60,7 +66,7 @@ export const sessions = {
       outcome(it),
       h(
         "a",
-        { href: href("session", { id: it.id, at: it.end }), "data-row": "" },
+        { href: href("session", { id: it.id }), "data-row": "" },
         it.task || "(no task)",
       ),
       it.mode,
@@ -74,25 +80,35 @@ export const sessions = {
 
 export const session = {
   title: "Session",
+  hasPast: true,
   tab: "sessions",
   toolbar: ({ id }) => h("h1", h("a", { href: href("sessions") }, "Sessions"), h("span.mono", id)),
 
-  async render({ id, start }) {
-    const found = await ask("session", { id, start });
+  async render({ id, at, start }) {
+    const found = await ask("session", { id, at, start });
+    const lost = `Pruned or erased since: ${count(found.removed, "event")} from the time that it ran.`;
     const steps = found.steps.map((it) => step(it, href("state", { at: it.offset })));
     const changes = pane(
       h("h2", "What it changed, in order"),
-      steps.length ? steps : h("p.dim", "It changed no keys."),
+      found.removed > 0 && h("p.notice", lost),
+      moreOf(found.steps),
+      steps.length ? steps : !found.removed && h("p.dim", "It changed no keys."),
       pager(found.next, "Later changes"),
     );
     const about = pane(
       h("p.task", found.task),
+      found.is_cut && showMore(),
       facts([
         ["Result", outcome(found)],
+        ["Exception", found.error && h("span.mono.problem", found.error)],
         ["Mode", found.mode],
         ["Started", [`${when(found.started_at)} `, offsetLink(found.start)]],
-        ["Ended", found.ended_at && [`${when(found.ended_at)} `, offsetLink(found.end)]],
+        [
+          (found.result ?? found.status) === "interrupted" ? "Last wrote" : "Ended",
+          found.ended_at && [`${when(found.ended_at)} `, offsetLink(found.end)],
+        ],
         ["Took", took(found)],
+        ["Runs", found.runs.length > 1 && found.runs.map(run)],
         ...found.metadata.map(([name, text]) => [name, h("span.mono", text)]),
       ]),
       h(
@@ -104,7 +120,7 @@ export const session = {
         ),
         h("a.button", { href: href("events", { session: id, at: found.end }) }, "Its events"),
       ),
-      command("To bring the keys back to its start:", found.restore),
+      undoOffer(found, found.runs.length > 1 ? "what changed in the last run here" : "what changed while it ran"),
     );
     return split("with-lead", about, changes);
   },
@@ -118,6 +134,7 @@ export const ledger = {
   async render({ start }) {
     const { text, next } = await ask("ledger", { start });
     if (!text) return empty("The ledger is empty", "It gains a line when a session ends.");
-    return pane(pager(next, "Earlier lines", "Latest"), h("pre.ledger", text));
+    const end = h("div", { "data-reveal": `line ${text.length}` });
+    return pane(pager(next, "Earlier lines", "Latest"), h("pre.ledger", text), end);
   },
 };

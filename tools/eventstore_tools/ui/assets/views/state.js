@@ -2,10 +2,21 @@
 
 import { here, href } from "../address.js";
 import { ask, log } from "../api.js";
-import { step } from "../changes.js";
+import { moreOf, step } from "../changes.js";
 import { h } from "../dom.js";
 import { number, tone, when } from "../format.js";
-import { badge, code, command, empty, filter, pager, pane, split } from "../parts.js";
+import {
+  badge,
+  code,
+  empty,
+  filter,
+  offsetLink,
+  pager,
+  pane,
+  restoreOffer,
+  split,
+  undoOffer,
+} from "../parts.js";
 import { eventSource, tree } from "../tree.js";
 
 export const state = {
@@ -32,7 +43,7 @@ export const state = {
     const keys = found.keys.length ? namespaces(found.keys) : nothing(params);
     return split(
       "with-side",
-      pane(nearestFailure(found.at), keys, pager(found.next, "More keys")),
+      pane(inside(found), nearestFailure(found.at), keys, pager(found.next, "More keys")),
       side(found),
     );
   },
@@ -55,8 +66,20 @@ function nothing({ at, find }) {
     " or its ",
     events,
     ".",
+    log.removal > 0 && " Keys that were erased, or pruned whole, are not shown.",
   );
 }
+
+const inside = ({ inside }) =>
+  inside &&
+  h(
+    "p.notice.warn",
+    "This point is inside a commit, so no program saw this state. Go to before it, ",
+    offsetLink(inside[0] - 1),
+    ", or after it, ",
+    offsetLink(inside[1]),
+    ".",
+  );
 
 /** The last session to go wrong that had begun by the point; or else the first after it. */
 function nearestFailure(at) {
@@ -80,7 +103,7 @@ function nearestFailure(at) {
 function namespaces(keys) {
   const groups = Map.groupBy(keys, (it) => it.namespace);
   return [...groups].map(([name, own]) =>
-    h("div.namespace", h("h2.mono", name), h("div.tree", own.map(row))),
+    h("div.namespace", { "data-key": JSON.stringify(name) }, h("h2.mono", name), h("div.tree", own.map(row))),
   );
 }
 
@@ -100,11 +123,13 @@ function row({ namespace, key, offset, node, expires_at }) {
     [],
     after,
   );
+  element.dataset.key = JSON.stringify([namespace, key]);
   if (node.mark) element.dataset.reveal = `key ${offset}`;
   return element;
 }
 
-function side({ at, steps, fresh, restore, undo }) {
+function side(found) {
+  const { at, steps, fresh, removed } = found;
   const row = (it) =>
     step(it, here({ at: it.offset }), {
       isCurrent: fresh.includes(it.offset),
@@ -113,11 +138,13 @@ function side({ at, steps, fresh, restore, undo }) {
   const comparison = h("a", { href: href("compare", { from: at, at: null }) }, "Compare with now");
   return pane(
     h("h2", "Changes around this point", at < log.head && comparison),
-    steps.length ? h("div.brief", steps.map(row)) : h("p.dim", "No key changed near here."),
+    removed > 0 && h("p.dim", "Some events near here have been pruned or erased."),
+    steps.length ? h("div", steps.map(row)) : !removed && h("p.dim", "No key changed near here."),
+    moreOf(steps),
     h(
       "div.ways-back",
-      undo && command("To undo this change, and all after it:", undo),
-      at < log.head && command("To bring the keys back to this point:", restore),
+      undoOffer(found, "this commit"),
+      found.about_restore.at < log.head && restoreOffer(found),
     ),
   );
 }

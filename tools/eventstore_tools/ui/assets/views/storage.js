@@ -17,13 +17,14 @@ const OWN_VIEWS = new Map([
 export const storage = {
   title: "Storage",
   isCostly: true,
+  toolbar: () => h("span.hint", "Measured when this view was opened, and after each removal."),
   render: () =>
     pane(report("verify", "Verify the log", verdict), report("usage", "Measure the store", usage)),
 };
 
 /** Each report reads the whole log, so on a long one it waits to be asked for. */
 function report(name, title, show) {
-  const holder = h("div.report");
+  const holder = h("div.report", { "data-whole": "", "data-version": performance.now() });
   async function run() {
     fill(
       holder,

@@ -8,6 +8,7 @@ import { h } from "../dom.js";
 import { count, number, size, when } from "../format.js";
 import { graph } from "../graph.js";
 import {
+  absent,
   badge,
   choice,
   code,
@@ -17,6 +18,7 @@ import {
   pager,
   pane,
   segments,
+  showMore,
   split,
   table,
 } from "../parts.js";
@@ -46,38 +48,46 @@ export const tokens = ({ input_tokens, output_tokens }) =>
 
 export const threads = {
   title: "Threads",
+  hasPast: true,
   toolbar: () => [filter("Ids that begin with…"), choice("errors", "Which threads", SHOWN)],
 
-  async render({ find, errors, start }) {
-    const found = await ask("threads", { find, errors, start });
+  async render({ at, find, errors, start }) {
+    const found = await ask("threads", { at, find, errors, start });
+    const lost = `${count(found.pruned, "thread")} left out: what they held here was pruned.`;
     if (!found.threads.length) {
+      if (found.pruned && found.next === null) return empty("No threads to show", lost);
       if (errors) {
         const among = found.next || start ? "these threads" : find ? "such a thread" : "any thread";
         return pane(empty(`No tool failed in ${among}`), pager(found.next, "Older", "Newest"));
       }
       if (find) return empty("No thread's id begins so", "The filter is exact, and minds case.");
-      return empty(
-        "No threads yet",
+      return absent(
+        "threads",
         "Compile a LangGraph graph with ",
         code("checkpointer=EventLogSaver(store)"),
         ".",
       );
     }
     const address = ({ id, first_error }) =>
-      href("thread", { id, at: null, event: errors ? first_error : null });
+      href("thread", { id, event: errors ? first_error : null });
     const row = (it) => [
       h("a.mono", { href: address(it), "data-row": "" }, it.id),
       it.opening,
       [
         it.errors > 0 && badge(count(it.errors, "tool error"), "bad"),
-        it.halt && (it.halt === "error" ? badge("error") : badge("interrupted", "warn")),
+        it.halts?.map((kind) => (kind === "error" ? badge("error") : badge("interrupted", "warn"))),
+        it.due?.length > 0 && !it.halts.length && badge(`next: ${it.due.join(", ")}`, "busy"),
         it.is_partial && badge("unreadable"),
       ],
       tokens(it),
       number(it.steps),
       when(it.updated),
     ];
-    return pane(table(COLUMNS, found.threads.map(row)), pager(found.next, "Older", "Newest"));
+    return pane(
+      found.pruned > 0 && h("p.notice", lost),
+      table(COLUMNS, found.threads.map(row)),
+      pager(found.next, "Older", "Newest"),
+    );
   },
 };
 
@@ -111,7 +121,7 @@ export const thread = {
     }
     const where = { id, namespace, step: found.step.checkpoint_id };
     const load = (path, start) => ask("thread-value", { ...where, path: path.join("."), start });
-    const source = { id, version: where.step, load };
+    const source = { id: JSON.stringify([id, namespace]), version: where.step, load };
     return split(
       "thread",
       steps(found, namespace, errors),
@@ -139,7 +149,8 @@ const nameOf = ({ nodes, source }) => nodes.join(", ") || SOURCES.get(source) ||
 /** A namespace is NODE:TASK for each graph on the way down, joined by "|". */
 const nodesOf = (namespace) => namespace.replace(/:[^|]*/g, "").replaceAll("|", " › ");
 
-function steps({ steps, total_steps, subgraphs, step: chosen }, namespace, onlyErrors) {
+function steps(found, namespace, onlyErrors) {
+  const { steps, total_steps, subgraphs, total_subgraphs, step: chosen } = found;
   const { picture, ancestry } = graph(steps, chosen?.checkpoint_id);
   function row(it, n) {
     const isChosen = it.checkpoint_id === chosen?.checkpoint_id;
@@ -149,6 +160,7 @@ function steps({ steps, total_steps, subgraphs, step: chosen }, namespace, onlyE
         href: here(place(it)),
         title: it.said?.text,
         "data-row": "",
+        "data-key": it.offset,
         class: !onlyErrors && !ancestry.has(n) && "dim",
         "aria-current": isChosen && "true",
         "data-reveal": isChosen && `turn ${it.offset}`,
@@ -178,6 +190,9 @@ function steps({ steps, total_steps, subgraphs, step: chosen }, namespace, onlyE
       steps.length < total_steps ? `${steps.length} of ${number(total_steps)} steps` : "Steps",
     ),
     subgraphs.length > 0 && h("div.graphs", segments(graphs)),
+    total_subgraphs > subgraphs.length &&
+      showMore(`${count(total_subgraphs - subgraphs.length, "more run")} of subgraphs`),
+    found.is_cut && showMore("Show more steps"),
     h("div.turns", onlyErrors ? h("span") : picture, h("div", steps.map(row))),
   );
 }
@@ -198,7 +213,9 @@ function conversation(found, source) {
   const { messages, halts, next, step, unreduced } = found;
   const marked = messages.findIndex((it) => it.is_fresh && it.is_marked);
   const fresh = marked < 0 ? messages.findIndex((it) => it.is_fresh) : marked;
-  const shown = halts.length ? -1 : fresh < 0 ? messages.length - 1 : fresh;
+  const isStopped = found.is_latest && found.due.length > 0;
+  const isHalted = halts.some((it) => it.status === "pending");
+  const shown = isHalted || (isStopped && marked < 0) ? -1 : fresh < 0 ? messages.length - 1 : fresh;
   const spent = tokens(found);
   return pane(
     h("h2", "Conversation", spent && h("span.dim", spent, " tokens in the thread")),
@@ -207,12 +224,20 @@ function conversation(found, source) {
     messages.map((it, n) => message(it, source, n === shown && step.checkpoint_id, origin(it.origin))),
     !messages.length && h("p.dim", "The state holds no messages at this step."),
     halts.map((it) => halt(it, step.checkpoint_id)),
+    isStopped &&
+      h(
+        "p.notice.due",
+        { "data-reveal": !isHalted && marked < 0 && `due ${step.checkpoint_id}` },
+        h("b", "Not finished. "),
+        "Next to run: ",
+        h("span.mono", found.due.join(", ")),
+      ),
   );
 }
 
-function details({ step, diff, channels, unreduced }, source) {
+function details({ step, due, diff, channels, unreduced }, source) {
   const changed =
-    diff && (diff.fields.length ? h("div.brief", fields(diff)) : h("p.dim", "Nothing."));
+    diff && (diff.fields.length ? fields(diff) : h("p.dim", "Nothing."));
   return pane(
     unreducedNotice(unreduced),
     h("h2", "What this step changed"),
@@ -225,6 +250,7 @@ function details({ step, diff, channels, unreduced }, source) {
     h("h2", "Checkpoint"),
     facts([
       ["Made by", nameOf(step)],
+      ["Next", due.join(", ") || "nothing"],
       ["Time", `${when(step.time)} UTC`],
       ["Size", size(step.size_bytes)],
       ["Id", h("span.mono", step.checkpoint_id)],
