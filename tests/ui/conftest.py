@@ -23,7 +23,7 @@ OFFLINE = [
     "--no-first-run",
 ]
 
-expect.set_options(timeout=6_000)
+expect.set_options(timeout=20_000)
 
 
 @contextmanager

@@ -92,7 +92,7 @@ def test_a_long_request_and_every_run_of_a_subgraph_can_be_seen(store, visit):
     builder.add_node("ask", lambda _: interrupt("word " * 1000 + "and drop the table?"))
     builder.add_conditional_edges(START, lambda state: [Send("inner", state)] * 52)
     graph = builder.add_edge("inner", "ask").compile(EventLogSaver(store))
-    graph.invoke({"log": []}, CONFIG, durability="exit")
+    graph.invoke({"log": []}, CONFIG)
     page = visit("thread?id=t")
     expect(page.get_by_role("link", name="2 more runs of subgraphs")).to_be_visible()
     page.locator(".halt").get_by_role("link", name="Show more").click()

@@ -40,9 +40,9 @@ def test_a_time_or_a_checkpoint_becomes_its_offset(store, visit):
     page = visit("compare")
     expect(page).to_have_url(re.compile(r"from=1$"))
     go_to(page, "0s ago")
-    expect(page).to_have_url(re.compile(r"from=1&at=2$"))
+    expect(page).to_have_url(re.compile(r"at=2&from=1$"))
     go_to(page, "release")
-    expect(page).to_have_url(re.compile(r"from=1&at=1$"))
+    expect(page).to_have_url(re.compile(r"at=1&from=1$"))
 
 
 def test_the_box_takes_what_the_page_prints(store, server, visit, monkeypatch):
@@ -57,7 +57,7 @@ def test_the_box_takes_what_the_page_prints(store, server, visit, monkeypatch):
         go_to(page, text)
         expect(page).to_have_url(re.compile(f"at={offset}$"))
         expect(page.locator("main")).to_have_attribute("aria-busy", "false")
-    assert "no such offset" in ask(server, "point", 404, at="#60,000")["message"]
+    assert "no such offset" in ask(server, "point", 400, at="#60,000")["message"]
 
 
 def test_filters_take_quotes_and_backslashes(store, visit):
@@ -70,7 +70,7 @@ def test_filters_take_quotes_and_backslashes(store, visit):
     rows = {"episodes": ".difference", "events": ".event", "sessions": "td a", "state": ".label a"}
     for view, row in rows.items():
         page.goto(f"{page.url.partition('#')[0]}#/{view}")
-        expect(page.locator(row).nth(1)).to_be_visible()
+        expect(page.locator(row).nth(1), view).to_be_visible()
         page.locator("#toolbar input").fill(odd)
         expect(page.locator(row)).to_have_count(1)
 

@@ -56,11 +56,11 @@ def test_a_continued_session_has_the_outcome_of_its_last_run(store, path, tmp_pa
     words = "run", "--task", "Retry", "--id", "s", "--quiet", "--", sys.executable, "-c", "exit(3)"
     assert spawn(path, *words, cwd=tmp_path).wait() == 3
     page = visit("session?id=s")
-    expect(page.locator(".facts")).to_contain_text("exit_status3")
+    expect(page.locator("main .facts")).to_contain_text("exit_status3")
     with Sessions(store).run(id="s", directory=None, quiet=True):
         pass
-    expect(page.locator(".facts .badge")).to_have_text(["success", "failure", "success"])
-    expect(page.locator(".facts")).not_to_contain_text("exit_status")
+    expect(page.locator("main .facts .badge")).to_have_text(["success", "failure", "success"])
+    expect(page.locator("main .facts")).not_to_contain_text("exit_status")
 
 
 def test_a_killed_session_ends_where_it_last_wrote(store, path, visit):
@@ -69,7 +69,7 @@ def test_a_killed_session_ends_where_it_last_wrote(store, path, visit):
     Keys(store).save("somebody else's", 1)
     Sessions(store).recover()
     page = visit("session?id=long")
-    expect(page.locator(".facts")).to_contain_text(re.compile(f"Last wrote[^#]*#{last}Took"))
+    expect(page.locator("main .facts")).to_contain_text(re.compile(f"Last wrote[^#]*#{last}Took"))
     seconds = (store.time_at(last) - store.time_at(1)).total_seconds()
     assert page.evaluate("fetch('api/session?id=long').then(it => it.json())")["seconds"] == seconds
     page.get_by_role("link", name="Compare before and after").click()
@@ -82,7 +82,7 @@ def test_a_failure_shows_its_error(store, visit):
     queue = WorkQueue(store, "ci")
     queue.submit("build", "the payload")
     queue.claim(timeout=0).fail("the compiler crashed")
-    expect(visit("session?id=s").locator(".facts")).to_contain_text("ExceptionTimeoutError")
+    expect(visit("session?id=s").locator("main .facts")).to_contain_text("ExceptionTimeoutError")
     page = visit("jobs")
     page.locator("td a").click()
     expect(page.locator(".tree").first).to_contain_text("the compiler crashed")

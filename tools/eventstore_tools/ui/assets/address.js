@@ -2,6 +2,7 @@
 
 const listeners = [];
 let pendingWrite;
+let knownHash = location.hash;
 
 export let route = read();
 
@@ -49,7 +50,9 @@ export function adjust(changes) {
 
 function write() {
   cancelWrite();
+  if (location.hash !== knownHash) return; // the reader has left, and `hashchange` is on its way
   history.replaceState(null, "", here({}));
+  knownHash = location.hash;
 }
 
 function cancelWrite() {
@@ -62,6 +65,7 @@ export const onRoute = (listener) => listeners.push(listener);
 addEventListener("click", () => pendingWrite && write(), { capture: true });
 addEventListener("hashchange", () => {
   cancelWrite();
+  knownHash = location.hash;
   route = read();
   for (const listener of listeners) listener();
 });

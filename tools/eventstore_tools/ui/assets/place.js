@@ -43,7 +43,9 @@ export function keepingPlace(root, { isSame, wasAsked }, redraw) {
     if (wasAsked) taken.delete(pane);
     else if (pane.scrollTop !== (leftAt.get(pane) ?? 0)) taken.add(pane);
   }
+  const anchors = isSame ? panes(root).map(anchorOf) : [];
   redraw();
+  for (const returnToIt of anchors) returnToIt?.();
   for (const pane of panes(root)) {
     if (!isSame) pane.scrollTop = 0;
     const target = pane !== root && !taken.has(pane) && pane.querySelector("[data-reveal]");
@@ -54,6 +56,16 @@ export function keepingPlace(root, { isSame, wasAsked }, redraw) {
     const current = wasCurrent && root.querySelector("a[aria-current]");
     (current || root.querySelectorAll(FOCUSABLE)[focused])?.focus({ preventScroll: true });
   }
+}
+
+/** Gives a function that puts a scrolled pane's top row back where it is now. */
+function anchorOf(pane) {
+  if (!pane.scrollTop) return null;
+  const edge = pane.getBoundingClientRect().top;
+  const rows = pane.querySelectorAll("[data-key]:not(.namespace)");
+  const row = [...rows].find((it) => it.getBoundingClientRect().bottom > edge);
+  const top = row?.getBoundingClientRect().top;
+  return () => row?.isConnected && (pane.scrollTop += row.getBoundingClientRect().top - top);
 }
 
 function reveal(pane, target) {

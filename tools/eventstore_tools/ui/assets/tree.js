@@ -52,20 +52,21 @@ export function tree(label, node, source, path = [], after = null) {
   const handle = h("button.handle", { "aria-label": "Contents", "data-version": source.version });
   const body = h("div.children", node.page && contents(node.page, source, path));
 
-  async function show(isOpen) {
+  // A redraw may put the line beside an older body, so a click looks for its own neighbours.
+  async function show({ firstChild: handle, nextSibling: body }, isOpen) {
     handle.ariaExpanded = isOpen;
     body.hidden = !isOpen;
     if (!isOpen || body.hasChildNodes()) return;
     fill(body, h("span.dim", "Reading…"));
     fill(body, await fetched(source, path, 0));
   }
-  function onclick({ target }) {
-    if (target.closest("a")) return;
-    show(remember(choices, id, body.hidden));
+  function onclick({ target, currentTarget: branch }) {
+    if (!target.closest("a")) show(branch, remember(choices, id, branch.nextSibling.hidden));
   }
-  awaited(show(choices.get(id) ?? Boolean(node.page)));
-  const own = { class: node.mark, "data-key": JSON.stringify(id), "data-whole": "" };
-  return h("div.node", own, h("div.line.branch", { onclick }, handle, line), body);
+  const branch = h("div.line.branch", { onclick }, handle, line);
+  const element = h("div.node", { class: node.mark, "data-key": JSON.stringify(id) }, branch, body);
+  awaited(show(branch, choices.get(id) ?? Boolean(node.page)));
+  return element;
 }
 
 /** A value with no line of its own above its children. */
