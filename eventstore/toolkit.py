@@ -23,7 +23,7 @@ from eventstore._derived.identity import Identity
 from eventstore._diagnostics import diagnose
 from eventstore._distinct import read_distinct
 from eventstore._errors import InvalidInputError
-from eventstore._event import Event, NewEvent, Point, check_new_events
+from eventstore._event import Encoded, Event, NewEvent, Point, check_new_events
 from eventstore._format.index_keys import IndexKey, KeyRange
 from eventstore._format.jsonable import to_jsonable
 from eventstore._format.names import (
@@ -43,6 +43,7 @@ from eventstore._log.lock import Lock
 from eventstore._log.subscribe import Consumer
 from eventstore._log.watcher import Sleep
 from eventstore._os.files import replace_file
+from eventstore._os.files import sync as sync_file
 from eventstore._os.identity import is_alive, this_process
 from eventstore._os.locks import temporary_lock
 from eventstore._os.process import after_fork, at_exit
@@ -60,6 +61,7 @@ __all__ = [
     "Aio",
     "CacheSection",
     "Condition",
+    "Encoded",
     "Identity",
     "ItemSteps",
     "Lock",
@@ -95,6 +97,7 @@ __all__ = [
     "stepwise",
     "stepwise_iterator",
     "store_local",
+    "sync_file",
     "temporary_lock",
     "this_process",
     "to_jsonable",

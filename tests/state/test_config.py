@@ -9,6 +9,7 @@ from eventstore import StorageError
 from eventstore_projections import ConfigError, FileContentError, Keys, StateError, StateManager
 from eventstore_projections._manager.config import read_config
 from eventstore_projections._upkeep.checkpoints import checkpoint_if_due
+from support.platforms import posix
 
 YAML = """\
 state:
@@ -40,9 +41,9 @@ def eventually(condition):
 )
 def test_yaml_reads_the_same_however_it_was_saved(tmp_path, save):
     folder, file = tmp_path / "données 状態", tmp_path / "my config.yaml"
-    file.write_bytes(save(YAML.format(folder)))
+    file.write_bytes(save(YAML.format(folder.as_posix())))
     with StateManager.from_file(file) as state:
-        expected = {"data_dir": folder, "persistence": {"async_writes": True}}
+        expected = {"data_dir": folder.as_posix(), "persistence": {"async_writes": True}}
         assert state._config == read_config(expected)
         assert state.store.location == str(folder)
 
@@ -162,6 +163,7 @@ def test_a_failed_flush_keeps_its_batch_and_raises_at_the_next_call(buffered, st
     assert Keys(store).as_dict() == {f"k{n}": n for n in range(4)}
 
 
+@posix
 def test_a_program_that_never_closes_exits_and_loses_nothing(store):
     code = """if 1:
         import gc, multiprocessing, sys

@@ -2,7 +2,6 @@ import os
 import shutil
 import threading
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -28,8 +27,10 @@ expect.set_options(timeout=20_000)
 
 @contextmanager
 def serving(location):
-    reopen = partial(eventstore.open, location, readonly=True)
-    with reopen() as store, Server(store, reopen=reopen) as server:
+    with (
+        eventstore.open(location, readonly=True) as store,
+        Server(store, location=str(location)) as server,
+    ):
         thread = threading.Thread(target=server.run)
         thread.start()
         try:

@@ -1,11 +1,9 @@
 import threading
 import webbrowser
 from contextlib import suppress
-from functools import partial
 
 import click
 
-import eventstore
 from eventstore_tools import _options as options
 from eventstore_tools._output import dim, safe
 
@@ -18,8 +16,7 @@ def command(port: int, no_browser: bool) -> None:
     from eventstore_tools.ui._server import Server
 
     store = options.open_store()
-    reopen = partial(eventstore.open, options.location(), readonly=True)
-    with Server(store, port, reopen) as server, suppress(KeyboardInterrupt):
+    with Server(store, port, options.location()) as server, suppress(KeyboardInterrupt):
         click.echo(server.address)
         click.echo(dim(safe(f"Reading {store.location}. Press Ctrl+C to stop.")), err=True)
         if not no_browser:  # a text browser would not return until it had the page

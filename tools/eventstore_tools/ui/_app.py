@@ -16,6 +16,7 @@ from eventstore.toolkit import to_jsonable
 from eventstore_tools.ui import (
     _conversations,
     _events,
+    _recordings,
     _records,
     _search,
     _state,
@@ -54,6 +55,9 @@ _ANSWERS: dict[str, Callable[[Store, Query], object]] = {
     "threads": _threads.threads,
     "thread": _threads.thread,
     "thread-value": _threads.value,
+    "recordings": _recordings.recordings,
+    "recording": _recordings.recording,
+    "recording-pair": _recordings.comparison,
     "conversations": _conversations.conversations,
     "conversation": _conversations.conversation,
     "conversation-value": _conversations.value,

@@ -6,7 +6,7 @@ what is said about it has ``why_not``.
 
 from __future__ import annotations
 
-import shlex
+import sys
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -14,6 +14,7 @@ from pathlib import Path
 from eventstore import HistoryPrunedError, Store, stream_name
 from eventstore_projections import Keys
 from eventstore_tools._commits import commit_split_by
+from eventstore_tools._output import for_shell
 from eventstore_tools.ui._values import Json
 
 _CHECKED_KEYS, _SEARCHED_VERSIONS = 200, 100
@@ -22,8 +23,9 @@ _CHECKED_KEYS, _SEARCHED_VERSIONS = 200, 100
 def location_of(store: Store) -> str:
     """As a shell takes it from any folder. With ``~``, a screenshot does not name its user."""
     with suppress(ValueError, RuntimeError):  # it is elsewhere, or there is no home
-        return "~/" + shlex.quote(str(Path(store.location).relative_to(Path.home())))
-    return shlex.quote(store.location)
+        if sys.platform != "win32":
+            return "~/" + for_shell(str(Path(store.location).relative_to(Path.home())))
+    return for_shell(store.location)
 
 
 def restore_command(store: Store, offset: int) -> str:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import secrets
 import socket
-from collections.abc import Callable
 from typing import Self
 
 from eventstore import InvalidInputError, MissingExtraError, Store
-from eventstore_tools.ui._source import Source
 
 try:
     import uvicorn
 
     from eventstore_tools.ui._app import create_app
     from eventstore_tools.ui._guard import Guard
+    from eventstore_tools.ui._search import location_of
+    from eventstore_tools.ui._source import Source
 except ModuleNotFoundError as error:
     raise MissingExtraError("The page", "ui") from error
 
@@ -25,11 +25,8 @@ _MAX_REQUEST_BYTES = 256 * 1024  # an address may hold several names of the grea
 class Server:
     """Listens from the moment it is made, so its address works as soon as it is known."""
 
-    def __init__(
-        self, store: Store, port: int = 0, reopen: Callable[[], Store] | None = None
-    ) -> None:
-        """``reopen`` opens the store afresh, to see whether it has been made again."""
-        self._source = Source(store, reopen)
+    def __init__(self, store: Store, port: int = 0, location: str | None = None) -> None:
+        self._source = Source(store, location)
         try:
             self._socket = socket.create_server((_LOOPBACK, port))
         except OSError as error:

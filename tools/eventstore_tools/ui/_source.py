@@ -9,24 +9,21 @@ takes over as the next *edition*, and the page forgets all that it knew.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
 
 from eventstore import CorruptionError, EventStoreError, Store, StoreNotFoundError
+from eventstore_tools.ui._search import location_of
 
 Mark = tuple[int, datetime]
 
 
 class Source:
-    def __init__(self, store: Store, reopen: Callable[[], Store] | None) -> None:
-        """Without ``reopen`` only a folder is checked, since a URL may need a password or a key."""
+    def __init__(self, store: Store, location: str | None) -> None:
+        """Without a ``location`` only a folder is checked, since a URL may need a password."""
         self._store = self._given = store
-        is_folder = "://" not in store.location
-        self._reopen = reopen or (
-            partial(Store, store.location, readonly=True) if is_folder else None
-        )
+        self._location = location_of(store, location)
+        self._is_checked = location is not None or "://" not in store.location
         self._lock = threading.Lock()
         self._mark: Mark | None = None
         with suppress(CorruptionError):
@@ -41,11 +38,11 @@ class Source:
         return self._store
 
     def check(self) -> None:
-        if self._reopen is None:
+        if not self._is_checked:
             return
         with self._lock:
             try:
-                fresh = self._reopen()
+                fresh = Store(self._location, readonly=True)
             except StoreNotFoundError as error:
                 self._missing = str(error)
                 raise
@@ -53,6 +50,7 @@ class Source:
                 mark = self._mark_of(fresh)
                 if self._missing or not (_holds(fresh, self._mark) and _holds(self._store, mark)):
                     fresh, self._store = self._store, fresh
+                    location_of(self._store, self._location)
                     self.edition += 1
                 self._mark, self._missing = mark, None
             except CorruptionError:

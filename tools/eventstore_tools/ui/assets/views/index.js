@@ -15,6 +15,7 @@ import { episodes } from "./episodes.js";
 import { events } from "./events.js";
 import { jobs } from "./jobs.js";
 import { key } from "./key.js";
+import { recording, recordingPair, recordings } from "./recordings.js";
 import { search } from "./search.js";
 import { ledger, session, sessions } from "./sessions.js";
 import { state } from "./state.js";
@@ -27,6 +28,7 @@ export const TABS = [
   "events",
   "sessions",
   "threads",
+  "recordings",
   "conversations",
   "episodes",
   "jobs",
@@ -44,6 +46,9 @@ const VIEWS = new Map(
     ledger,
     threads,
     thread,
+    recordings,
+    recording,
+    "recording-pair": recordingPair,
     conversations,
     conversation,
     episodes,
