@@ -27,7 +27,10 @@ expect.set_options(timeout=20_000)
 
 @contextmanager
 def serving(location):
-    with eventstore.open(location, readonly=True) as store, Server(store) as server:
+    with (
+        eventstore.open(location, readonly=True) as store,
+        Server(store, location=str(location)) as server,
+    ):
         thread = threading.Thread(target=server.run)
         thread.start()
         try:

@@ -14,6 +14,7 @@ try:
     from eventstore_tools.ui._app import create_app
     from eventstore_tools.ui._guard import Guard
     from eventstore_tools.ui._search import location_of
+    from eventstore_tools.ui._source import Source
 except ModuleNotFoundError as error:
     raise MissingExtraError("The page", "ui") from error
 
@@ -25,7 +26,7 @@ class Server:
     """Listens from the moment it is made, so its address works as soon as it is known."""
 
     def __init__(self, store: Store, port: int = 0, location: str | None = None) -> None:
-        location_of(store, location)
+        self._source = Source(store, location)
         try:
             self._socket = socket.create_server((_LOOPBACK, port))
         except OSError as error:
@@ -37,7 +38,7 @@ class Server:
         token = secrets.token_hex(16)
         self.address = f"http://{_LOOPBACK}:{self._socket.getsockname()[1]}/{token}/"
         config = uvicorn.Config(
-            Guard(create_app(store, f"/{token}"), token),
+            Guard(create_app(self._source, f"/{token}"), token),
             http="h11",
             ws="none",
             lifespan="off",
@@ -55,6 +56,7 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self._socket.close()
+        self._source.close()
 
     def run(self) -> None:
         """Serve until interrupted or stopped."""
