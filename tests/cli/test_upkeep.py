@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import pytest
 from langgraph.graph import MessagesState, StateGraph
@@ -7,6 +8,7 @@ from langgraph.graph import MessagesState, StateGraph
 import eventstore
 from eventstore_projections import Keys, StateManager
 from eventstore_projections.langgraph import EventLogSaver
+from eventstore_tools.cli import cli
 from support.audit import all_bytes
 from support.cli import run, run_json
 
@@ -177,12 +179,23 @@ def test_a_refused_import_leaves_no_store(path, tmp_path, name, content):
 
 def test_the_demo_leaves_a_store_to_explore(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert ".timeout_seconds: 30 → 0" in run("untouched", "demo").stdout
+    told = run("untouched", "demo").stdout
+    assert ".timeout_seconds: 30 → 0" in told
+    assert "I will drop the timeout." in told
+    assert "recorded: 'Run them in parallel.' (2 calls ran)" in told
+    assert "replayed: 'Run them in parallel.' (0 calls ran)" in told
+    assert "call 2 (ask_model) with other arguments" in told
     assert run_json("eventstore-demo/store", "get", "http", "-n", "config")["timeout_seconds"] == 30
     assert len((tmp_path / "eventstore-demo" / "PROGRESS.md").read_text().splitlines()) == 3
     run("untouched", "demo")
     run("untouched", "demo", "eventstore-demo", status=2)
     assert sorted(os.listdir()) == ["eventstore-demo", "eventstore-demo-2"]
+
+
+def test_the_help_lists_each_command_once_under_its_task():
+    text = run("untouched", "--help").stdout.partition("\nGet started:\n")[2]
+    assert sorted(re.findall(r"^  (\S+)", text, re.MULTILINE)) == cli.list_commands(None)
+    assert "\nGo back:\n  checkpoint " in text and "..." not in text
 
 
 def test_a_partly_pruned_past_is_shown_as_far_as_it_is_known(store):

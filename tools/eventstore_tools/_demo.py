@@ -7,8 +7,16 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
-from eventstore_projections import Session, StateManager, WorkQueue
+from eventstore_projections import (
+    DivergenceError,
+    Recordings,
+    Session,
+    StateManager,
+    WorkQueue,
+    recorded,
+)
 
+RECORDING = "faster-tests"
 _FEATURES = ["parser", "retries", "docs"]
 
 
@@ -53,6 +61,37 @@ def work(state: StateManager, folder: Path, say: Callable[[str], None]) -> Story
         _run_tests(state, failed=0)
         state.save_state("phase", "done", "agent")
     return Story(checkpoint_id, bad_step)
+
+
+def record_and_replay(state: StateManager, say: Callable[[str], None]) -> None:
+    """Runs one agent three times: recorded, replayed, and replayed with another prompt."""
+    calls_run: list[str] = []
+
+    @recorded
+    def profile_tests() -> str:
+        calls_run.append("profile_tests")
+        return "42 tests, one at a time"
+
+    @recorded
+    def ask_model(prompt: str, profile: str) -> str:
+        calls_run.append("ask_model")
+        return "Run them in parallel."
+
+    def agent(prompt: str) -> str:
+        calls_run.clear()
+        answer = ask_model(prompt, profile_tests())
+        return f"{answer!r} ({len(calls_run)} calls ran)"
+
+    recordings, prompt = Recordings(state.store), "Make the tests faster, safely."
+    with recordings.record(RECORDING):
+        say(f"recorded: {agent(prompt)}")
+    with recordings.replay(RECORDING):
+        say(f"replayed: {agent(prompt)}")
+    try:
+        with recordings.replay(RECORDING):
+            agent("Make the tests faster, at any cost.")
+    except DivergenceError as error:
+        say(f"replayed with another prompt: {error}")
 
 
 def _converse(state: StateManager, request: str, answer: str) -> None:

@@ -20,6 +20,17 @@ from eventstore_tools._output import FailedError
 
 _GLOBAL = ("--store", "--key-file")
 _BAD_INPUT = (eventstore.InvalidInputError, eventstore.FormatError, eventstore.MissingExtraError)
+_BY_TASK = {
+    "Get started": "demo import ui",
+    "Read and change keys": "show get set delete",
+    "Find out what happened": "search history diff log replay messages recording thread",
+    "Go back": "checkpoint restore",
+    "Keep a ledger of sessions": "init run session note brief status ledger",
+    "Check and audit": "verify fingerprint health stats",
+    "Copy and protect": "backup export rekey",
+    "Remove data": "erase prune archive compact",
+    "Called by agents and git": "hook mcp merge-driver",
+}
 
 
 class _Commands(click.Group):
@@ -34,6 +45,14 @@ class _Commands(click.Group):
             return None
         command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        found = {name: self.get_command(ctx, name) for name in self.list_commands(ctx)}
+        summaries = {name: it.get_short_help_str(limit=200) for name, it in found.items() if it}
+        width = max(map(len, summaries))
+        for task, names in _BY_TASK.items():
+            with formatter.section(task):
+                formatter.write_dl([(it.ljust(width), summaries[it]) for it in names.split()])
 
     def main(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:
         """A hook that exits with 2 blocks the agent, so there even a usage error exits with 1."""
@@ -94,8 +113,8 @@ class _Commands(click.Group):
 def cli(location: str, key_file: str | None) -> None:
     """Read, change, replay and audit a program's state.
 
-    A POINT is an offset, a checkpoint id, an ISO time or "10m ago". The exit status is 1 for "not
-    found" or a failed check, and 2 for bad input.
+    A POINT is an offset (an event's number in the log), a checkpoint id, an ISO time or "10m ago".
+    The exit status is 1 for "not found" or a failed check, and 2 for bad input.
     """
     if key_file is not None:
         use_key_file(key_file)

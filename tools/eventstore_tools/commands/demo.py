@@ -1,11 +1,12 @@
 import shlex
+import textwrap
 from itertools import count
 from pathlib import Path
 
 import click
 
 from eventstore_projections import StateManager
-from eventstore_tools._demo import work
+from eventstore_tools._demo import RECORDING, record_and_replay, work
 from eventstore_tools._encryption import use_key_file
 from eventstore_tools._output import FailedError, dim, safe
 
@@ -32,14 +33,25 @@ def command(context: click.Context, folder: Path | None) -> None:
         click.echo(dim(safe(f"$ eventstore {shlex.join(words)}")))
         context.find_root().command.main(words, "eventstore", standalone_mode=False)
 
-    click.secho("An agent builds two features, takes a checkpoint, slips, and restores.", bold=True)
-    with StateManager({"data_dir": location, "checkpoint_interval": 0}) as state:
-        story = work(state, folder, lambda line: click.echo(f"  {line}"))
+    def say(text: str) -> None:
+        click.echo(textwrap.indent(text, "  "))
+
+    config = {"data_dir": location, "checkpoint_interval": 0}
+    click.secho("An agent builds two features, breaks a setting, and restores it.", bold=True)
+    with StateManager(config) as state:
+        story = work(state, folder, say)
+    show("The tests failed on a timeout. Who spoke of it?", "search", "the timeout")
     show(
         "What did the bad step change?", "diff", story.checkpoint_id, story.bad_step, "-n", "config"
     )
     show("Who did it, and was it undone?", "history", "http", "-n", "config", "--limit", 2)
     show("The past is still there:", "get", "http", "-n", "config", "--at", story.bad_step)
+    click.secho(
+        "\nIt tries again, and records its calls to a tool and a stand-in model.", bold=True
+    )
+    with StateManager(config) as state:
+        record_and_replay(state, say)
+    show("What did each call return?", "recording", "show", RECORDING)
     show(f"The ledger, also in {safe(str(folder / 'PROGRESS.md'))}:", "ledger", "--stdout")
     show("Is the log untouched?", "verify")
     click.secho("\nExplore it:", bold=True)
