@@ -108,7 +108,7 @@ class View:
             else:
                 found.update(items)
         if unknown:
-            found |= self._fetch(unknown, []).items
+            found = self._fetch(unknown, []).items | found  # which may have unsent changes
         return [*map(found.get, wanted)]
 
     def scan(self, table: int, low: bytes, high: bytes, limit: int, reverse: bool) -> list[Item]:

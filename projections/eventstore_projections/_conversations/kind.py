@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from eventstore import Event, Index, InvalidInputError, NewEvent, Store, stream_name, stream_parts
+from eventstore.toolkit import read_each
 from eventstore_projections._conversations import adk, transcripts, trees
 from eventstore_projections._conversations.conversation import CLEARED, said_in_list
 from eventstore_projections._conversations.revisions import IS_NEWS, SAVED
@@ -152,5 +153,6 @@ def _replaced_values(store: Store, age: timedelta) -> Iterator[int]:
     """Those that had been replaced by so long ago."""
     until = store.offset_at(time_before(store, age))
     for root in _SHARED:
-        for stream in store.streams(f"{root}/"):
-            yield from [*store.offsets(stream, until=until)][:-1]
+        streams = store.streams(f"{root}/")
+        for offsets in read_each(store, lambda it: [*store.offsets(it, until=until)], streams):
+            yield from offsets[:-1]

@@ -21,7 +21,15 @@ from eventstore import (
     convert,
     stream_parts,
 )
-from eventstore.toolkit import IN_A_THREAD, Steps, check_name, is_identical, steps_of, stepwise
+from eventstore.toolkit import (
+    IN_A_THREAD,
+    Steps,
+    check_name,
+    is_identical,
+    read_each,
+    steps_of,
+    stepwise,
+)
 from eventstore_projections._aio_types import KeysAio
 from eventstore_projections._errors import UnknownStatePointError
 from eventstore_projections._keys.events import (
@@ -282,13 +290,21 @@ class Keys:
             }
             for at in (before, after)
         )
-        for name in sorted(pruned.union(name for name, _ in old_saves.items() ^ new_saves.items())):
+
+        def compare(name: tuple[str, str]) -> KeyDifference | None:
+            if name in pruned:
+                return None
+            old, new = self._change_at(old_saves.get(name)), self._change_at(new_saves.get(name))
+            is_same = is_identical(old.value, new.value) if old and new else old is new
+            return None if is_same else KeyDifference(*name, old, new)
+
+        names = sorted(pruned.union(name for name, _ in old_saves.items() ^ new_saves.items()))
+        differences = read_each(self.store, compare, names, at_once=256)
+        for name, difference in zip(names, differences, strict=True):
             if on_pruned is not None and name in pruned:
                 on_pruned(*name)
-                continue
-            old, new = self._change_at(old_saves.get(name)), self._change_at(new_saves.get(name))
-            if (old or new) and not (old and new and is_identical(old.value, new.value)):
-                yield KeyDifference(*name, old, new)
+            elif difference is not None:
+                yield difference
 
     def _change_at(self, offset: int | None) -> KeyChange | None:
         return next(

@@ -45,7 +45,11 @@ class Restore:
 
     def _differing(self) -> Iterator[str]:
         now, streams = self._store.now(), self._changed(self._offset, None) | self._unseen()
-        yield from (stream for stream in sorted(streams) if self._step_back(stream, now))
+
+        def if_differing(stream: str) -> str | None:
+            return stream if self._step_back(stream, now) else None
+
+        yield from filter(None, read_each(self._store, if_differing, sorted(streams)))
 
     def _changed(self, after: int, until: int | None) -> set[str]:
         events = self._store.read(prefix=self._prefixes, after=after, until=until, data=False)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from functools import partial
+from itertools import chain
 
 from eventstore import Event, Removal, Store
-from eventstore.toolkit import last_events
+from eventstore.toolkit import last_events, read_each
 from eventstore_projections._kit.deadlines import time_before
 from eventstore_projections._kit.kind import Pruner
 
@@ -36,11 +37,14 @@ def drop_idle(
 
     def idle(names: list[str]) -> list[str]:
         lasts = last_events(store, names, data=False).values()
-        return [last.stream for last in lasts if is_old(last) and is_old(last_write(store, last))]
+        old = [*filter(is_old, lasts)]
+        writes = zip(old, read_each(store, partial(last_write, store), old), strict=True)
+        return [last.stream for last, write in writes if is_old(write)]
 
     def drop(names: list[str]) -> Removal:
         names = idle(names)
-        offsets = allowed(store, [n for name in names for n in store.offsets(name)])
+        each = read_each(store, lambda name: [*store.offsets(name)], names)
+        offsets = allowed(store, [*chain.from_iterable(each)])
         removal = store.prune(
             lambda _: offsets, reason=reason, dry_run=pruner.dry_run, restorable=False
         )

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, Self
 
 import eventstore
 from eventstore import Duration, HistoryPrunedError, InvalidInputError, NewEvent, Store, stream_name
-from eventstore.toolkit import Condition, Lock, Steps, append_if, named_lock, stepwise
+from eventstore.toolkit import Condition, Lock, Steps, append_if, named_lock, read_each, stepwise
 from eventstore_projections._aio_types import RecordingsAio
 from eventstore_projections._errors import StateError
 from eventstore_projections._kit.arguments import check_store
@@ -136,12 +136,13 @@ class Recordings:
     def list(self, prefix: str = "") -> Iterator[Recording]:
         """Those whose ids begin with ``prefix``, the last written first. Pruned ones are not."""
         lasts = self.store.latest(stream_name("recording", prefix), data=False)
-        return self._read(last.stream for last in sorted(lasts, key=lambda last: -last.offset))
+        streams = (last.stream for last in sorted(lasts, key=lambda last: -last.offset))
+        return filter(None, read_each(self.store, self._if_whole, streams, at_once=64))
 
-    def _read(self, streams: Iterable[str]) -> Iterator[Recording]:
-        for stream in streams:
-            with suppress(HistoryPrunedError, UnknownRecordingError):
-                yield Recording(Journal(self.store, stream))
+    def _if_whole(self, stream: str) -> Recording | None:
+        with suppress(HistoryPrunedError, UnknownRecordingError):
+            return Recording(Journal(self.store, stream))
+        return None
 
     def _lock(self, id: str, timeout: Duration | None) -> Lock:
         return named_lock(self.store, f"the recording {id!r}", timeout=timeout, lease=self._lease)

@@ -14,7 +14,7 @@ from functools import partial
 from msgspec.structs import astuple
 
 from eventstore import Duration, NewEvent, Removal, Store
-from eventstore.toolkit import check_count
+from eventstore.toolkit import check_count, last_events, read_each
 from eventstore_projections._kit.deadlines import time_before
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._index import Entry, Key, ThreadIndex
@@ -22,6 +22,7 @@ from eventstore_projections.threads._indexes import Tracked
 
 REASON = "$threads"
 _BATCH_EVENTS = 300
+_THREADS_AT_ONCE = 128
 
 
 def check_keep_last(keep_last: int) -> int:
@@ -114,7 +115,7 @@ def apply(
     removal = Removal()
     if offsets:
         removal = store.prune(lambda _: offsets, reason=REASON, dry_run=dry_run, restorable=False)
-    if not dry_run and (left := [name for name in dropped if store.last(name, data=False)]):
+    if not dry_run and (left := last_events(store, dropped, data=False)):
         store.append_many(NewEvent(name, events.EXPIRED) for name in left)
     return removal
 
@@ -135,11 +136,11 @@ def prune_threads(
     else:
         streams = store.streams(events.stream_of(prefix))
 
+    def up_to_date(it: Tracked) -> ThreadIndex:
+        return it.index if it.news() == [] else ThreadIndex.read(store, it.index.stream)
+
     def prune_batch(batch: list[Tracked]) -> Removal:
-        current = [
-            tracked.index if tracked.news() == [] else ThreadIndex.read(store, tracked.index.stream)
-            for tracked in batch
-        ]
+        current = read_each(store, up_to_date, batch)
         old = [it for it in current if until is None or max(it.offsets, default=0) <= until]
         return apply(old, keep_last, since, dry_run) if old else Removal()
 
@@ -154,8 +155,8 @@ def _read_in_batches(store: Store, streams: list[str]) -> Iterator[list[Tracked]
     """Outside the write lock, which gives other writers their turn between two batches."""
     batch: list[Tracked] = []
     size = 0
-    for stream in streams:
-        batch.append(tracked := Tracked(store, stream))
+    for tracked in read_each(store, partial(Tracked, store), streams, at_once=_THREADS_AT_ONCE):
+        batch.append(tracked)
         if (size := size + 1 + len(tracked.index.offsets)) >= _BATCH_EVENTS:
             yield batch
             batch, size = [], 0
