@@ -12,6 +12,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(<!-- not run -->\n)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# Times, with an offset before them; session ids; durations; the offset of an undo.
+VARYING = re.compile(r"( *\d+  )?\d{4}-\d\d-\d\d [\d:]{8}|\b[0-9a-f]{12}\b|\d+\.\d{3}|restore \d+")
 
 
 def examples(page):
@@ -38,6 +40,10 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stderr
+    if page.name == "tutorial.md":
+        printed = VARYING.sub("", done.stdout)
+        for _, kind, shown in BLOCK.findall(page.read_text(encoding="utf-8")):
+            assert kind != "text" or VARYING.sub("", shown) in printed
 
 
 def anchors(page):
