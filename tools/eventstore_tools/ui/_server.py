@@ -13,7 +13,6 @@ try:
 
     from eventstore_tools.ui._app import create_app
     from eventstore_tools.ui._guard import Guard
-    from eventstore_tools.ui._search import location_of
     from eventstore_tools.ui._source import Source
 except ModuleNotFoundError as error:
     raise MissingExtraError("The page", "ui") from error
