@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Annotated, TypedDict
 
 import pytest
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
@@ -84,3 +85,19 @@ def test_a_subgraph_stops_waiting_when_its_parent_goes_elsewhere(store):
     assert halts(store, namespace=namespace) == [("ask", "interrupt", "pending")]
     graph.update_state(CONFIG, {"log": ["skipped"]}, as_node="inner")
     assert halts(store, namespace=namespace) == [("ask", "interrupt", "left")]
+
+
+def test_an_entrypoint_waits_once_and_under_its_own_name(store):
+    @task
+    def ask(question):
+        return interrupt(question)
+
+    @entrypoint(checkpointer=EventLogSaver(store))
+    def flow(questions):
+        return [ask(question).result() for question in questions]
+
+    for given, asked in ((["A?", "B?"], "A?"), (Command(resume="yes"), "B?")):
+        flow.invoke(given, CONFIG)
+        state = Threads(store).state("t")
+        assert state.next == [*flow.get_state(CONFIG).next] == ["flow"]
+        assert [(it.node, it.value, it.status) for it in state.halts] == [("flow", asked, "pending")]

@@ -8,13 +8,16 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Send, interrupt
 from playwright.sync_api import expect
 
-from eventstore_projections import Episodes, Keys, Sessions
+import eventstore
+from eventstore_projections import Episodes, Keys, Recordings, Sessions, WorkQueue
 from eventstore_projections._keys.events import to_save
 from eventstore_projections.langgraph import EventLogSaver
 from langgraph_saver.test_status import CONFIG, State, works
-from ui.test_page import booking_agent, open_tab
+from ui.test_page import booking_agent, open_tab, open_view
 
 pytestmark = pytest.mark.slow
+
+USER = {"role": "user", "content": "Hi"}
 
 
 def go_to(page, point):
@@ -34,6 +37,35 @@ def test_what_was_pruned_is_not_said_never_to_have_been(store, visit):
     expect(page.locator(".empty")).to_contain_text("have been pruned or erased")
     page.keyboard.press("c")
     expect(page.locator("main h2")).to_have_text("It is not known what changed between #2 and #4")
+
+
+def test_no_list_takes_what_was_removed_for_nothing(store, visit):
+    with Sessions(store).run("Gone", directory=None, quiet=True), Recordings(store).record("gone"):
+        WorkQueue(store, "ci").submit("gone", None)
+    said = [store.append("$conversation/c", "$ItemAdded", asked) for asked in [USER] * 2]
+    for stream in [*store.streams("$recording/"), *store.streams("$session/"), "$job/ci/gone"]:
+        store.erase(stream)
+    store.prune(lambda _: [said[0].offset], reason="test")
+    page = visit()
+    conversation = f"conversation?id=$conversation/c&at={said[0].offset}"
+    for view in ("recordings", "sessions", "jobs", "search?find=nowhere", conversation):
+        open_view(page, view)
+        expect(page.locator("main"), view).to_contain_text("pruned or erased")
+        expect(page.locator("main"), view).not_to_contain_text(re.compile("yet|Nothing was said"))
+
+
+class TestAnExtract:
+    @pytest.fixture
+    def path(self, path, tmp_path):
+        with eventstore.open() as whole, open(tmp_path / "extract.jsonl", "wb") as file:
+            Episodes(whole).record({"goal": "left out"})
+            Keys(whole).save("kept", 1)
+            whole.export(file, streams=["$key/default/kept"])
+        eventstore.import_log(tmp_path / "extract.jsonl", path)
+        return path
+
+    def test_it_says_that_it_is_one(self, visit):
+        expect(visit("episodes").locator("#toolbar")).to_contain_text("An extract")
 
 
 def test_a_page_that_the_point_has_left_behind_gives_way_to_the_first(store, visit):

@@ -6,8 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
-from eventstore_projections import Episodes, Keys, Sessions
+from eventstore_projections import Episodes, Keys, Recordings, Sessions
 from ui.test_absence import go_to
+from ui.test_page import open_view
+from ui.test_recordings import chat
 from ui.test_server import ask
 
 pytestmark = pytest.mark.slow
@@ -106,8 +108,13 @@ def test_a_keys_history_has_dates_and_a_filter_by_field(store, visit):
 
 
 @pytest.mark.parametrize("theme", ["dark", "light"])
-def test_dimmed_rows_can_be_read(store, visit, theme):
-    for count in range(3):
-        Keys(store).save("http", {"calls": count})
-    page = visit("state?at=2", color_scheme=theme)
-    assert page.locator(".step.later").evaluate(LOWEST_CONTRAST) >= 4.5
+def test_all_text_can_be_read_though_it_is_dimmed(demo, store, visit, theme):
+    for id in ("one", "other"):
+        with Recordings(store).record(id):
+            chat("The same", id)
+    page = visit(f"state?at={demo.bad_step}", color_scheme=theme)
+    expect(page.locator(".step.later")).to_have_count(2)
+    assert page.locator("main").evaluate(LOWEST_CONTRAST) >= 4.5
+    open_view(page, "recording-pair?id=one&other=other")
+    expect(page.locator(".alike")).to_have_count(1)
+    assert page.locator("main").evaluate(LOWEST_CONTRAST) >= 4.5

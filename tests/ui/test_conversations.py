@@ -60,3 +60,10 @@ def test_a_long_conversation_is_paged_and_opens_at_an_event(store, server):
         "p/long"
     ]
     ask(server, "conversation", 404, id="$adk-app/shop/app:open")
+
+
+def test_every_sub_agent_can_be_reached(store, server):
+    names = ["$claude/p/many", *(f"$claude/p/many/agent-{n}" for n in range(52))]
+    store.append_many(NewEvent(name, "$ItemAdded", asked("1", None, "Hi")) for name in names)
+    assert ask(server, "conversation", id=names[0])["more_parts"] == 2
+    assert len(ask(server, "conversation", id=names[0], detail=1)["parts"]) == 53

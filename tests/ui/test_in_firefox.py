@@ -75,7 +75,7 @@ def test_finding_the_bad_step(demo, page):
     page.find(".step.later", "timeout_seconds")
     page.press("c")
     page.find("main h2", f"changed between #{demo.bad_step - 1} and")
-    page.find(".band.bad").click()
+    ActionChains(page.browser).click(page.find(".band.bad rect")).perform()  # it is in an SVG
     page.find(".task", "Make the tests faster")
 
 

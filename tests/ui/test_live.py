@@ -86,6 +86,15 @@ def test_storage_drops_an_erased_name(store, visit):
     expect(page.locator("main")).not_to_contain_text("ana@")
 
 
+def test_a_search_says_how_far_it_reached_and_can_be_repeated(store, visit):
+    store.append("zoo", "Fed", "walrus")
+    page = visit("search?find=walrus")
+    store.append("zoo", "Washed", "a walrus")
+    expect(page.locator(".scope")).to_have_text("Searched from #1 back.")
+    page.get_by_label("Search everything").press("Enter")
+    expect(page.locator(".hit")).to_have_count(2)
+
+
 def test_a_store_that_is_made_again_is_shown_anew(store, path, visit):
     Keys(store).save("name", {"is": "old"})
     store.close()

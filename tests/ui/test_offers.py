@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from eventstore_projections import Keys, Sessions
 from state.test_commits import transfer
-from support.cli import run
+from support.cli import run, spawn
 
 pytestmark = pytest.mark.slow
 
@@ -42,6 +42,28 @@ def test_a_sessions_undo_names_the_later_work_that_it_would_cost(store, visit):
     expect(page.locator(".loss")).to_have_text("This also undoes later changes of default/plan.")
     paste(page, "To undo")
     assert keys.as_dict() == {"notes": "good work"}
+
+
+def test_a_sessions_undo_names_what_others_did_meanwhile(store, path, visit):
+    with Sessions(store).run("Break it", id="bad", directory=None, quiet=True):
+        Keys(store).save("plan", "bad")
+        for name in "abcd":
+            assert spawn(path, "set", name, 1).wait() == 0
+    page = visit("session?id=bad")
+    expect(page.locator(".loss")).to_contain_text("others meanwhile did to default/a, default/b")
+    page.locator(".loss").get_by_role("link", name="1 more").click()
+    expect(page.locator(".loss")).to_contain_text("default/c, default/d.")
+
+
+def test_a_comparison_offers_to_undo_only_what_it_shows(store, visit):
+    keys = transfer(store)
+    keys.save("notes", "good work")
+    keys.save("notes", "good work")
+    page = visit("compare?from=2&at=4")
+    paste(page, "To undo this difference, in default/a, default/b alone")
+    assert keys.as_dict() == {"a": 100, "b": 0, "notes": "good work"}
+    expect(page.get_by_text("undone already")).to_be_visible()
+    expect(visit("state?at=6").get_by_text("as they were before this commit")).to_be_visible()
 
 
 def test_on_the_demo_what_was_undone_is_not_offered_again(demo, visit):

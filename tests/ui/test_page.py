@@ -24,6 +24,7 @@ TABS = [
     "Sessions",
     "Threads",
     "Recordings",
+    "Conversations",
     "Episodes",
     "Jobs",
     "Storage",
@@ -37,6 +38,12 @@ def row_of(page, key):
 def open_tab(page, title):
     page.get_by_role("navigation").get_by_role("link", name=title).click()
     expect(page).to_have_title(f"{title} · eventstore")
+    expect(page.locator("main")).to_have_attribute("aria-busy", "false")
+
+
+def open_view(page, view):
+    page.goto(f"{page.url.partition('#')[0]}#/{view}")
+    page.reload()  # so that nothing is left of the view before
     expect(page.locator("main")).to_have_attribute("aria-busy", "false")
 
 
@@ -237,6 +244,7 @@ def test_markup_stays_text(store, visit):
         it.result = MARKUP
     with Recordings(store).record(MARKUP):
         recorded(name=MARKUP)(lambda text: text)(MARKUP)
+    store.append("$conversation/c", "$ItemAdded", {"role": "user", "content": MARKUP})
     store.checkpoint(id=MARKUP)
     booking_agent(store).invoke({"messages": [MARKUP]}, Threads.config(MARKUP))
     page = visit("compare?from=0")
@@ -368,6 +376,17 @@ def test_a_narrow_dark_window(demo, visit):
     expect(page.locator("body")).not_to_have_css("background-color", "rgb(255, 255, 255)")
     page.get_by_role("button", name="light and dark").click()
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_the_tabs_keep_to_one_line_and_the_help_has_the_bars_colours(demo, visit):
+    page = visit()
+    for width in (1280, 1201, 1021, 1020, 768):
+        page.set_viewport_size({"width": width, "height": 620})
+        assert page.locator("#tabs").bounding_box()["height"] < 50, width
+    colour = "it => getComputedStyle(it, '::before').backgroundColor"
+    for kind in ("key", "job"):
+        shown = page.locator(f"#help [data-kind={kind}]").evaluate(colour)
+        expect(page.locator(f".bar[data-kind={kind}]").first).to_have_css("fill", shown)
 
 
 def test_a_new_kind_is_measured_and_can_be_filtered_for(toys, store, visit):

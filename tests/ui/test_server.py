@@ -1,6 +1,7 @@
 """The server without a browser: who is answered, and what it makes of odd requests and stores."""
 
 import json
+import os
 import re
 import shlex
 import signal
@@ -17,7 +18,7 @@ import eventstore_tools.ui
 from eventstore_projections import Keys, Sessions
 from eventstore_projections._keys.events import to_save
 from eventstore_tools.ui._app import _ANSWERS
-from eventstore_tools.ui._commands import restore_command
+from eventstore_tools.ui._commands import program
 from support.cli import run, spawn
 
 
@@ -45,6 +46,17 @@ class TestAnEncryptedStore:
     def path(self, tmp_path, monkeypatch):
         monkeypatch.setenv("EVENTSTORE_KEY", "5e" * 32)
         return f"sqlite:///{tmp_path}/state.db"
+
+    def test_an_offered_command_names_the_key_file(self, server, store, tmp_path, monkeypatch):
+        Keys(store).save("a", 1)
+        (tmp_path / "the key").write_text(os.environ["EVENTSTORE_KEY"])
+        with monkeypatch.context() as shell:
+            shell.delenv("EVENTSTORE_KEY")
+            shell.setenv("EVENTSTORE_KEY_FILE", str(tmp_path / "the key"))
+            undo = shlex.split(ask(server, "state")["undo"])
+            shell.delenv("EVENTSTORE_KEY_FILE")
+            run(*undo[2:])
+        assert Keys(store).as_dict() == {}
 
     def test_the_page_reads_it(self, server, store, demo):
         assert "http" in json.dumps(ask(server, "state"))
@@ -226,6 +238,13 @@ def test_it_needs_no_langgraph():
     assert done.returncode == 0, done.stderr
 
 
+def test_long_bytes_come_in_pages(server, store):
+    offset = store.append("s", "T", b"\x00" * 20_000 + b"the end").offset
+    page = ask(server, "event", offset=offset)["data"]["page"]
+    assert page["text"] == r"\x00" * 20_000
+    assert ask(server, "value", offset=offset, start=page["end"])["text"] == "the end"
+
+
 def test_the_undo_command_undoes_the_change(server, store):
     keys = Keys(store)
     keys.save("timeout", 30)
@@ -242,9 +261,9 @@ def test_the_undo_command_undoes_the_change(server, store):
 def test_a_shell_reads_the_location_in_a_command(tmp_path, monkeypatch, home):
     monkeypatch.setenv("HOME", str(tmp_path / home))
     with eventstore.open(tmp_path / "home" / "it's $HOME; a store") as store:
-        command = restore_command(store, 0)
+        command = program(store)
         words = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {command}"], text=True)
-        assert words.splitlines() == ["eventstore", "--store", store.location, "restore", "0"]
+        assert words.splitlines() == ["eventstore", "--store", store.location]
     assert ("--store ~/" in command) == (home == "home")
 
 

@@ -81,8 +81,9 @@ def test_a_failure_shows_its_error(store, visit):
         raise TimeoutError
     queue = WorkQueue(store, "ci")
     queue.submit("build", "the payload")
-    queue.claim(timeout=0).fail("the compiler crashed")
+    queue.claim(timeout=0).fail("Traceback:\n  in the linker\nthe compiler crashed\n")
     expect(visit("session?id=s").locator("main .facts")).to_contain_text("ExceptionTimeoutError")
     page = visit("jobs")
+    expect(page.get_by_text('"the compiler crashed"')).to_be_visible()
     page.locator("td a").click()
-    expect(page.locator(".tree").first).to_contain_text("the compiler crashed")
+    expect(page.locator(".tree").first).to_contain_text("in the linker")

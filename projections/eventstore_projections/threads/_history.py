@@ -124,11 +124,18 @@ def _sent_to(saved: Saved) -> list[str]:
 
 
 def node_of(write: Write, sent_to: Callable[[], Sequence[str | None]]) -> str | None:
+    if _is_call(write):
+        return None
     if _PULLED in write.path:  # with durability="exit", after the number of its step
         return write.path.partition(_PULLED)[2]
     number = write.path.removeprefix(_PUSHED).partition(",")[0]
     nodes = sent_to() if number.isdecimal() else ()
     return nodes[int(number)] if nodes and int(number) < len(nodes) else None
+
+
+def _is_call(write: Write) -> bool:
+    """Whether it is of a ``@task``, whose path holds that of the node that called it."""
+    return _PUSHED + _PULLED in write.path
 
 
 class Values(NamedTuple):
@@ -191,7 +198,9 @@ def state(index: ThreadIndex, entry: Entry) -> ThreadState:
     sent_to, is_latest = _sent_to(saved), status.is_latest(index, entry, saved)
     nodes = {write.task: node_of(write, lambda: sent_to) for write in writes}
     finished = {write.task for write in writes if is_latest and status.has_output(write)}
-    due = Counter([*sent_to, *status.triggered(saved)])
+    own = [write for write in writes if not _is_call(write)]
+    halts = [*status.halts(index, entry, own, nodes, is_latest)]
+    due = Counter([*sent_to, *status.triggered(saved, halts)])
     due.subtract(node for task in finished if (node := nodes[task]))
     return ThreadState(
         next(steps(index, [entry])),
@@ -200,7 +209,7 @@ def state(index: ThreadIndex, entry: Entry) -> ThreadState:
         [(write.task, write.channel, plain(write.value)) for write in writes],
         unreduced,
         [*due.elements()],
-        [*status.halts(index, entry, writes, nodes, is_latest)],
+        halts,
         is_latest,
     )
 

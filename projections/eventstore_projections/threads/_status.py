@@ -82,7 +82,7 @@ def _last_stops(index: ThreadIndex, entry: Entry) -> dict[str, str]:
     return last
 
 
-def triggered(saved: Saved) -> list[str]:
+def triggered(saved: Saved, halts: list[Halt]) -> list[str]:
     """The nodes that are due, but for those of a ``Send``."""
     found = set()
     for channel in saved.values:
@@ -91,6 +91,8 @@ def triggered(saved: Saved) -> list[str]:
             is_new = saved.versions.get(channel) != saved.seen.get(node, {}).get(channel)
             if is_new and (channel == _START or _is_ready(channel, plain(saved.values[channel]))):
                 found.add(node)
+    if found == {_START}:  # it also triggers an ``@entrypoint``, which only its writes name
+        found = {halt.node for halt in halts if halt.node} or found
     return sorted(found)
 
 

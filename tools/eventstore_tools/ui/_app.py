@@ -74,7 +74,7 @@ def create_app(source: Source, root: str) -> Starlette:
                 if answer is _timeline.about:
                     source.check()
                 edition, store = source.edition, source.store
-                found = answer(store, Query(request.query_params, store))
+                found = answer(store, Query(request.query_params, store, source.location))
                 return _json(found, headers={"Edition": str(edition)})
             except EventStoreError as error:
                 return _json({"error": type(error).__name__, "message": str(error)}, _status(error))

@@ -10,7 +10,8 @@ from eventstore_projections import MessageRow, read_messages
 from eventstore_projections.kinds import kind_of
 from eventstore_tools.ui import _messages as messages
 from eventstore_tools.ui import _values as values
-from eventstore_tools.ui._query import NotFoundError, Query, check_page
+from eventstore_tools.ui._absence import has_lost_events
+from eventstore_tools.ui._query import NotFoundError, Query, check_page, widened
 from eventstore_tools.ui._values import Json
 
 _CONVERSATIONS, _MESSAGES, _SUBAGENTS = 50, 100, 50
@@ -66,19 +67,23 @@ def conversation(store: Store, query: Query) -> Json:
     last = store.last(stream, data=False) if stream.partition("/")[0] in _FRAMEWORKS else None
     if last is None:
         raise NotFoundError(f"There is no conversation {stream!r:.200}.")
-    rows = [row for row in messages.spoken_in_stream(store, stream).rows if row.offset <= at]
-    skipped = query.number("start")
+    spoken = messages.spoken_in_stream(store, stream).until(at)
+    rows, skipped = spoken.rows, query.number("start")
     if offset and not query.text("start"):
         later = min(sum(row.offset > offset for row in rows), max(len(rows) - 1, 0))
         skipped = later - later % _MESSAGES
     check_page(skipped, skipped < len(rows))
     end = len(rows) - skipped
     start = max(end - _MESSAGES, 0)
+    parts, most = _parts(store, stream), widened(_SUBAGENTS) + 1
     return _summary(store, last) | {
+        **spoken.totals(),
+        "has_lost": has_lost_events(store, stream, at),
         "messages": _shown(store, rows, start, end),
         "start": skipped,
         "next": skipped + _MESSAGES if start else None,
-        "parts": _parts(store, stream),
+        "parts": parts[:most],
+        "more_parts": len(parts[most:]),
     }
 
 
@@ -100,7 +105,7 @@ def _parts(store: Store, stream: str) -> list[Json]:
     """A session's transcripts, if it has sub-agents."""
     main = _parent_of(stream) or stream
     others = store.streams(f"{main}/") if main.startswith(f"{_CLAUDE}/") else []
-    parts = [{"id": it, "name": values.label(stream_parts(it)[-1])} for it in others[:_SUBAGENTS]]
+    parts = [{"id": it, "name": values.label(stream_parts(it)[-1])} for it in others]
     return [{"id": main, "name": "Main"}, *parts] if parts else []
 
 

@@ -39,7 +39,9 @@ class NotFoundError(EventStoreError, LookupError):
 
 
 class Query:
-    def __init__(self, parameters: Mapping[str, str], store: Store) -> None:
+    def __init__(self, parameters: Mapping[str, str], store: Store, location: str) -> None:
+        self.location = location
+        """Where another process opens the store, password and all."""
         self._parameters = parameters
         self._store = store
         _detail.set(min(self.number("detail"), _MOST_DETAIL))

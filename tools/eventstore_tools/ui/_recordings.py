@@ -9,7 +9,7 @@ from eventstore_projections import Call, CallPair, FieldChange, Recording, Recor
 from eventstore_tools.ui import _values as values
 from eventstore_tools.ui._changes import rows
 from eventstore_tools.ui._messages import gist
-from eventstore_tools.ui._query import NotFoundError, Query
+from eventstore_tools.ui._query import NotFoundError, Query, widened
 from eventstore_tools.ui._values import Json
 
 _ROWS, _CALLS, _OTHERS = 50, 100, 20
@@ -23,9 +23,11 @@ def recordings(store: Store, query: Query) -> Json:
 
 def _summary(recording: Recording) -> Json:
     names = ("id", "status", "updated_at", "forked_from", "forked_before")
+    error, most = recording.error or "", widened(_ERROR_CHARACTERS)
     return {name: getattr(recording, name) for name in names} | {
         "calls": len(recording.calls),
-        "error": (recording.error or "")[:_ERROR_CHARACTERS],
+        "error": error[:most],
+        "is_cut": len(error) > most,
     }
 
 
@@ -33,10 +35,11 @@ def recording(store: Store, query: Query) -> Json:
     """The page of calls that has the chosen one: by its number, by an event, or else the last."""
     reader = Recordings(store)
     found = reader.get(query.text("id"))
-    others = [it.id for it in islice(reader.list(), _OTHERS)]
+    others = [it.id for it in islice(reader.list(), widened(_OTHERS) + 1)]
     shown: Json = _summary(found) | {"rows": [], "call": None, "earlier": None, "later": None}
     related = [*([] if found.forked_from is None else [found.forked_from]), *others]
     shown["others"] = [id for id in dict.fromkeys(related) if id != found.id]
+    shown["has_more_others"] = len(others) > widened(_OTHERS)
     if not (calls := found.calls):
         return shown
     number, event = query.number("call"), query.number("event")

@@ -120,7 +120,7 @@ def session(store: Store, query: Query) -> Json:
         "steps": [describe(step_of(store, header), 20) for header in own],
         "removed": sum(removed_between(store, *pair) for pair in ranges),
         "next": next_start,
-        **(undo_offer(store, *changed[-1]) if changed else {"undo": None}),
+        **(undo_offer(store, *changed[-1], id) if changed else {"undo": None}),
     }
 
 
@@ -141,14 +141,16 @@ def jobs(store: Store, query: Query) -> Json:
 
 
 def _job(store: Store, queue: str, job: JobRecord) -> Json:
-    """``event`` is the one to open it at: for a failed job, that with the error."""
+    """``event`` is the one to open it at: for a job that has ended, its result or its error."""
     stream = stream_name("job", queue, job.key)
-    failures = store.read(stream, types="$JobFailed", after=job.id, data=False)
+    types = ("$JobCompleted", "$JobFailed")
+    endings = store.read(stream, types=types, after=job.id, limit=1, data=False)
     names = ("id", "key", "state", "submitted_at", "ended_at", "max_attempts")
-    outcome = {"completed": job.result, "failed": job.error}
+    last_line = (job.error or "").strip().rpartition("\n")[2]  # a traceback ends in its cause
+    outcome = {"completed": job.result, "failed": last_line}
     return {name: getattr(job, name) for name in names} | {
         "stream": stream,
-        "event": next((it.offset for it in failures), job.id) if job.state == "failed" else job.id,
+        "event": next((it.offset for it in endings), job.id) if job.ended_at else job.id,
         "attempts": len(job.run_by),
         "worker": job.run_by[-1] if job.run_by else None,
         "payload": values.preview(job.payload),

@@ -15,7 +15,6 @@ from typing import Any
 
 import eventstore
 from eventstore import EventStoreError, Store, stream_parts
-from eventstore.toolkit import store_local
 from eventstore_projections import Hit, search
 from eventstore_tools import _workers as workers
 from eventstore_tools.ui._changes import path_text
@@ -35,7 +34,7 @@ def hits(store: Store, query: Query) -> Json:
     until = reached = min(query.number("until", store.head), store.head)
 
     is_forked = workers.context.get_start_method() == "fork"
-    work = partial(_search, store if is_forked else location_of(store), text, regex, until)
+    work = partial(_search, store if is_forked else query.location, text, regex, until)
     found: list[Hit] = []
     unreadable, ending = 0, None
     with closing(_from_child(work)) as news:
@@ -55,12 +54,13 @@ def hits(store: Store, query: Query) -> Json:
                 found.append(content)
                 reached = content.offset - 1
     shown = [*map(_shown, found)]
-    return {"hits": shown, "older": reached, "unreadable": unreadable, "ending": ending}
-
-
-def location_of(store: Store, given: str | None = None) -> str:
-    """Where a child that is no fork opens it: the first that was given, password and all."""
-    return store_local(store, location_of, lambda: given or store.location)
+    return {
+        "hits": shown,
+        "until": until,
+        "older": reached,
+        "unreadable": unreadable,
+        "ending": ending,
+    }
 
 
 def _search(where: Store | str, text: str, regex: bool, until: int, send: Send) -> None:

@@ -13,7 +13,6 @@ from contextlib import suppress
 from datetime import datetime
 
 from eventstore import CorruptionError, EventStoreError, Store, StoreNotFoundError
-from eventstore_tools.ui._search import location_of
 
 Mark = tuple[int, datetime]
 
@@ -22,7 +21,7 @@ class Source:
     def __init__(self, store: Store, location: str | None) -> None:
         """Without a ``location`` only a folder is checked, since a URL may need a password."""
         self._store = self._given = store
-        self._location = location_of(store, location)
+        self.location = location or store.location
         self._is_checked = location is not None or "://" not in store.location
         self._lock = threading.Lock()
         self._mark: Mark | None = None
@@ -42,7 +41,7 @@ class Source:
             return
         with self._lock:
             try:
-                fresh = Store(self._location, readonly=True)
+                fresh = Store(self.location, readonly=True)
             except StoreNotFoundError as error:
                 self._missing = str(error)
                 raise
@@ -50,7 +49,6 @@ class Source:
                 mark = self._mark_of(fresh)
                 if self._missing or not (_holds(fresh, self._mark) and _holds(self._store, mark)):
                     fresh, self._store = self._store, fresh
-                    location_of(self._store, self._location)
                     self.edition += 1
                 self._mark, self._missing = mark, None
             except CorruptionError:

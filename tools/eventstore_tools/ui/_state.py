@@ -155,15 +155,17 @@ def compare(store: Store, query: Query) -> Json:
         | {"offset": it.after and it.after.offset}
         for it in found
     ]
-    start = store.offset_at(before)
+    start, end = store.offset_at(before), query.offset()
+    is_narrower = bool(keys) and start < end < store.head
     return {
         "from": start,
-        "at": query.offset(),
+        "at": end,
         "keys": keys,
         "pruned": ["/".join(name) for name in pruned[: widened(_NAMED_AS_PRUNED)]],
         "pruned_count": len(pruned),
         "next": next_start,
         **restore_offer(store, start),
+        **(undo_offer(store, start, end) if is_narrower else {"undo": None}),
     }
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 
 from eventstore import Store
-from eventstore.toolkit import REMOVALS_STREAM
+from eventstore.toolkit import EXTRACT_STREAM, REMOVALS_STREAM
 from eventstore_projections import Sessions
 from eventstore_projections.kinds import all_kinds
 from eventstore_tools.ui._changes import KEY_PREFIX
-from eventstore_tools.ui._commands import location_of
+from eventstore_tools.ui._commands import program, shell_path
 from eventstore_tools.ui._events import header_of, kind_name
 from eventstore_tools.ui._query import Query
 from eventstore_tools.ui._values import Json
@@ -24,7 +24,14 @@ def about(store: Store, query: Query) -> Json:
     """What the page polls."""
     removal = next(store.offsets(REMOVALS_STREAM, reverse=True), 0)
     kinds = [(kind.name, kind.plural.capitalize()) for kind in all_kinds()]
-    return {"location": location_of(store), "head": store.head, "removal": removal, "kinds": kinds}
+    return {
+        "location": shell_path(store.location),
+        "program": program(store),
+        "head": store.head,
+        "removal": removal,
+        "is_extract": bool(store.version(EXTRACT_STREAM)),
+        "kinds": kinds,
+    }
 
 
 def point(store: Store, query: Query) -> Json:

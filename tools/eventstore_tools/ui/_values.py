@@ -84,7 +84,8 @@ def _entries(value: Collection[Any]) -> Iterable[tuple[Any, Any]]:
 def node(value: Any, changes: Sequence[FieldChange] = (), depth: int = 0) -> Json:
     """Closed, but for the way to each of ``changes``. ``depth`` is the length of its own path."""
     shown: Json = {"kind": type(value).__name__, "text": preview(value)}
-    if isinstance(value, _CONTAINERS) or (isinstance(value, str) and len(value) > _LINE // 4):
+    is_long = isinstance(value, str | bytes) and len(value) > _LINE // 4
+    if is_long or isinstance(value, _CONTAINERS):
         shown["length"] = len(value)
     own = next((change for change in changes if len(change.path) == depth), None)
     if own is not None:
@@ -112,9 +113,10 @@ def page(value: Any, start: int = 0, characters: int = _TEXT_PAGE) -> Json:
     """A stretch of a text, or of a container's children."""
     if isinstance(value, _CONTAINERS):
         return _children(value, start)
-    text = value if isinstance(value, str) else preview(value)
-    end = min(start + characters, len(text))
-    return {"start": start, "end": end, "length": len(text), "text": text[start:end]}
+    whole = value if isinstance(value, str | bytes) else preview(value)
+    end = min(start + characters, len(whole))
+    text = part if isinstance(part := whole[start:end], str) else repr(part)[2:-1]
+    return {"start": start, "end": end, "length": len(whole), "text": text}
 
 
 def _children(

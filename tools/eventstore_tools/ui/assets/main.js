@@ -80,8 +80,10 @@ function drawFrame(view) {
   const isSame = view === drawn.view;
   const isPresent = route.params.at && !view.hasPast;
   const note = isPresent && h("span.badge.warn.present", `As it is now, not at #${number(offset())}`);
+  const extract = log.is_extract && h("span.badge.warn", "An extract: what was left out is absent");
   if (!(isSame && toolbar.querySelector("input:focus, select:focus"))) {
-    const controls = h("div", { "data-key": route.view }, view.toolbar?.(route.params), note);
+    const own = view.toolbar?.(route.params);
+    const controls = h("div", { "data-key": route.view }, own, note, extract);
     if (!isSame) fill(toolbar);
     keepingPlace(toolbar, { isSame }, () => update(toolbar, controls));
   }

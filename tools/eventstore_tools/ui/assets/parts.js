@@ -5,6 +5,8 @@ import { log } from "./api.js";
 import { fill, h } from "./dom.js";
 import { number, tone } from "./format.js";
 
+const NAMED_KEYS = 3;
+
 export const pane = (...children) => h("section.pane", children);
 
 export const split = (kind, ...panes) => h(`div.split.${kind}`, panes);
@@ -14,10 +16,11 @@ export const badge = (word, colour = tone(word)) => h("span.badge", { class: col
 export const empty = (title, ...advice) => h("div.empty", h("h2", title), h("p", advice));
 
 /** For a list that has nothing. After a removal, that does not mean that it never had. */
-export const absent = (plural, ...advice) =>
-  log.removal
-    ? empty(`No ${plural} to show`, "Events have been pruned or erased, so there may have been some.")
-    : empty(`No ${plural} yet`, advice);
+export function absent(plural, ...advice) {
+  if (!log.removal) return empty(`No ${plural} yet`, advice);
+  const lost = "Events have been pruned or erased, so there may have been some. ";
+  return empty(`No ${plural} to show`, lost, advice);
+}
 
 /** For whatever was cut short: it asks for this view with all its limits ten times as large. */
 export const showMore = (title = "Show more") =>
@@ -63,17 +66,20 @@ function command(title, text) {
     await navigator.clipboard.writeText(text);
     fill(target, "Copied");
   }
+  const words = text.split(/(--[a-z-]+)/).map((it, n) => (n % 2 ? h("span.option", it) : it));
   return h(
     "div.command",
     h("span.dim", title),
-    h("div", code(text), h("button", { onclick: copy, value: text }, "Copy")),
+    h("div", code(words), h("button", { onclick: copy, value: text }, "Copy")),
     /^\S+@/.test(log.location) && h("span.dim", "If the server needs a password, add it to the URL."),
   );
 }
 
-const named = (keys, isAll = true) =>
-  keys.slice(0, 3).join(", ") +
-  (keys.length > 3 ? ` and ${isAll ? "" : "at least "}${number(keys.length - 3)} more` : "");
+function named(keys, isAll) {
+  const most = NAMED_KEYS * 10 ** Number(route.params.detail ?? 0);
+  const rest = `${isAll ? "" : "at least "}${number(keys.length - most)} more`;
+  return [keys.slice(0, most).join(", "), keys.length > most && [" and ", showMore(rest)]];
+}
 
 const withheld = (why) => h("p.command.dim", why);
 
@@ -82,13 +88,24 @@ export const restoreOffer = ({ restore: text, about_restore: { at } }) =>
     ? command(`To bring all keys back to #${number(at)}, undoing every later change:`, text)
     : withheld(`The keys cannot be restored to #${number(at)}: some of its values were pruned.`);
 
+const NO_UNDO = {
+  undone: (what) => `Nothing to undo: ${what} was undone already.`,
+  same: (what) => `Nothing to undo: the keys are as they were before ${what}.`,
+  pruned: (what) => `Pruning has taken the values that are needed to undo ${what}.`,
+};
+
 export function undoOffer({ undo: text, about_undo }, what) {
   if (!about_undo) return null;
-  const { why_not, keys, overwritten, is_all } = about_undo;
-  if (why_not === "undone") return withheld(`Nothing to undo: ${what} was undone already, or changed no value.`);
-  if (why_not) return withheld(`Pruning has taken what it needs to undo ${what}.`);
-  const loss = overwritten.length > 0 && `This also undoes later changes of ${named(overwritten)}.`;
-  const title = [`To undo ${what}, in ${named(keys, is_all)} alone: `, loss && h("b.loss", loss)];
+  const { why_not, keys, overwritten, shared, is_all } = about_undo;
+  if (why_not) return withheld(NO_UNDO[why_not](what));
+  const loss = (whose, lost) =>
+    lost.length > 0 && h("b.loss", `This also undoes ${whose} `, named(lost, is_all), ".");
+  const title = [
+    [`To undo ${what}, in `, named(keys, is_all), " alone:"],
+    loss("what others meanwhile did to", shared),
+    loss("later changes of", overwritten),
+    !is_all && h("b.loss", `Only ${number(keys.length)} keys were checked for other work.`),
+  ];
   return command(title, text);
 }
 

@@ -9,7 +9,7 @@ import { fill, h } from "./dom.js";
 import { count, number, size } from "./format.js";
 
 const MOST_REMEMBERED = 500;
-const UNITS = { dict: "field", str: "character" };
+const UNITS = { dict: "field", str: "character", bytes: "byte" };
 
 // What the reader opened, closed and paged through stays so, from one drawing to the next.
 const choices = new Map();

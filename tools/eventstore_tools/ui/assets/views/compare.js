@@ -5,7 +5,7 @@ import { ask, log } from "../api.js";
 import { fields } from "../changes.js";
 import { h } from "../dom.js";
 import { count, number } from "../format.js";
-import { empty, keyLink, pager, pane, restoreOffer, showMore } from "../parts.js";
+import { empty, keyLink, pager, pane, restoreOffer, showMore, undoOffer } from "../parts.js";
 
 const lastCheckpoint = () => log.marks?.checkpoints.at(-1)?.offset ?? 0;
 
@@ -55,7 +55,8 @@ export const compare = {
       found.pruned_count > 0 && unknown(found),
       found.keys.map((it) => h("div.difference", keyLink(it), fields(it))),
       pager(found.next, "More keys"),
-      restoreOffer(found),
+      undoOffer(found, "this difference"),
+      found.about_restore.at < log.head && restoreOffer(found),
     );
   },
 };

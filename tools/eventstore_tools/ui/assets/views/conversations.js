@@ -5,7 +5,7 @@ import { ask } from "../api.js";
 import { message } from "../conversation.js";
 import { h } from "../dom.js";
 import { count, number, when } from "../format.js";
-import { absent, badge, empty, filter, pager, pane, segments, table } from "../parts.js";
+import { absent, badge, empty, filter, pager, pane, segments, showMore, table } from "../parts.js";
 import { tokens } from "./threads.js";
 
 const COLUMNS = [
@@ -68,6 +68,8 @@ export const conversation = {
         h("span.dim", found.framework, spent && [", ", spent, " tokens"]),
       ),
       parts.length > 0 && h("div.graphs", segments(parts.map(part))),
+      found.more_parts > 0 && showMore(count(found.more_parts, "more sub-agent")),
+      found.has_lost && h("p.notice", "Some of this conversation has been pruned or erased."),
       (found.start > 0 || next !== null) &&
         h(
           "p.pager",
@@ -75,7 +77,7 @@ export const conversation = {
           next !== null && turn(next, "Earlier messages"),
         ),
       messages.map((it, n) => said(it, id, event, n === shown && `message ${it.offset}`)),
-      !messages.length && h("p.dim", "Nothing was said up to this point."),
+      !messages.length && !found.has_lost && h("p.dim", "Nothing was said up to this point."),
     );
   },
 };

@@ -5,7 +5,19 @@ import { ask } from "../api.js";
 import { fields } from "../changes.js";
 import { h } from "../dom.js";
 import { count, duration, number, when } from "../format.js";
-import { badge, code, empty, facts, filter, pager, pane, split, table } from "../parts.js";
+import {
+  absent,
+  badge,
+  code,
+  empty,
+  facts,
+  filter,
+  pager,
+  pane,
+  showMore,
+  split,
+  table,
+} from "../parts.js";
 import { eventSource, unfolded } from "../tree.js";
 
 const COLUMNS = [
@@ -41,7 +53,7 @@ export const recordings = {
     if (!found.recordings.length) {
       if (find) return empty("No recording's id begins so", "The filter is exact, and minds case.");
       const block = code("with Recordings(store).record(id):");
-      return empty("No recordings yet", "Call a ", code("@recorded"), " function under ", block);
+      return absent("recordings", "Call a ", code("@recorded"), " function under ", block, ".");
     }
     const row = (it) => [
       h("a.mono", { href: addressOf(it.id), "data-row": "" }, it.id),
@@ -111,15 +123,16 @@ export const recordingPair = {
 
 const overview = (it) => [
   h("p.heading.wrapped", badge(it.status), count(it.calls, "call"), h("span.dim", origin(it))),
-  it.error !== "" && h("p.notice.bad.text", it.error),
+  it.error !== "" && h("p.notice.bad.text", it.error, it.is_cut && ["…", showMore()]),
 ];
 
-function comparer({ id, others }) {
+function comparer({ id, others, has_more_others }) {
   const label = "Compare with…";
   const onchange = ({ target }) =>
     go(href("recording-pair", { id, other: others[target.selectedIndex - 1] }));
   const options = [label, ...others].map((it) => h("option", it));
-  return others.length > 0 && h("p", h("select.comparer", { "aria-label": label, onchange }, options));
+  const select = h("select.comparer", { "aria-label": label, onchange }, options);
+  return others.length > 0 && h("p", select, has_more_others && showMore("List older ones too"));
 }
 
 const pages = ({ earlier, later }, to) =>

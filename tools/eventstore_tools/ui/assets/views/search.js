@@ -1,7 +1,7 @@
 // One search over names, values and messages. Its box is in the header of every view.
 
-import { go, here, href, onRoute, route } from "../address.js";
-import { ask } from "../api.js";
+import { adjust, go, here, href, onRoute, route } from "../address.js";
+import { ask, log } from "../api.js";
 import { byId, h } from "../dom.js";
 import { count, number, when } from "../format.js";
 import { choice, code, empty, pane } from "../parts.js";
@@ -22,7 +22,8 @@ export const search = {
 
   async render({ find, regex, until }) {
     if (!find) return empty("Search everything", "Type in the box above, and press Enter.");
-    const { hits, older, unreadable, ending } = await ask("search", { find, regex, until });
+    const found = await ask("search", { find, regex, until });
+    const { hits, older, unreadable, ending } = found;
     const notice = (...words) => h("p.notice.warn", words);
     return pane(
       unreadable > 0 &&
@@ -36,6 +37,11 @@ export const search = {
           " has no such limit.",
         ),
       ending === "cut" && notice("That event has more hits: ", code("eventstore search"), " lists all."),
+      h(
+        "p.dim.scope",
+        `Searched from #${number(found.until)} back.`,
+        log.removal > 0 && " What was pruned or erased cannot be found.",
+      ),
       h(
         "p.pager",
         until && h("a.button", { href: here({ until: null }) }, "Newest"),
@@ -72,7 +78,9 @@ function showWhatIsSought() {
 box.addEventListener("keydown", ({ key, isComposing }) => {
   if (key !== "Enter" || isComposing || !box.value) return;
   const regex = route.view === "search" ? route.params.regex : null;
-  go(href("search", { find: box.value, regex, at: null }));
+  const address = href("search", { find: box.value, regex, at: null });
+  if (address === location.hash) adjust({}); // the same search again, on a log that may have grown
+  else go(address);
   box.blur();
 });
 onRoute(showWhatIsSought);

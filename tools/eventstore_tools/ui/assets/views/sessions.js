@@ -120,7 +120,7 @@ export const session = {
         ),
         h("a.button", { href: href("events", { session: id, at: found.end }) }, "Its events"),
       ),
-      undoOffer(found, found.runs.length > 1 ? "what changed in the last run here" : "what changed while it ran"),
+      undoOffer(found, found.runs.length > 1 ? "the last run listed here" : "this session"),
     );
     return split("with-lead", about, changes);
   },
@@ -133,7 +133,7 @@ export const ledger = {
 
   async render({ start }) {
     const { text, next } = await ask("ledger", { start });
-    if (!text) return empty("The ledger is empty", "It gains a line when a session ends.");
+    if (!text) return absent("ledger lines", "The ledger gains a line when a session ends.");
     const end = h("div", { "data-reveal": `line ${text.length}` });
     return pane(pager(next, "Earlier lines", "Latest"), h("pre.ledger", text), end);
   },

@@ -55,7 +55,7 @@ function nothing({ at, find }) {
     return empty(
       "The store is empty",
       "Events will appear here as they come. Try ",
-      code(`eventstore --store ${log.location} set greeting '"hello"'`),
+      code(`${log.program} set greeting '"hello"'`),
     );
   const [threads, events] = ["threads", "events"].map((view) => h("a", { href: href(view) }, view));
   const title = at ? "No keys at this point" : "This store has no keys";
