@@ -62,6 +62,15 @@ def test_the_box_takes_what_the_page_prints(store, server, visit, monkeypatch):
     assert "no such offset" in ask(server, "point", 400, at="#60,000")["message"]
 
 
+def test_a_time_without_a_date_is_sought_within_the_log(store, server, monkeypatch):
+    for hour in (6, 19, 20):
+        time = datetime(2026, 1, 16, hour, tzinfo=UTC)
+        monkeypatch.setattr(store._log.backend, "now", lambda time=time: time)
+        store.append("s", "T")
+    assert ask(server, "point", at="19:00:00", near=1)["offset"] == 2
+    assert ask(server, "point", at="06:00:00", near=3)["offset"] == 1
+
+
 def test_filters_take_quotes_and_backslashes(store, visit):
     odd = 'said "no" in C:\\temp/50%'
     for text in (odd, "other"):

@@ -355,6 +355,7 @@ def test_a_pruned_thread_shows_what_remains(store, visit):
     Threads(store).prune(keep_last=1)
     page = visit("thread?id=trip")
     expect(page.locator(".message")).to_have_count(3)
+    expect(page.locator(".message a.offset")).to_have_count(0)
     expect(page.get_by_text("The step before it has been pruned.")).to_be_visible()
     page.keyboard.press("Home")
     expect(page.get_by_text("No step up to this point")).to_be_visible()

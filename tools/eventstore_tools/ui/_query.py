@@ -74,14 +74,19 @@ class Query:
         return parse_point(text)
 
     def _printed_time(self, day: str | None, clock: str) -> datetime:
-        """Up to the end of its last digit; with no date, on the day nearest the offset ``near``."""
+        """Up to the end of its last digit.
+
+        With no date, it is on the day nearest the offset ``near``, within the log if it can be.
+        """
         store, of_day = self._store, time.fromisoformat(clock).replace(tzinfo=UTC)
         rest = timedelta(seconds=_UNIT_SECONDS[len(clock)], microseconds=-1)
         if day:
             return datetime.combine(date.fromisoformat(day.strip()), of_day) + rest
         near = store.time_at(min(self.number("near") or store.head, store.head))
         that_day = datetime.combine(near.date(), of_day) + rest
-        return min((that_day + timedelta(days=n) for n in (-1, 0, 1)), key=lambda t: abs(t - near))
+        first, last = store.time_at(min(1, store.head)), store.time_at(store.head)
+        days = (that_day + timedelta(days=n) for n in (-1, 0, 1))
+        return min(days, key=lambda it: (not first <= it <= last + rest, abs(it - near)))
 
     def offset(self, name: str = "at") -> int:
         """The head, unless a point is given."""

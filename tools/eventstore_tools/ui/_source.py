@@ -1,20 +1,24 @@
 """The store that the page shows, which may be deleted and made again while it does.
 
-An open handle goes on reading deleted files. So the store is opened afresh now and then, which
-costs little while another handle has it open. The two are the same log if each holds the other's
-last event; an event's offset and time tell that, and outlive its removal. If not, the new handle
-takes over as the next *edition*, and the page forgets all that it knew.
+An open handle goes on reading deleted files. So the store is opened afresh now and then. The two
+handles are of the same log if each holds the other's last event; an event's offset and time tell
+that, and outlive its removal. If not, the new handle takes over as the next *edition*, and the page
+forgets all that it knew.
 """
 
 from __future__ import annotations
 
 import threading
+import time
 from contextlib import suppress
 from datetime import datetime
 
 from eventstore import CorruptionError, EventStoreError, Store, StoreNotFoundError
 
 Mark = tuple[int, datetime]
+
+_PAUSE_SECONDS = 2
+_MOST_CPU_SHARE = 0.03  # opening is slow where a key has to be derived from a passphrase
 
 
 class Source:
@@ -28,6 +32,7 @@ class Source:
         with suppress(CorruptionError):
             self._mark = self._mark_of(store)
         self._missing: str | None = None
+        self._next_check = 0.0
         self.edition = 0
 
     @property
@@ -37,9 +42,10 @@ class Source:
         return self._store
 
     def check(self) -> None:
-        if not self._is_checked:
-            return
         with self._lock:
+            if not self._is_checked or time.monotonic() < self._next_check:
+                return
+            began = time.thread_time()
             try:
                 fresh = Store(self.location, readonly=True)
             except StoreNotFoundError as error:
@@ -55,6 +61,8 @@ class Source:
                 pass  # the views that can be drawn still are, and Storage names the damage
             finally:
                 self._let_go(fresh)
+            pause = max(_PAUSE_SECONDS, (time.thread_time() - began) / _MOST_CPU_SHARE)
+            self._next_check = time.monotonic() + pause
 
     def close(self) -> None:
         self._let_go(self._store)

@@ -157,9 +157,13 @@ def _conversation(state: ThreadState) -> list[tuple[int, Message]]:
 def _origins(
     conversation: list[tuple[int, Message]], step: Step, steps: list[Step], rows: list[MessageRow]
 ) -> list[Step | None]:
-    """The step at which each was said. One without an id must be of this step's ancestors."""
+    """The step at which each was said. One without an id must be of this step's ancestors.
+
+    A step whose parent was pruned holds all that was said before it, so it is the origin of none.
+    """
     by_id = {(it.namespace, it.checkpoint_id): it for it in steps}
-    by_offset, ancestry = {it.offset: it for it in steps}, {step.offset}
+    whole = (it for it in steps if not it.parent_id or (it.namespace, it.parent_id) in by_id)
+    by_offset, ancestry = {it.offset: it for it in whole}, {step.offset}
     while (parent := by_id.get((step.namespace, step.parent_id or ""))) and (
         parent.offset < step.offset
     ):

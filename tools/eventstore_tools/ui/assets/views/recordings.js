@@ -53,7 +53,7 @@ export const recordings = {
     if (!found.recordings.length) {
       if (find) return empty("No recording's id begins so", "The filter is exact, and minds case.");
       const block = code("with Recordings(store).record(id):");
-      return absent("recordings", "Call a ", code("@recorded"), " function under ", block, ".");
+      return absent("recordings", "Call a ", code("@recorded"), " function under ", block);
     }
     const row = (it) => [
       h("a.mono", { href: addressOf(it.id), "data-row": "" }, it.id),

@@ -115,10 +115,10 @@ export const session = {
         "p.pager",
         h(
           "a.button",
-          { href: href("compare", { from: found.start, at: found.end }) },
+          { href: href("compare", { from: found.start, at: found.end ?? at }) },
           "Compare before and after",
         ),
-        h("a.button", { href: href("events", { session: id, at: found.end }) }, "Its events"),
+        h("a.button", { href: href("events", { session: id, at: found.end ?? at }) }, "Its events"),
       ),
       undoOffer(found, found.runs.length > 1 ? "the last run listed here" : "this session"),
     );

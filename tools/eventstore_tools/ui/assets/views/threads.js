@@ -53,7 +53,7 @@ export const threads = {
 
   async render({ at, find, errors, start }) {
     const found = await ask("threads", { at, find, errors, start });
-    const lost = `${count(found.pruned, "thread")} left out: what they held here was pruned.`;
+    const lost = `${count(found.pruned, "thread")} left out: the state at this point was pruned.`;
     if (!found.threads.length) {
       if (found.pruned && found.next === null) return empty("No threads to show", lost);
       if (errors) {
@@ -144,7 +144,7 @@ const SOURCES = new Map([
   ["fork", "fork"],
 ]);
 
-const nameOf = ({ nodes, source }) => nodes.join(", ") || SOURCES.get(source) || "step";
+const makerOf = ({ nodes, source }) => nodes.join(", ") || SOURCES.get(source);
 
 /** A namespace is NODE:TASK for each graph on the way down, joined by "|". */
 const nodesOf = (namespace) => namespace.replace(/:[^|]*/g, "").replaceAll("|", " › ");
@@ -166,7 +166,7 @@ function steps(found, namespace, onlyErrors) {
         "data-reveal": isChosen && `turn ${it.offset}`,
       },
       h("span.offset", String(it.step ?? "")),
-      h("span.clipped.maker", nameOf(it)),
+      h("span.clipped.maker", makerOf(it) ?? "step"),
       it.said && h("span.clipped.gist", it.said.text || it.said.role),
       it.said?.is_error && badge("error"),
       it.children > 1 && badge("forks", "busy"),
@@ -249,7 +249,7 @@ function details({ step, due, diff, channels, unreduced }, source) {
     ),
     h("h2", "Checkpoint"),
     facts([
-      ["Made by", nameOf(step)],
+      ["Made by", makerOf(step)],
       ["Next", due.join(", ") || "nothing"],
       ["Time", `${when(step.time)} UTC`],
       ["Size", size(step.size_bytes)],
