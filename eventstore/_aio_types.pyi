@@ -44,7 +44,7 @@ class StoreAio:
         *policies: Callable[[Store], Iterable[int]],
         reason: str = "retention",
         dry_run: bool = False,
-        restorable: bool = True,
+        blocks_restore: bool = True,
     ) -> Coroutine[Any, Any, Removal]:
         """Drop the events whose offsets the policies yield, oldest first within a stream."""
     def fingerprint(self) -> Coroutine[Any, Any, str]:

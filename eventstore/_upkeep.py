@@ -70,21 +70,21 @@ class Upkeep:
         *policies: Callable[[Self], Iterable[int]],
         reason: str = "retention",
         dry_run: bool = False,
-        restorable: bool = True,
+        blocks_restore: bool = True,
     ) -> Removal:
         """Drop the events whose offsets the policies yield, oldest first within a stream.
 
         It spares users' own streams, what a named consumer has yet to get, a stream's last event
         at each checkpoint, and its very last unless the whole stream goes.
 
-        A restore to a pruned point is refused. With ``restorable=False`` the caller says that no
-        restore would bring these events back, as they have expired or are no keys' values.
+        A restore to a pruned point is refused. Pass ``blocks_restore=False`` if no restore would
+        bring these events back, because they have expired or are not the values of keys.
         """
         if not dry_run:
             self._log.check_writable()
         offsets = chain.from_iterable(policy(self) for policy in policies)
         check_name(reason, "The reason")
-        return prune(self._writer, offsets, reason, bool(restorable), dry_run, self._orphans.note)
+        return prune(self._writer, offsets, reason, bool(blocks_restore), dry_run, self._orphans.note)
 
     def fingerprint(self) -> str:
         """The head and its hash, as one line to keep elsewhere and give to ``verify``."""

@@ -49,7 +49,7 @@ def prune(
     writer: LogWriter,
     offsets: Iterable[int],
     reason: str,
-    restorable: bool,
+    blocks_restore: bool,
     dry_run: bool,
     on_orphans: OnOrphans,
 ) -> Removal:
@@ -60,7 +60,7 @@ def prune(
     while batch := list(islice(wanted, _PRUNE_BATCH)):
         check_offsets(log, batch)
         pruner = _Pruner(log, sorted(set(batch)), pretended)
-        commit = partial(pruner.prune, writer, reason, restorable)
+        commit = partial(pruner.prune, writer, reason, blocks_restore)
         targets, spared = log.read(pruner.pretend) if dry_run else log.write(commit)
         add_up(total, targets)
         total.spared += spared
@@ -93,12 +93,12 @@ class _Pruner:
         return targets, spared
 
     def prune(
-        self, writer: LogWriter, reason: str, restorable: bool, txn: Writer
+        self, writer: LogWriter, reason: str, blocks_restore: bool, txn: Writer
     ) -> tuple[list[Target], int]:
         targets, spared = self._choose(txn)
         if targets:
             offsets = [target.body.offset for target in targets]
-            writer.append_within(txn, explanation(PRUNED, offsets, reason, restorable=restorable))
+            writer.append_within(txn, explanation(PRUNED, offsets, reason, blocks_restore=blocks_restore))
             punch_holes(self._log, txn, targets)
             groups = _by_stream(targets)
             for own, around in zip(groups, self._log.read_each(self._around, groups), strict=True):

@@ -175,7 +175,7 @@ def test_removing_either_leaves_the_other_whole(recordings, store, agent, how, g
         select(store, recording=gone).erase(store)
     else:
         offsets = [*store.offsets(f"$recording/{gone}")]
-        store.prune(lambda _: offsets, reason="$recordings", restorable=False)
+        store.prune(lambda _: offsets, reason="$recordings", blocks_restore=False)
     store.compact()
     with recordings.replay(left):
         agent("one", "yes", last)

@@ -119,7 +119,7 @@ def test_a_reason_does_not_decide_whether_a_restore_is_refused(store, reason):
 
 
 def test_an_old_log_says_by_its_reason_that_only_expired_values_went(store, monkeypatch):
-    def as_released(type, offsets, reason, restorable):
+    def as_released(type, offsets, reason, blocks_restore):
         return explanation(type, offsets, reason)
 
     monkeypatch.setattr("eventstore._removal.prune.explanation", as_released)

@@ -39,7 +39,7 @@ class KeyKind(Kind):
         if limits:
             keep, age = limits.get("keep_versions"), limits.get("versions_older_than")
             offsets = retention.superseded_versions(store, keep, age, pruner.needed_points)
-            pruner.prune("superseded", offsets, restorable=True)
+            pruner.prune("superseded", offsets, blocks_restore=True)
 
     def select(self, store: Store, given: dict[str, Any]) -> Selection:
         return WorktreeKeyTable(store).select(given.get("key"), given.get("namespace", "default"))

@@ -68,7 +68,7 @@ class Restore:
         return {stream for prefix in self._prefixes for stream in self._store.streams(prefix)}
 
     def _only_expired_values_went(self) -> bool:
-        return not any(map(_is_restorable, prunings_that_reach(self._store, self._offset)))
+        return not any(map(_blocks_restore, prunings_that_reach(self._store, self._offset)))
 
     def _wanted(self, stream: str) -> Event | None:
         try:
@@ -99,9 +99,9 @@ class Restore:
         return one.offset == other.offset or is_identical(one.data, other.data)
 
 
-def _is_restorable(pruning: Event) -> bool:
+def _blocks_restore(pruning: Event) -> bool:
     """The first release said that no restore needs the events by a reason that begins with $."""
-    return bool(pruning.data.get("restorable", not pruning.data["reason"].startswith("$")))
+    return bool(pruning.data.get("blocks_restore", not pruning.data["reason"].startswith("$")))
 
 
 class RestoreOfRange(Restore):
@@ -112,7 +112,7 @@ class RestoreOfRange(Restore):
         if until < offset:
             raise InvalidInputError("until must not be earlier than the point to restore.")
         self._streams = super()._changed(offset, until)
-        for pruning in filter(_is_restorable, prunings_that_reach(self._store, offset)):
+        for pruning in filter(_blocks_restore, prunings_that_reach(self._store, offset)):
             edges = [*accumulate(pruning.data["runs"])]  # how many stayed, how many went, in turn
             if any(a < until and b > offset for a, b in zip(edges[::2], edges[1::2], strict=True)):
                 raise HistoryPrunedError(

@@ -19,7 +19,7 @@ from eventstore_projections._kit.expiry import Expiry
 class _KeyExpiry(Expiry):
     def prune(self, store: Store) -> int:
         end_expired_keys(store, expired := expired_keys(store))
-        return store.prune(lambda _: expired, reason=EXPIRED, restorable=False).events
+        return store.prune(lambda _: expired, reason=EXPIRED, blocks_restore=False).events
 
 
 KEY_EXPIRY = _KeyExpiry("key")

@@ -48,7 +48,7 @@ class Expiry(Index):
                 yield from offsets
 
     def prune(self, store: Store) -> int:
-        return store.prune(self.expired, reason=EXPIRED, restorable=False).events
+        return store.prune(self.expired, reason=EXPIRED, blocks_restore=False).events
 
 
 class Sweeper:

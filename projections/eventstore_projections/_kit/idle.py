@@ -46,7 +46,7 @@ def drop_idle(
         each = read_each(store, lambda name: [*store.offsets(name)], names)
         offsets = allowed(store, [*chain.from_iterable(each)])
         removal = store.prune(
-            lambda _: offsets, reason=reason, dry_run=pruner.dry_run, restorable=False
+            lambda _: offsets, reason=reason, dry_run=pruner.dry_run, blocks_restore=False
         )
         if not pruner.dry_run:
             end(store, [*last_events(store, names, data=False).values()])

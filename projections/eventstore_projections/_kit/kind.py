@@ -67,8 +67,8 @@ class Pruner:
         self.removals: dict[str, Removal] = {}
         self._counted: set[int] = set()  # in a dry run, what was named once is still there
 
-    def prune(self, reason: str, offsets: Iterable[int], *, restorable: bool = False) -> None:
-        """Prune events, oldest first within a stream. ``restorable`` is as for ``store.prune``."""
+    def prune(self, reason: str, offsets: Iterable[int], *, blocks_restore: bool = False) -> None:
+        """Prune events, oldest first within a stream, as ``store.prune`` does."""
 
         def allowed(_: Store) -> Iterator[int]:
             for offset in offsets:
@@ -77,10 +77,8 @@ class Pruner:
                         self._counted.add(offset)
                     yield offset
 
-        dry_run = self.dry_run
-        self.count(
-            reason, self.store.prune(allowed, reason=reason, dry_run=dry_run, restorable=restorable)
-        )
+        removal = self.store.prune(allowed, reason=reason, dry_run=self.dry_run, blocks_restore=blocks_restore)
+        self.count(reason, removal)
 
     def count(self, reason: str, removal: Removal) -> None:
         """Add to the result what a kind has pruned by itself."""

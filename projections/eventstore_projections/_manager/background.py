@@ -46,7 +46,7 @@ class BackgroundTasks:
             self._has_recorded = False
             keep, age = self._config.max_episodes, self._config.max_episode_age
             policy = partial(episodes.old_episodes, keep=keep, older_than=age)
-            self._store.prune(policy, reason=episodes.REASON, restorable=False)
+            self._store.prune(policy, reason=episodes.REASON, blocks_restore=False)
         if self._has_saved_short_term:
             KEY_EXPIRY.prune(self._store)
 

@@ -106,7 +106,7 @@ def _checkpoint_offsets(store: Store) -> list[int]:
 class _Probe(Pruner):
     """Finds whether a kind has anything to prune. Most have not, and all can be asked at once."""
 
-    def prune(self, reason: str, offsets: Iterable[int], *, restorable: bool = False) -> None:
+    def prune(self, reason: str, offsets: Iterable[int], *, blocks_restore: bool = False) -> None:
         self.count(reason, Removal(events=int(any(offsets))))
 
 
