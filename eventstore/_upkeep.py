@@ -84,7 +84,9 @@ class Upkeep:
             self._log.check_writable()
         offsets = chain.from_iterable(policy(self) for policy in policies)
         check_name(reason, "The reason")
-        return prune(self._writer, offsets, reason, bool(blocks_restore), dry_run, self._orphans.note)
+        return prune(
+            self._writer, offsets, reason, bool(blocks_restore), dry_run, self._orphans.note
+        )
 
     def fingerprint(self) -> str:
         """The head and its hash, as one line to keep elsewhere and give to ``verify``."""

@@ -98,7 +98,9 @@ class _Pruner:
         targets, spared = self._choose(txn)
         if targets:
             offsets = [target.body.offset for target in targets]
-            writer.append_within(txn, explanation(PRUNED, offsets, reason, blocks_restore=blocks_restore))
+            writer.append_within(
+                txn, explanation(PRUNED, offsets, reason, blocks_restore=blocks_restore)
+            )
             punch_holes(self._log, txn, targets)
             groups = _by_stream(targets)
             for own, around in zip(groups, self._log.read_each(self._around, groups), strict=True):

@@ -77,7 +77,9 @@ class Pruner:
                         self._counted.add(offset)
                     yield offset
 
-        removal = self.store.prune(allowed, reason=reason, dry_run=self.dry_run, blocks_restore=blocks_restore)
+        removal = self.store.prune(
+            allowed, reason=reason, dry_run=self.dry_run, blocks_restore=blocks_restore
+        )
         self.count(reason, removal)
 
     def count(self, reason: str, removal: Removal) -> None:

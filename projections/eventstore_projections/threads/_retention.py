@@ -114,7 +114,9 @@ def apply(
             offsets += _surplus(index, keep_last, points)
     removal = Removal()
     if offsets:
-        removal = store.prune(lambda _: offsets, reason=REASON, dry_run=dry_run, blocks_restore=False)
+        removal = store.prune(
+            lambda _: offsets, reason=REASON, dry_run=dry_run, blocks_restore=False
+        )
     if not dry_run and (left := last_events(store, dropped, data=False)):
         store.append_many(NewEvent(name, events.EXPIRED) for name in left)
     return removal
