@@ -100,4 +100,6 @@ def test_an_entrypoint_waits_once_and_under_its_own_name(store):
         flow.invoke(given, CONFIG)
         state = Threads(store).state("t")
         assert state.next == [*flow.get_state(CONFIG).next] == ["flow"]
-        assert [(it.node, it.value, it.status) for it in state.halts] == [("flow", asked, "pending")]
+        assert [(it.node, it.value, it.status) for it in state.halts] == [
+            ("flow", asked, "pending")
+        ]

@@ -77,7 +77,9 @@ def undo_offer(store: Store, after: int, until: int, session: str | None = None)
 
     about = {
         "keys": [*streams.values()],
-        "overwritten": [name for it, name in streams.items() if any(store.offsets(it, after=until))],
+        "overwritten": [
+            name for it, name in streams.items() if any(store.offsets(it, after=until))
+        ],
         "shared": [name for it, name in streams.items() if is_shared(it)],
         "is_all": is_all,
     }
