@@ -12,7 +12,8 @@ from eventstore_projections import StateManager
 from eventstore_tools._demo import work
 from eventstore_tools.ui._server import Server
 
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+# The first takes half the CPU time of a whole browser.
+BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 OFFLINE = [
     "--disable-background-networking",
     "--disable-component-update",

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from eventstore_projections import Keys, Sessions
 from state.test_commits import transfer
-from support.cli import run, spawn
+from support.cli import run
 
 pytestmark = pytest.mark.slow
 
@@ -44,11 +44,11 @@ def test_a_sessions_undo_names_the_later_work_that_it_would_cost(store, visit):
     assert keys.as_dict() == {"notes": "good work"}
 
 
-def test_a_sessions_undo_names_what_others_did_meanwhile(store, path, visit):
+def test_a_sessions_undo_names_what_others_did_meanwhile(store, visit):
     with Sessions(store).run("Break it", id="bad", directory=None, quiet=True):
         Keys(store).save("plan", "bad")
         for name in "abcd":
-            assert spawn(path, "set", name, 1).wait() == 0
+            Keys(store).save(name, 1, meta={"session": "another"})
     page = visit("session?id=bad")
     expect(page.locator(".loss")).to_contain_text("others meanwhile did to default/a, default/b")
     page.locator(".loss").get_by_role("link", name="1 more").click()

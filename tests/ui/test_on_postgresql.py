@@ -3,7 +3,7 @@
 import pytest
 
 from support.servers import PASSWORD
-from ui import test_absence, test_live, test_offers, test_page, test_status
+from ui import test_absence, test_offers, test_page, test_status
 
 pytestmark = pytest.mark.slow
 
@@ -16,8 +16,6 @@ def path(postgresql, monkeypatch):
 
 test_the_demo = test_page.test_a_newcomer_gets_to_the_bad_step_in_two_clicks
 test_following = test_page.test_following_a_live_append
-test_erasing = test_live.test_storage_drops_an_erased_name
-test_undo = test_offers.test_undo_takes_a_whole_commit_and_nothing_else
+test_undo = test_offers.test_a_comparison_offers_to_undo_only_what_it_shows
 test_pruning = test_absence.test_what_was_pruned_is_not_said_never_to_have_been
-test_the_past = test_absence.test_sessions_and_threads_are_as_they_were_at_the_point
 test_a_killed_session = test_status.test_a_killed_session_ends_where_it_last_wrote

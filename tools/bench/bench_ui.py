@@ -20,7 +20,7 @@ from eventstore_projections import Keys, Sessions
 from eventstore_projections._keys.events import to_save
 
 _KEYS, _SESSIONS = 1000, 100
-_BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+_BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chromium-headless-shell")
 _OFFLINE = [
     "--disable-background-networking",
     "--disable-component-update",
