@@ -18,6 +18,8 @@ FilePath = str | os.PathLike[str]
 
 # Linux has had it since 3.15, but a Python that was built against an old C library lacks the name.
 _F_OFD_SETLK = 37
+# First weaken the process's ordinary lock, which would block the descriptor's.
+_BOTH_WAYS = [fcntl.F_SETLKW, _F_OFD_SETLK]
 _RANGE = struct.Struct("hhqqi4x")  # Linux's struct flock
 _NOT_OFFERED = (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL)
 
@@ -69,20 +71,28 @@ def share_bytes(descriptor: int, *positions: int) -> None:
     A process loses ordinary locks when it closes any descriptor of the file.
     """
     for position in positions:
-        _set_range_lock(descriptor, fcntl.F_RDLCK, position, 1)
+        _set_range_lock(_BOTH_WAYS, descriptor, fcntl.F_RDLCK, position, 1)
 
 
 def release_bytes(descriptor: int) -> None:
-    _set_range_lock(descriptor, fcntl.F_UNLCK, 0, 0)
+    _set_range_lock(_BOTH_WAYS, descriptor, fcntl.F_UNLCK, 0, 0)
 
 
-def _set_range_lock(descriptor: int, kind: int, start: int, length: int) -> None:
+def pin_byte(descriptor: int, position: int) -> None:
+    """As ``share_bytes``, but it leaves the process's ordinary locks as they are."""
+    _set_range_lock([_F_OFD_SETLK], descriptor, fcntl.F_RDLCK, position, 1)
+
+
+def unpin_bytes(descriptor: int) -> None:
+    _set_range_lock([_F_OFD_SETLK], descriptor, fcntl.F_UNLCK, 0, 0)
+
+
+def _set_range_lock(ways: list[int], descriptor: int, kind: int, start: int, length: int) -> None:
     if sys.platform == "linux":
         request = _RANGE.pack(kind, os.SEEK_SET, start, length, 0)
         with contextlib.suppress(OSError):  # not every file system has such locks
-            # First weaken the process's ordinary lock, which would block the descriptor's.
-            fcntl.fcntl(descriptor, fcntl.F_SETLKW, request)
-            fcntl.fcntl(descriptor, _F_OFD_SETLK, request)
+            for way in ways:
+                fcntl.fcntl(descriptor, way, request)
 
 
 def is_byte_locked(descriptor: int, position: int) -> bool:
