@@ -126,7 +126,7 @@ def test_the_log_stays_the_truth(store, layer):
     with manager(store, layer) as state:
         state.save_state("k", 1)
     layer.save("default:k", "tampered")
-    with manager(store, layer) as state:
+    with pytest.warns(UserWarning, match="overwritten|by hand"), manager(store, layer) as state:
         assert state.load_state("k") == layer.load("default:k") == 1
 
 
@@ -244,12 +244,55 @@ def test_a_layer_that_is_down_stops_no_write_and_no_start(store):
 def test_a_value_that_it_cannot_hold_blocks_it_only_until_it_is_replaced(store):
     with manager(store, layer := Memory()) as state:
         state.save_state("k", b"no JSON")
-        with pytest.raises(eventstore.StorageError, match="TypeError"):
+        with pytest.raises(eventstore.StorageError, match=r"'default:k': TypeError"):
             state.flush()
         state.save_state("k", 1)
     assert layer.state == {"default:k": 1}
 
 
+def test_a_refused_episode_or_checkpoint_is_named_with_what_unblocks_the_layer(store):
+    class Strict(Memory):
+        def save_episode(self, episode):
+            super().save_episode(json.loads(json.dumps(episode)))
+
+        def save_checkpoint(self, checkpoint):
+            super().save_checkpoint(json.loads(json.dumps(checkpoint)))
+
+    with manager(store, layer := Strict()) as state:
+        state.save_state("k", b"no JSON")
+        checkpoint = state.checkpoint()
+        state.save_state("k", 1)
+        state.record_episode({"bad": True, "value": b"no JSON"})
+        with pytest.raises(eventstore.StorageError, match=f"{checkpoint}.*delete that checkpoint"):
+            state.flush()
+        state.delete_checkpoint(checkpoint)
+        with pytest.raises(eventstore.StorageError, match=r"offset \d+.*erase that episode"):
+            state.flush()
+        state.erase_episodes({"bad": True})
+        state.record_episode("good")
+    assert layer.state == {"default:k": 1}
+    assert [episode["data"] for episode in layer.episodes] == ["good"]
+
+
+def test_an_async_layer_is_refused(store):
+    class Async(Memory):
+        async def save(self, key, value):
+            pass
+
+    with pytest.raises(ConfigError, match=r"Async\.save is async"):
+        manager(store, Async())
+
+
+def test_a_second_layer_of_one_class_is_not_passed_over_quietly(store):
+    with manager(store, Memory()) as state:
+        state.save_state("k", 1)
+    with pytest.warns(UserWarning, match="identity") as told:
+        manager(store, Memory({"default:k": 2, "default:new": 3})).close()
+    overwritten, left = (str(warning.message) for warning in told)
+    assert "overwritten: 'default:k'." in overwritten and "taken in: 'default:new'." in left
+
+
+@pytest.mark.filterwarnings("ignore:.*not taken in")
 def test_an_empty_layer_is_filled_and_keys_that_are_not_ours_stay(store):
     with manager(store, first := Memory()) as state:
         script(state)

@@ -12,11 +12,12 @@ lock, or inside a write.
 
 from __future__ import annotations
 
+import inspect
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -38,7 +39,7 @@ from eventstore.toolkit import (
     named_lock,
 )
 from eventstore_projections._episodes.episodes import EPISODES, Episodes
-from eventstore_projections._errors import StateError
+from eventstore_projections._errors import ConfigError, StateError
 from eventstore_projections._keys.events import PREFIX, SAVED, KeyChange
 from eventstore_projections._keys.joined import JoinedKeyTable
 from eventstore_projections._kit.deadlines import deadline_of
@@ -65,11 +66,17 @@ _EVERY_SECONDS, _IDLE_PER_BUSY = 1.0, 10
 
 class Mirror(Guard):
     def __init__(self, store: Store, episodes: Episodes, layer: PersistenceLayer) -> None:
+        for name in sorted(PersistenceLayer.__abstractmethods__):
+            if inspect.iscoroutinefunction(getattr(layer, name)):
+                raise ConfigError(
+                    f"{type(layer).__name__}.{name} is async, and nothing would await it. Write a "
+                    "layer's methods with a plain def."
+                )
         self._store, self._episodes, self._layer = store, episodes, layer
         self._stream = self._own_stream()
         self._position: int | None = None  # up to which the layer is known to be right
         self._seen: int | None = None  # the same, for erasures: a failure does not undo those
-        self._is_stopped = False
+        self._is_stopped = self._was_compared = False
         self._deadlines: dict[str, datetime] = {}
         self._foreign: set[str] = set()
         self._task = background_task(store, self._update_unattended, _EVERY_SECONDS)
@@ -117,6 +124,19 @@ class Mirror(Guard):
                 raise StorageError(
                     f"The log is whole, but {self._shown()} {failure}: {error!r:.500}"
                 ) from error
+
+    @contextmanager
+    def _offering(self, what: str, remedy: str) -> Iterator[None]:
+        """No retry gets past a value that the layer cannot hold, so the user must be told which."""
+        try:
+            yield
+        except EventStoreError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise StorageError(
+                f"The log is whole, but {self._shown()} is behind, as it refuses {what}: "
+                f"{error!r:.500}. Have it take such values, or {remedy}."
+            ) from error
 
     # Taking in
 
@@ -222,14 +242,21 @@ class Mirror(Guard):
         if event.stream.startswith(PREFIX):
             self._send(event)
         elif event.stream == EPISODES.stream:
-            self._layer.save_episode(EPISODES.to_episode(event))
+            self._send_episode(event)
         elif event.type == _TAKEN:
             for kept in (it for it in self._store.checkpoints() if it.id == event.data["id"]):
                 self._send_checkpoint(kept)
 
+    def _send_episode(self, event: Event) -> None:
+        episode = EPISODES.to_episode(event)
+        with self._offering(f"the episode at offset {event.offset}", "erase that episode"):
+            self._layer.save_episode(episode)
+
     def _send_checkpoint(self, kept: Checkpoint) -> None:
         with suppress(HistoryPrunedError):  # it was taken of a past that was already gone
-            self._layer.save_checkpoint(to_checkpoint(self._store, kept, self._episodes))
+            checkpoint = to_checkpoint(self._store, kept, self._episodes)
+            with self._offering(f"the checkpoint {kept.id!r:.80}", "delete that checkpoint"):
+                self._layer.save_checkpoint(checkpoint)
 
     def _send(self, event: Event) -> None:
         store, name = self._store, name_of(event.stream)
@@ -239,11 +266,12 @@ class Mirror(Guard):
             if other := JoinedKeyTable(store).live_cut(event.stream, event.offset):
                 self._send(other)
             return
-        try:
-            self._layer.save(name, event.data)
-        except (TypeError, ValueError):  # it will never take this value, which must not block it
-            if store.version(event.stream) == event.version:
-                raise
+        with self._offering(f"the value of {name!r:.80}", "save or delete that key"):
+            try:
+                self._layer.save(name, event.data)
+            except (TypeError, ValueError):
+                if store.version(event.stream) == event.version:  # else a later one replaces it
+                    raise
         if deadline := deadline_of(event):
             self._deadlines[name] = deadline
 
@@ -270,7 +298,7 @@ class Mirror(Guard):
             elif event.offset <= start:
                 lacking.append(event.offset)
         for event in store.events_at(lacking):
-            self._layer.save_episode(EPISODES.to_episode(event))
+            self._send_episode(event)
         return held
 
     def _mend_keys(self, head: int, has_erased: bool) -> None:
@@ -278,16 +306,31 @@ class Mirror(Guard):
         store, held = self._store, dict(self._layer.load_all_state())
         saves = saves_at(store, head, store.now())
         self._deadlines = {n: at for n, save in saves.items() if (at := deadline_of(save))}
+        mended = set()
         for name, save in sorted(saves.items(), key=lambda item: item[1].offset):
             if name not in held or not is_held(save.data, held[name]):
                 self._lock.check()
                 self._send(save)
+                mended.add(name)
         if extra := held.keys() - saves.keys() - self._foreign:
             ours = {name_of(stream) for stream in store.streams(PREFIX)}
             if not has_erased and not any(erasures(store, head)):
                 self._foreign |= {name for name in extra if in_full(name) not in ours}
             for name in sorted(extra - self._foreign):
                 self._delete(name)
+        if not self._was_compared and not has_erased:
+            self._warn_of(mended & held.keys(), "values that the log has now overwritten")
+            self._warn_of(self._foreign, "keys that the log has not taken in")
+        self._was_compared = True
+
+    def _warn_of(self, names: set[str], what: str) -> None:
+        """Another layer of the same class looks just like one that somebody has edited."""
+        if names:
+            warnings.warn(
+                f"{self._shown()} had {what}: {', '.join(map(repr, sorted(names))):.500}. A layer "
+                "is taken in only once. If this is another one, give it an identity of its own.",
+                stacklevel=1,
+            )
 
     def _ever_taken(self) -> dict[str, int]:
         taken = self._store.read(CHECKPOINTS_STREAM, types=_TAKEN)
