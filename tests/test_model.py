@@ -33,6 +33,7 @@ from eventstore import (
     stream_name,
 )
 from eventstore_projections import Keys, Retention, Sessions, StateManager
+from support.servers import ALSO_ENCRYPTED
 from support.values import exactly, values
 
 KEYS = {
@@ -441,6 +442,7 @@ class Machine(RuleBasedStateMachine):
                 assert store.verify(projections=[*folds, ByNumber()]).ok
 
 
+@ALSO_ENCRYPTED
 def test_the_store_answers_as_the_model_does(new_location, backend_name):
     share, step_count = (5, 50) if backend_name == "lmdb" else (50, 20)
     examples = max(settings.default.max_examples // share, 2)

@@ -15,6 +15,7 @@ KEY_VARIABLE, KEY_FILE_VARIABLE = "EVENTSTORE_KEY", "EVENTSTORE_KEY_FILE"
 GivenKey = str | bytes | os.PathLike[str] | Literal[False] | None
 
 _MAX_FILE_BYTES = 4096
+_RAW = re.compile(rb"\s*[0-9a-fA-F]{64}\s*")  # ``echo KEY > file`` in cmd.exe adds a space
 _ROUNDS = 256_000  # with the hash below, as SQLCipher 4 has it, so that its own tools open a store
 
 
@@ -36,7 +37,7 @@ class Key:
         """The cipher's 32 bytes. A passphrase takes long on purpose, so that is done once."""
         from hashlib import pbkdf2_hmac
 
-        if re.fullmatch(rb"[0-9a-fA-F]{64}", self._secret):
+        if _RAW.fullmatch(self._secret):
             return bytes.fromhex(self._secret.decode())
         if salt not in self._derived:
             self._derived[salt] = pbkdf2_hmac("sha512", self._secret, salt, _ROUNDS, 32)
@@ -59,7 +60,13 @@ def read_key(given: object, what: str = "The key") -> Key:
     if isinstance(given, os.PathLike):
         return _of_file(given)
     if isinstance(given, str):
-        given = given.encode(errors="surrogatepass")
+        text, given = given, given.encode(errors="surrogatepass")
+        if not _RAW.fullmatch(given) and os.path.isfile(os.path.expanduser(text)):
+            raise EncryptionError(
+                f"{what} is the name of a file, which would be a weak passphrase. Give a key file "
+                f"as a Path, or in ${KEY_FILE_VARIABLE}. If the name is the passphrase, put it in "
+                "a key file."
+            )
     if not isinstance(given, bytes):
         raise EncryptionError(
             f"{what} must be text, bytes or the Path of a key file, not {type(given).__name__}."

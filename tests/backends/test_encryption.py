@@ -70,7 +70,7 @@ def test_a_key_for_what_is_not_encrypted_is_refused(url, location, monkeypatch):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("end", ["", "\n", "\r\n"])
+@pytest.mark.parametrize("end", ["", "\n", "\r\n", " \r\n"])
 def test_a_key_file_is_read_however_it_was_saved(url, encoding, end, monkeypatch):
     Path("key").write_bytes((KEY + end).encode(encoding))
     assert head(url, Path("key")) == 1
@@ -91,6 +91,17 @@ def test_a_doubtful_environment_makes_no_store(tmp_path, monkeypatch):
             eventstore.open("sqlite:///state.db")
         assert KEY not in str(refusal.value)
     assert files() == {}
+
+
+def test_the_name_of_a_key_file_is_not_taken_for_a_passphrase(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("state.key").write_text(KEY)
+    with pytest.raises(EncryptionError, match="name of a file"):
+        eventstore.open("sqlite:///state.db", key="state.key")
+    monkeypatch.setenv("EVENTSTORE_KEY", "state.key")
+    with pytest.raises(EncryptionError, match="name of a file"):
+        eventstore.open("sqlite:///state.db")
+    assert os.listdir() == ["state.key"]
 
 
 def test_a_passphrase_is_sqlciphers_own(tmp_path):
@@ -150,6 +161,8 @@ def test_the_key_is_changed_only_with_the_old_one_and_while_nobody_has_it_open(u
     for key in (None, OTHER_KEY):
         with pytest.raises(EncryptionError):
             eventstore.change_key(url, "new", key=key)
+    with pytest.raises(EncryptionError, match="is the present one"):
+        eventstore.change_key(url, KEY.upper(), key=KEY)
     with eventstore.open(url, key=KEY):
         with pytest.raises(eventstore.BusyError):
             eventstore.change_key(url, OTHER_KEY, key=KEY)
@@ -195,3 +208,26 @@ def test_the_commands(url):
     assert "EVENTSTORE_KEY_FILE" not in os.environ
     command("backup", "folder", "--plain", key="new")
     assert run_json("folder", "verify")["ok"]
+
+
+@pytest.mark.parametrize(
+    ("store_key", "archive_key"), [(KEY, OTHER_KEY), (KEY, None), (None, OTHER_KEY)]
+)
+def test_restoring_from_an_archive_that_has_not_the_stores_key(
+    tmp_path, monkeypatch, store_key, archive_key
+):
+    monkeypatch.chdir(tmp_path)
+    url, words = "sqlite:///state.db", ["restore", 1, "--from", "sqlite:///archive.db"]
+    if store_key:
+        monkeypatch.setenv("EVENTSTORE_KEY", store_key)
+    for value in (1, 2):
+        run(url, "set", "k", value)
+    with eventstore.open(url) as store:
+        store.backup("sqlite:///archive.db", key=archive_key, plain=archive_key is None)
+    run(url, "prune", "--keep-versions", 1)
+    if archive_key:
+        assert "--from-key-file" in run(url, *words, status=2).stderr
+        Path("key").write_text(archive_key)
+        words += ["--from-key-file", "key"]
+    run(url, *words)
+    assert run(url, "get", "k").stdout == "1\n"

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import click
+
+import eventstore
 
 KEY_VARIABLE, KEY_FILE_VARIABLE = "EVENTSTORE_KEY", "EVENTSTORE_KEY_FILE"
 NEW_KEY_VARIABLE = "EVENTSTORE_NEW_KEY"
@@ -17,6 +20,21 @@ new_key_file = click.option(
     metavar="FILE",
     help=f"Encrypt with the key in this file. Default: ${NEW_KEY_VARIABLE}.",
 )
+from_key_file = click.option(
+    "--from-key-file", metavar="FILE", help="The key of ARCHIVE, if it is not the store's."
+)
+
+
+def open_archive(location: str, key_file: str | None) -> eventstore.Store:
+    """The key in the environment is the store's. Its archive may be plain, or have another."""
+    if key_file is not None:
+        return eventstore.open(location, readonly=True, key=Path(key_file))
+    for key in (False, None):
+        with suppress(eventstore.EncryptionError):
+            return eventstore.open(location, readonly=True, key=key)
+    raise eventstore.EncryptionError(
+        "The archive has a key of its own, or is not a store. Give that key with --from-key-file."
+    )
 
 
 def new_key(file: str | None) -> Path | str | None:

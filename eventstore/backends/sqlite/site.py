@@ -18,6 +18,7 @@ from eventstore._diagnostics import diagnose
 from eventstore._errors import (
     BusyError,
     CorruptionError,
+    EncryptionError,
     InvalidInputError,
     StorageError,
     StoreNotFoundError,
@@ -131,6 +132,8 @@ class SqliteSite(Site):
                 raise self._in_use()
             with contextlib.closing(file.unlocked()) as database:
                 self._take_alone(file, database)
+                if file.key is not None and file.literal(file.key) == file.literal(new_key):
+                    raise EncryptionError("The new key is the present one. Give another.")
                 self._rewrite(file, database, new_key)
 
     def _take_alone(self, file: DatabaseFile, database: Any) -> None:

@@ -2,9 +2,9 @@ from contextlib import nullcontext
 
 import click
 
-import eventstore
 from eventstore import InvalidInputError, Point, Store
 from eventstore_projections import Keys
+from eventstore_tools import _encryption as encryption
 from eventstore_tools import _options as options
 from eventstore_tools._changes import key_name
 from eventstore_tools._commits import commit_split_by
@@ -17,14 +17,23 @@ from eventstore_tools._output import count
 @click.option(
     "--from", "source", metavar="ARCHIVE", help="Read the past from an archive or backup."
 )
+@encryption.from_key_file
 @click.option("--until", type=options.POINT, help="Only the keys that changed up to this point.")
 @click.option("--partial", is_flag=True, help="Allow an offset in the middle of a commit.")
 def command(
-    point: Point, namespace: str | None, source: str | None, until: Point | None, partial: bool
+    point: Point,
+    namespace: str | None,
+    source: str | None,
+    from_key_file: str | None,
+    until: Point | None,
+    partial: bool,
 ) -> None:
     """Bring keys back to a point. It appends what undoes later changes, so it can be undone."""
+    if source is None and from_key_file is not None:
+        raise click.UsageError("--from-key-file goes with --from.")
     store = options.open_store(write=True)
-    with nullcontext() if source is None else eventstore.open(source, readonly=True) as archive:
+    opened = nullcontext() if source is None else encryption.open_archive(source, from_key_file)
+    with opened as archive:
         if not partial:
             _check_is_between_commits(archive or store, point)
             _check_is_between_commits(store, until)
