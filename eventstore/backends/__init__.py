@@ -52,7 +52,7 @@ __all__ = [
 Location = str | os.PathLike[str]
 
 # As ``pathlib`` leaves a URL. Taken for a path, it would make a folder named after the password.
-_MANGLED_URL = re.compile(r"(postgres(ql)?|mongodb(\+srv)?):/", re.IGNORECASE)
+_MANGLED_URL = re.compile(r"(postgres(ql)?|mongodb(\+srv)?):[/\\]", re.IGNORECASE)
 # So would libpq's other form, "host=… user=… password=…".
 _KEYWORDS = re.compile(
     r"^\s*(host|hostaddr|dbname|service)\s*=|(^|[\s;/])password\s*=|\s(host|dbname|user)\s*=",
@@ -74,7 +74,7 @@ def create_backend(location: Location, fill: Fill, key: Key | None) -> None:
 
 
 def can_encrypt(location: Location) -> bool:
-    return isinstance(location, str) and location.lower().startswith("sqlite:/")
+    return isinstance(location, str) and location.lower().startswith(("sqlite:/", "sqlite:\\"))
 
 
 def temporary_place(folder: str, *, is_encrypted: bool) -> tuple[str, Key | None]:

@@ -7,6 +7,7 @@ import pytest
 from eventstore.backends import open_backend
 from eventstore.backends.keys import find_key
 from eventstore.testing import StorageContract
+from support.platforms import posix
 from support.servers import ALSO_ENCRYPTED, SERVERS
 
 
@@ -19,6 +20,7 @@ class TestOurs(StorageContract):
         with contextlib.closing(open_backend(other, readonly=False, key=find_key(None))) as opened:
             yield opened
 
+    @posix
     def test_a_killed_writer_leaves_its_commits_and_no_lock(self, request, backend_name):
         if backend_name == "mongodb":
             pytest.skip("it waits 20 s for the server; test_faults does this with a short wait")

@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import pytest
 
@@ -17,6 +17,7 @@ from eventstore.backends.sqlite import storage
 from eventstore_projections import Project, StateManager
 from support.cli import COMMAND, run
 from support.faults.children import Child, forked
+from support.platforms import posix
 
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -44,6 +45,7 @@ def python(code, *arguments):
     return done.stdout
 
 
+@posix
 def test_it_is_one_private_file_once_closed(store, file, url):
     store.append("s", "T")
     assert store.location == url
@@ -70,7 +72,7 @@ def test_a_relative_path_is_fixed_at_opening_and_an_empty_file_is_no_store(tmp_p
     with StateManager({"data_dir": "sqlite:///state.db"}) as state:
         monkeypatch.chdir("/")
         state.save_state("k", 1)
-        assert state.store.location == f"sqlite:///{tmp_path}/state.db"
+        assert state.store.location == f"sqlite:///{tmp_path / 'state.db'}"
 
 
 @pytest.mark.parametrize(
@@ -96,6 +98,15 @@ def test_a_malformed_location_is_refused(location, tmp_path, monkeypatch):
 def alter(path, statement):
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
         database.execute(statement)
+
+
+@pytest.mark.parametrize("url", ["sqlite:///hunter2.db", "postgresql://me:hunter2@/nowhere"])
+def test_a_url_that_went_through_a_path_of_windows_is_refused(url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(eventstore.InvalidInputError) as refusal:
+        eventstore.open(str(PureWindowsPath(url)))
+    assert "hunter2" not in str(refusal.value)
+    assert os.listdir() == []
 
 
 def test_what_is_no_store_is_refused_and_left_alone(tmp_path):
@@ -268,7 +279,7 @@ def test_a_project_and_its_programs_find_a_relative_file_from_any_folder(tmp_pat
     (tmp_path / "deep").mkdir()
     monkeypatch.chdir(tmp_path / "deep")
     with Project.find().open() as store:
-        assert store.location == f"sqlite:///{tmp_path}/db/state.db"
+        assert store.location == f"sqlite:///{tmp_path / 'db/state.db'}"
         assert Project.find(store=store.location) is not None
     program = f"import os, subprocess; os.chdir('/'); subprocess.run({[*COMMAND, 'set', 'k', '1']})"
     run("sqlite:///other.db", "run", "--task", "t", "--", sys.executable, "-c", program)
