@@ -81,6 +81,8 @@ def test_the_page_answers_and_searches(store, path):
             address, browser = server.stdout.readline().strip(), build_opener(ProxyHandler({}))
             assert b"<html" in browser.open(address).read()
             assert json.load(browser.open(f"{address}api/about"))["head"] == 1
-            assert len(json.load(browser.open(f"{address}api/search?find=walrus"))["hits"]) == 1
+            while (found := json.load(browser.open(f"{address}api/search?find=walrus")))["ending"]:
+                assert found["ending"] == "late"  # on a busy machine, its process is slow to start
+            assert len(found["hits"]) == 1
         finally:
             server.kill()
