@@ -198,6 +198,13 @@ def test_the_help_lists_each_command_once_under_its_task():
     assert "\nGo back:\n  checkpoint " in text and "..." not in text
 
 
+@pytest.mark.parametrize(
+    ("limit", "told"), [(0, "at least 1"), (1 << 63, "at most 4,6"), ("x", "not a valid integer")]
+)
+def test_a_count_out_of_range_is_refused(store, limit, told):
+    assert told in run(store.location, "history", "k", "--limit", limit, status=2).stderr
+
+
 def test_a_partly_pruned_past_is_shown_as_far_as_it_is_known(store):
     keys = Keys(store)
     keys.save("kept", 1)

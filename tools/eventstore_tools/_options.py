@@ -117,6 +117,25 @@ def write(work: Callable[[eventstore.Store], T]) -> T:
     return work(open_or_create(work))
 
 
+class Count(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4
+    """A whole number. Its upper bound only guards against overflow, so the help leaves it out."""
+
+    name = "integer range"
+
+    def __init__(self, least: int, most: int = 1 << 62) -> None:
+        self._least, self._most = least, most
+
+    def get_metavar(self, param: Any, ctx: Any) -> str:
+        return "N"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> int:
+        number: int = click.INT.convert(value, param, ctx)
+        if not self._least <= number <= self._most:
+            bound = f"least {self._least}" if number < self._least else f"most {self._most:,}"
+            self.fail(f"It must be at {bound}.", param, ctx)
+        return number
+
+
 POINT, DURATION, AGE = PointType(), DurationType(), DurationType(is_an_age=True)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

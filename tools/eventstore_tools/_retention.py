@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import click
 
 from eventstore import Removal
 from eventstore_projections.kinds import all_kinds
-from eventstore_tools._options import AGE, F, flag_of
+from eventstore_tools._options import AGE, Count, F, flag_of
 from eventstore_tools._output import count, size
 
 
 def retention_options(command: F) -> F:
     """An option for each limit of each kind."""
     for limit in reversed([limit for kind in all_kinds() for limit in kind.limits]):
-        shape: dict[str, Any] = {"type": click.IntRange(1, 1 << 62), "metavar": "N"}
-        shape = {"type": AGE} if limit.is_age else shape
-        command = click.option(flag_of(limit.name), help=limit.help, **shape)(command)
+        shape = AGE if limit.is_age else Count(1)
+        command = click.option(flag_of(limit.name), help=limit.help, type=shape)(command)
     return command
 
 

@@ -10,7 +10,7 @@ directory = click.option(
     type=click.Path(file_okay=False),
     default=".",
     show_default=True,
-    help="Where PROGRESS.md and STATE.json are. In a project, . means its own.",
+    help="The folder of PROGRESS.md and STATE.json. A project uses its own by default.",
 )
 mode = click.option("--mode", default="normal", show_default=True, help="What kind of run it is.")
 new_id = click.option("--id", help="The session's id. Default: 12 random hex digits.")

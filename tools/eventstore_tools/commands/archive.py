@@ -14,7 +14,7 @@ from eventstore_tools._retention import print_removals, retention_options
 @encryption.plain
 @retention_options
 def command(destination: str, plain: bool, **limits: Any) -> None:
-    """Back up to a new place, which is then left alone, and prune.
+    """Make a backup that is never updated, and then prune.
 
     Without options, it prunes every superseded version of a key. Read the past with `--store DEST`,
     and bring it back with `restore POINT --from DEST`.

@@ -9,14 +9,14 @@ from eventstore_tools import _session_options as session_options
 @click.command("brief")
 @click.option(
     "--max-chars",
-    type=click.IntRange(1, 1 << 30),
+    type=options.Count(1, 1 << 30),
     default=4000,
     show_default=True,
     help="Print no more than this.",
 )
 @session_options.directory
 def command(max_chars: int, directory: str) -> None:
-    """Say where things stand, the most needed first, and then what was left out.
+    """Summarize the ledger for an agent's prompt, the most important first.
 
     Where there is no store, as in a new clone, it reads the files.
     """

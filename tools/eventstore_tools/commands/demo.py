@@ -40,7 +40,7 @@ def command(context: click.Context, folder: Path | None) -> None:
     click.secho("An agent builds two features, breaks a setting, and restores it.", bold=True)
     with StateManager(config) as state:
         story = work(state, folder, say)
-    show("The tests failed on a timeout. Who spoke of it?", "search", "the timeout")
+    show("The tests failed on a timeout. Where was it mentioned?", "search", "the timeout")
     show(
         "What did the bad step change?", "diff", story.checkpoint_id, story.bad_step, "-n", "config"
     )
@@ -53,7 +53,7 @@ def command(context: click.Context, folder: Path | None) -> None:
         record_and_replay(state, say)
     show("What did each call return?", "recording", "show", RECORDING)
     show(f"The ledger, also in {safe(str(folder / 'PROGRESS.md'))}:", "ledger", "--stdout")
-    show("Is the log untouched?", "verify")
+    show("Is the log undamaged?", "verify")
     click.secho("\nExplore it:", bold=True)
     if sys.platform == "win32":
         click.echo(safe(f"  $env:EVENTSTORE_URL = {for_shell(location, always=True)}"))

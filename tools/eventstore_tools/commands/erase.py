@@ -14,14 +14,14 @@ from eventstore_tools._selection import selected, selection_options
 _NAMES_SHOWN = 20
 
 
-@click.command("erase", short_help="Make something as if it never was.")
+@click.command("erase", short_help="Remove something for good, with all of its history.")
 @click.argument("name", metavar="[STREAM]", required=False)
 @selection_options
 @click.option("--reason", default="request", help="Stays in the log for good: name nobody.")
 @click.option("--dry-run", is_flag=True, help="Only show what would go.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 def command(name: str | None, reason: str, dry_run: bool, yes: bool, **selectors: Any) -> None:
-    """Make a stream, and all that the options name, as if it never was. It is one removal.
+    """Remove a stream and all that the options name, with all history, in one commit.
 
     No restore brings it back. Run `compact` afterwards to take the bytes off the disk. A VALUE is
     read as JSON if it can be, so the text 42 is written '"42"'.

@@ -21,8 +21,8 @@ from eventstore_tools._selection import selected, selection_options
 def command(until: Point | None, plain: bool, as_json: bool, **selectors: Any) -> None:
     """Write the whole log to stdout as JSON Lines, for `import`.
 
-    With options that select, which add up, it writes an extract: those events, and only the digests
-    and times of the rest. That verifies against the whole log's fingerprint.
+    With selecting options, it writes an extract: the events that any of them names, and only the
+    digests and times of the rest. That verifies against the whole log's fingerprint.
 
     Of a damaged store it writes what can be read, lists the rest on stderr, and exits with 1.
     """

@@ -10,14 +10,14 @@ from eventstore_tools._output import print_json, print_table
 @click.command("health")
 @click.option(
     "--min-free-mb",
-    type=click.IntRange(0, 1 << 40),
+    type=options.Count(0, 1 << 40),
     default=100,
     show_default=True,
-    help="Free disk.",
+    help="The least free disk space, in MB.",
 )
 @click.option(
     "--max-lag",
-    type=click.IntRange(0),
+    type=options.Count(0),
     default=10_000,
     show_default=True,
     help="Events that a named consumer may be behind.",

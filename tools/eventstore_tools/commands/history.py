@@ -18,7 +18,7 @@ from eventstore_tools._output import FailedError, dim, print_json_array
 @click.command("history")
 @click.argument("key")
 @options.namespace
-@click.option("--limit", type=click.IntRange(1, 1 << 62), help="Only the last so many changes.")
+@click.option("--limit", type=options.Count(1), help="Only the last so many changes.")
 @options.full
 @options.as_json
 def command(key: str, namespace: str, limit: int | None, full: bool, as_json: bool) -> None:

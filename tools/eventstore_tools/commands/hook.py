@@ -34,7 +34,7 @@ class _Input(msgspec.Struct):
 @click.command("hook", short_help="Serve a coding agent's hooks.")
 @click.option(
     "--max-chars",
-    type=click.IntRange(500, 1 << 30),
+    type=options.Count(500, 1 << 30),
     default=4000,
     show_default=True,
     help="The most to tell the agent.",

@@ -15,7 +15,7 @@ from eventstore_tools._output import FailedError, count, progress, safe
 @click.option("-n", "--namespace", help="For a JSON file: where its keys go.  [default: agent]")
 @click.option("--accept-loss", is_flag=True, help="Take the export of a damaged store.")
 def command(path: Path, namespace: str | None, accept_loss: bool) -> None:
-    """Move in from a file. Its kind is detected, and it is only read.
+    """Import a file. Its kind is detected, and it is left unchanged.
 
     \b
     a JSON object            becomes the keys of a namespace

@@ -22,7 +22,7 @@ _WORDS = {
 @click.option("--overwritten", is_flag=True, help="Show the text that PROGRESS.md has lost.")
 @click.option(
     "--restore",
-    type=click.IntRange(0),
+    type=options.Count(0),
     is_flag=False,
     flag_value=0,
     metavar="[OFFSET]",

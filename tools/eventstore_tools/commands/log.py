@@ -20,7 +20,7 @@ from eventstore_tools._output import to_json
 @click.option("--until", type=options.POINT, help="Only up to this point.")
 @click.option("--session", help="Only what this session did.")
 @options.criteria("--meta", help="Only events with this metadata. Repeatable.")
-@click.option("--limit", type=click.IntRange(0, 1 << 62), help="Only the last so many.")
+@click.option("--limit", type=options.Count(0), help="Only the last so many.")
 @click.option("--reverse", is_flag=True, help="Newest first.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing events as they come.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, an event a line.")

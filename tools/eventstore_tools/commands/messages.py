@@ -33,10 +33,10 @@ def command(
     as_csv: bool,
     **selectors: Any,
 ) -> None:
-    """List each message that was ever said, once, in any framework.
+    """List every chat message once, from any framework.
 
-    Those that were summarized away, or said on an abandoned fork or in a sub-agent, are marked. The
-    options that select add up.
+    Those that were summarized away, or said on an abandoned fork or in a sub-agent, are marked.
+    With several selecting options, it lists all that they name.
     """
     if as_json and as_csv:
         raise click.UsageError("Give --json or --csv, not both.")

@@ -71,7 +71,7 @@ def _heading(recording: Recording) -> str:
 
 @command.command("list")
 @click.argument("prefix", default="")
-@click.option("--limit", type=click.IntRange(0, sys.maxsize), help="At most this many.")
+@click.option("--limit", type=options.Count(0), help="At most this many.")
 @options.as_json
 def list_(prefix: str, limit: int | None, as_json: bool) -> None:
     """List recordings, the last written first."""
@@ -89,9 +89,10 @@ def list_(prefix: str, limit: int | None, as_json: bool) -> None:
 @options.full
 @options.as_json
 def show(id: str, number: int | None, full: bool, as_json: bool) -> None:
-    """List a recording's calls, or show what was new in one's arguments, and what came of it.
+    """List a recording's calls, or show one call.
 
-    With --json, a single call has its whole arguments.
+    A single call is shown by what was new in its arguments, and its outcome. With --json it has
+    its whole arguments.
     """
     recording = Recordings(options.open_store()).get(id)
     if number is not None:
@@ -132,7 +133,7 @@ def _show_call(call: Call, full: bool, as_json: bool) -> None:
 @options.full
 @options.as_json
 def diff(one: str, other: str, full: bool, as_json: bool) -> None:
-    """Show the first call at which two recordings part, and how each of them ended."""
+    """Show where two recordings first differ, and how each ended."""
     recordings = Recordings(options.open_store())
     both = recordings.get(one), recordings.get(other)
     pair = next((it for it in both[0].compare(both[1]) if it.difference), None)

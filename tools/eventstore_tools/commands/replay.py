@@ -31,7 +31,7 @@ def command(
     full: bool,
     as_json: bool,
 ) -> None:
-    """Step through the log, and show what each event changed; or rebuild projections.
+    """Show what each event changed, in order; or rebuild projections.
 
     It shows the changes to keys, or with --projection those to your fold's state.
     """

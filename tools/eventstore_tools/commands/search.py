@@ -20,7 +20,7 @@ _COLUMNS = ("kind", "name", "offset", "time", "path", "snippet")
 @selection_options
 @click.option("--after", "--since", type=options.POINT, default=0, help="Only after this point.")
 @click.option("--until", type=options.POINT, help="Only up to this point.")
-@click.option("--limit", type=click.IntRange(1, 1 << 62), help="Only the newest so many.")
+@click.option("--limit", type=options.Count(1), help="Only the newest so many.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, a hit a line.")
 def command(
     text: str,
@@ -35,8 +35,8 @@ def command(
 ) -> None:
     """Find text in names, values and messages, newest first.
 
-    A text that several versions hold is one hit, at the first. The options that select add up.
-    The exit status is 1 if there is no hit.
+    A text that several versions hold is one hit, at the first. With several selecting options, it
+    searches all that they name. The exit status is 1 if there is no hit.
     """
     store, unreadable, is_found = options.open_store(), Unreadable(), False
     for hit in search(

@@ -77,7 +77,7 @@ def _open(
 
 @command.command()
 @click.argument("id", required=False)
-@click.option("--result", default="success", show_default=True, help="Or failure, or any text.")
+@click.option("--result", default="success", show_default=True, help="Any text, such as failure.")
 @session_options.metadata
 @session_options.directory
 def end(id: str | None, result: str, metadata: dict[str, Any], directory: str) -> None:

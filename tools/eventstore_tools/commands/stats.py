@@ -11,7 +11,9 @@ from eventstore_tools._output import count, print_json, print_table, progress, s
 
 
 @click.command("stats")
-@click.option("--top", type=click.IntRange(1), default=10, show_default=True, help="Rows a table.")
+@click.option(
+    "--top", type=options.Count(1), default=10, show_default=True, help="Rows in each table."
+)
 @options.as_json
 def command(top: int, as_json: bool) -> None:
     """Show where the bytes are, and what pruning and compaction would free."""

@@ -26,7 +26,7 @@ _OF_THE_STEP = ("source", "step", "parents", "writes", "counters_since_delta_sna
 
 _thread = click.argument("thread_id", metavar="THREAD")
 _namespace = click.option("-n", "--namespace", default="", help="A subgraph's namespace.")
-_limit = click.option("--limit", type=click.IntRange(0), help="At most this many.")
+_limit = click.option("--limit", type=options.Count(0), help="At most this many.")
 
 
 @click.group("thread")
@@ -238,7 +238,7 @@ def delete(thread_id: str, dry_run: bool, yes: bool) -> None:
 
 @command.command("prune")
 @click.argument("prefix", default="")
-@click.option("--keep-last", type=click.IntRange(1), help="Checkpoints to keep of each thread.")
+@click.option("--keep-last", type=options.Count(1), help="Checkpoints to keep of each thread.")
 @click.option("--idle", type=options.AGE, help="Drop threads not written for this long.")
 @click.option("--dry-run", is_flag=True, help="Only count.")
 def prune(prefix: str, keep_last: int | None, idle: timedelta | None, dry_run: bool) -> None:

@@ -12,7 +12,7 @@ from eventstore_tools._output import dim, safe
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: any free port.")
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 def command(port: int, no_browser: bool) -> None:
-    """Open a page on the store's past. It only reads, and only this machine can reach it."""
+    """Browse the store in a web page. It only reads, and only this machine can reach it."""
     from eventstore_tools.ui._server import Server
 
     store = options.open_store()
