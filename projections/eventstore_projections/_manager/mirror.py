@@ -318,10 +318,10 @@ class Mirror(Guard):
                 self._foreign |= {name for name in extra if in_full(name) not in ours}
             for name in sorted(extra - self._foreign):
                 self._delete(name)
-        if not self._was_compared and not has_erased:
+        is_first, self._was_compared = not self._was_compared, True
+        if is_first and not has_erased:
             self._warn_of(mended & held.keys(), "values that the log has now overwritten")
             self._warn_of(self._foreign, "keys that the log has not taken in")
-        self._was_compared = True
 
     def _warn_of(self, names: set[str], what: str) -> None:
         """Another layer of the same class looks just like one that somebody has edited."""
