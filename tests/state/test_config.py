@@ -86,6 +86,12 @@ def test_a_wrong_value_is_an_error_and_makes_no_store(path, config, message):
     assert not path.exists()
 
 
+def test_the_backend_json_refuses_a_url_before_it_opens_it(tmp_path):
+    with pytest.raises(ConfigError, match="json needs a folder"):
+        StateManager({"backend": "json", "data_dir": f"sqlite:///{tmp_path}/state.db"})
+    assert not [*tmp_path.iterdir()]
+
+
 def test_an_unknown_key_is_a_warning_at_the_caller(store):
     with pytest.warns(UserWarning, match="unknown key 'persistence.batch'") as caught:
         StateManager({"state": {"persistence": {"batch": 1}}}, store=store).close()

@@ -82,6 +82,8 @@ class Config(Struct, frozen=True):
 
     @property
     def location(self) -> str:
+        if self.backend == "json" and "://" in (self.data_dir or ""):
+            raise ConfigError("The backend json needs a folder as its data_dir, not a URL.")
         if self.backend in ("lmdb", "json"):
             inherited = os.environ.get(LOCATION_VARIABLE) if self.backend == "lmdb" else None
             return self.data_dir or inherited or DEFAULT_LOCATION

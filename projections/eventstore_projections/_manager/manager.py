@@ -52,8 +52,6 @@ def _mirrors(store: Store, episodes: Episodes, config: Config, layer: object) ->
     mirrors: list[Mirror] = []
     if config.backend == "json":
         folder = config.location if "://" in store.location else store.location
-        if "://" in folder:
-            raise ConfigError("The backend json needs a folder as its data_dir.")
         mirrors.append(JsonMirror(store, episodes, JSONPersistence(folder)))
     if type(layer) is JSONPersistence:  # a subclass must get the calls that it may have overridden
         mirrors.append(JsonMirror(store, episodes, layer))
