@@ -23,7 +23,14 @@ from functools import partial, wraps
 from types import MethodType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from eventstore._aio.workers import TaskWakeup, ThreadWakeup, in_thread, pool, to_its_end
+from eventstore._aio.workers import (
+    TaskWakeup,
+    ThreadWakeup,
+    cancelling_pool,
+    in_thread,
+    pool,
+    to_its_end,
+)
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -180,7 +187,7 @@ class _Driver:
         if self._in_use.locked():
             pool.submit(partial(self._context.copy().run, self._close))
         else:
-            await to_its_end(self._close, self._context.copy())
+            await to_its_end(self._close, self._context.copy(), threads=cancelling_pool)
 
     def _close(self) -> None:
         with self._in_use, suppress(Exception):  # nobody is left to be told

@@ -21,21 +21,25 @@ _CANCEL_CHECK_SECONDS = 0.2
 _RESULTS_PER_TURN = 8
 
 pool = Pool("aio", max_threads=16)
+cancelling_pool = Pool("aio-cancel", max_threads=4)
+"""A timeout must not queue behind the calls that are stuck, as they are when a server is down."""
 
 _Outcome = tuple[Any, BaseException | None]
 
 
 async def in_thread(call: Callable[[], Any], context: Context) -> Any:
     """As ``asyncio.to_thread``, but a wait within the call ends when its task is cancelled."""
-    return _unpack(await _submit(call, context))
+    return _unpack(await _submit(pool, call, context))
 
 
-async def to_its_end(call: Callable[[], Any], context: Context, is_entering: bool = False) -> Any:
+async def to_its_end(
+    call: Callable[[], Any], context: Context, is_entering: bool = False, threads: Pool = pool
+) -> Any:
     """A cancellation waits for the call, or a block could be entered and never left."""
     import asyncio
 
     gives_up = False
-    done = _submit(call, context, lambda: gives_up)
+    done = _submit(threads, call, context, lambda: gives_up)
     try:
         return _unpack(await asyncio.shield(done))
     finally:
@@ -46,7 +50,10 @@ async def to_its_end(call: Callable[[], Any], context: Context, is_entering: boo
 
 
 def _submit(
-    call: Callable[[], Any], context: Context, is_cancelled: Callable[[], bool] | None = None
+    threads: Pool,
+    call: Callable[[], Any],
+    context: Context,
+    is_cancelled: Callable[[], bool] | None = None,
 ) -> Future[_Outcome]:
     import asyncio
 
@@ -59,7 +66,7 @@ def _submit(
         del _worker.is_cancelled
         _deliver(loop, [(future, outcome)])
 
-    pool.submit(work)
+    threads.submit(work)
     return future
 
 

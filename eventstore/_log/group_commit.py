@@ -11,19 +11,21 @@ at once then join it, and its leader does not have to win the GIL back from them
 from __future__ import annotations
 
 import threading
+from bisect import bisect_right
 from collections.abc import Callable
 from copy import copy
 from functools import partial
-from itertools import islice
+from itertools import accumulate, islice
 
 from eventstore._aio.steps import Pause
 from eventstore._aio.workers import TaskWakeup, ThreadWakeup, Wakeup, wake_all
-from eventstore._errors import EventStoreError, reentry_error
+from eventstore._errors import EventStoreError, ProjectionError, reentry_error
 from eventstore._log.append import Batch
 from eventstore._os.process import after_fork
 from eventstore._os.threads import Pool
 
 _MAX_GROUP_BATCHES = 1024
+_MAX_GROUP_BYTES = 8 * 1024 * 1024  # or MongoDB would refuse together what it takes one by one
 _RECHECK_SECONDS = 1.0  # a wake-up can be lost to a Ctrl-C in the thread that owed it
 _LINGER_SECONDS = 0.005
 
@@ -103,6 +105,8 @@ class GroupCommit:
                     commit(real)
             except Exception as error:  # nobody else could be told
                 _fail(group, error)
+            except BaseException as error:  # from an index's code, and not meant for these tasks
+                _fail(group, ProjectionError(f"A commit was ended by {error!r}. Retry."))
 
         while True:
             with self._lock:
@@ -119,7 +123,7 @@ class GroupCommit:
                     return []
                 if self._leader is None and not self._waking:
                     self._leader = thread
-                    return list(islice(self._waiting, _MAX_GROUP_BATCHES))
+                    return _first_that_fit(list(islice(self._waiting, _MAX_GROUP_BATCHES)))
             if not wakeup.nap(_RECHECK_SECONDS):
                 self._waking = set()
 
@@ -150,6 +154,14 @@ class GroupCommit:
             if self._waiting and self._leader is None and not self._waking:
                 threads = (it for it in self._waiting.values() if isinstance(it, ThreadWakeup))
                 wake_all(islice(threads, 1))
+
+
+def _first_that_fit(batches: list[Batch]) -> list[Batch]:
+    """At least one."""
+    if len(batches) == 1:
+        return batches
+    totals = accumulate(sum(len(draft.new._data) for draft in it.drafts) for it in batches)
+    return batches[: max(1, bisect_right([*totals], _MAX_GROUP_BYTES))]
 
 
 def _fail(group: list[Batch], error: Exception) -> None:
