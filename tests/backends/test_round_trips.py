@@ -2,8 +2,10 @@
 
 import contextlib
 import re
+from functools import partial
 
 import pytest
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, MessagesState, StateGraph
 
 import eventstore
@@ -16,12 +18,16 @@ from eventstore_projections import (
     WorkQueue,
     recorded,
 )
-from eventstore_projections.langgraph import EventLogSaver
+from eventstore_projections.langgraph import EventLogMemoryStore, EventLogSaver
 from eventstore_projections.threads import Threads
 from support.proxy import Proxy
 
 # A connection's set-up, and MongoDB's watch over the server, are no part of a call.
 _BESIDE = re.compile(rb"pg_backend_pid|SCRAM|^p...|^\0\0\0|topologyVersion|helloOk|sasl", re.S)
+
+
+def round_trips_since(proxy, before):
+    return sum(not _BESIDE.search(request) for request in proxy.requests[before:])
 
 
 @pytest.fixture
@@ -50,8 +56,7 @@ def at_most(server, proxy):
     def counting(round_trips):
         before = len(proxy.requests)
         yield
-        made = [request for request in proxy.requests[before:] if not _BESIDE.search(request)]
-        count = len(made)
+        count = round_trips_since(proxy, before)
         assert 0 < count <= round_trips * (2 if server.scheme == "mongodb" else 1)
 
     return counting
@@ -151,6 +156,86 @@ def test_many_keys(store, other, at_most, count):
     assert keys.load("k7") == [0, "7 " * 300]
     with at_most(20):
         assert Keys(other).erase_namespace("default").events == count
+
+
+def saved_keys(store, count):
+    for version in range(2):
+        store.append_many(
+            eventstore.NewEvent(f"$key/default/k{n}", "$StateSaved", [version, f"{n} " * 600])
+            for n in range(count)
+        )
+
+
+def saved_threads(store, count):
+    saver = EventLogSaver(store)
+    for n in range(count):
+        config = {"configurable": {"thread_id": f"t{n}", "checkpoint_ns": ""}}
+        for step in range(2):
+            config = saver.put(config, empty_checkpoint(), {"step": step}, {})
+
+
+def saved_recordings(store, count):
+    store.append_many(
+        eventstore.NewEvent(f"$recording/r{n}", type)
+        for n in range(count)
+        for type in ("$RecordingBegan", "$RecordingEnded")
+    )
+
+
+def saved_memories(store, count):
+    for n in range(count):
+        EventLogMemoryStore(store).put(("users", str(n)), "name", {"n": n})
+
+
+def saved_jobs(store, count):
+    queue = WorkQueue(store, "q")
+    for n in range(count):
+        queue.submit(f"job {n}")
+        queue.claim().complete()
+
+
+def saved_conversations(store, count):
+    roots = ("$conversation", "$claude/project", "$adk/app/user", "$adk-user/app")
+    names = [f"{root}/c{n}" for root in roots for n in range(count)]
+    store.append_many(eventstore.NewEvent(name, "T") for name in 2 * names)
+
+
+def pruned(**limits):
+    return lambda store: sum(it.events for it in Retention(limits=limits).prune(store).values())
+
+
+def listed(items):
+    return lambda store: len([*items(store)])
+
+
+IDLE = 1e-6
+MANY = {  # how to fill a store, what to do with it, and that call's answer for each thing
+    "diff": (saved_keys, listed(lambda store: Keys(store).diff(store.head // 2)), 1),
+    "preview": (saved_keys, listed(lambda store: Keys(store).preview_restore(store.head // 2)), 1),
+    "list recordings": (saved_recordings, listed(lambda store: Recordings(store).list()), 1),
+    "idle recordings": (saved_recordings, pruned(recordings_idle_for=IDLE), 2),
+    "list checkpoints": (saved_threads, listed(lambda store: EventLogSaver(store).list(None)), 2),
+    "old checkpoints": (saved_threads, pruned(keep_thread_checkpoints=1), 1),
+    "idle threads": (saved_threads, pruned(threads_idle_for=IDLE), 2),
+    "idle memories": (saved_memories, pruned(memories_idle_for=IDLE), 1),
+    "ended jobs": (saved_jobs, pruned(jobs_older_than=IDLE), 3),
+    "idle conversations": (saved_conversations, pruned(conversations_idle_for=IDLE), 7),
+}
+
+
+@pytest.mark.parametrize("case", MANY)
+def test_round_trips_do_not_follow_the_number_of_things(server, proxy, tmp_path, case):
+    fill, call, each = MANY[case]
+    made = {}
+    for count in (6, 30):
+        with eventstore.open(tmp_path / str(count)) as local:
+            local.atomically(partial(fill, local, count))
+            local.backup(location := server.location())
+        with eventstore.open(proxy.route(location)) as store:
+            before = len(proxy.requests)
+            assert call(store) == each * count
+            made[count] = round_trips_since(proxy, before)
+    assert made[30] - made[6] < 12  # the pages of a long read, or a search by time, may add a few
 
 
 def test_a_lone_writer_appends_in_one_round_trip(postgresql):

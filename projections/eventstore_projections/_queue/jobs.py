@@ -19,6 +19,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from eventstore import Duration, Event, Index, Projection, Store, stream_name, stream_parts
+from eventstore.toolkit import read_each
 from eventstore_projections._kit.deadlines import EXPIRES_AT, time_before
 from eventstore_projections._kit.lease import EXTENDED, going_back
 
@@ -125,14 +126,19 @@ def ended_jobs(store: Store, older_than: Duration) -> Iterator[int]:
     """
     horizon = store.offset_at(time_before(store, older_than))
     shields = [checkpoint.offset for checkpoint in store.checkpoints()]
-    for stream in store.streams(PREFIX):
-        job: list[int] = []
+
+    def of_key(stream: str) -> list[int]:
+        ended, job = list[int](), list[int]()
         for event in store.read(stream, until=horizon, data=False):
             job.append(event.offset)
             if event.type in ENDINGS:
                 if not any(job[0] <= shield < event.offset for shield in shields):
-                    yield from job
+                    ended += job
                 job = []
+        return ended
+
+    for offsets in read_each(store, of_key, store.streams(PREFIX)):
+        yield from offsets
 
 
 class Submissions(Index):

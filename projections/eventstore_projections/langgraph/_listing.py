@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -56,12 +57,13 @@ def search(
                 return found.thread.stream, *found.thread.load(found.entry)
         return None
 
+    at_once = min(limit or _AT_ONCE, _AT_ONCE)
     if thread_id is None:
-        every = _of_all_threads(store, indexes, is_wanted)
+        every = _of_all_threads(store, indexes, is_wanted, at_once)
     else:
         every = _of_thread(indexes.get(events.stream_of(thread_id)), is_wanted)
     live = (it for it in every if active_since is None or not it.thread.is_idle_since(active_since))
-    for loaded in read_each(store, load, live, at_once=min(limit or _AT_ONCE, _AT_ONCE)):
+    for loaded in read_each(store, load, live, at_once=at_once):
         if loaded is not None:
             name = stream_parts(loaded[0])[0] if thread_id is None else thread_id
             yield tuples.to_tuple(codec, name, *loaded[1:])
@@ -74,18 +76,20 @@ def _of_thread(index: ThreadIndex, is_wanted: Callable[[Key, int], bool]) -> Ite
 
 
 def _of_all_threads(
-    store: Store, indexes: ThreadIndexes, is_wanted: Callable[[Key, int], bool]
+    store: Store, indexes: ThreadIndexes, is_wanted: Callable[[Key, int], bool], at_once: int
 ) -> Iterator[_Found]:
-    index: ThreadIndex | None = None
-    for event in store.read(
-        prefix=events.PREFIX, types=events.CHECKPOINT, reverse=True, data=False
-    ):
-        if is_wanted(key := _key_of(event), event.offset):
-            if index is None or index.stream != event.stream:
-                index = indexes.get(event.stream)
-            entry = index.find(*key)
-            if entry is not None and entry.offsets[0] == event.offset and index.is_whole(entry):
-                yield _Found(index, entry, event)
+    index_of = lru_cache(at_once)(indexes.get)
+
+    def find(event: Event) -> _Found | None:
+        index = index_of(event.stream)
+        entry = index.find(*_key_of(event))
+        if entry is None or entry.offsets[0] != event.offset or not index.is_whole(entry):
+            return None
+        return _Found(index, entry, event)
+
+    every = store.read(prefix=events.PREFIX, types=events.CHECKPOINT, reverse=True, data=False)
+    wanted = (event for event in every if is_wanted(_key_of(event), event.offset))
+    return filter(None, read_each(store, find, wanted, at_once=at_once))
 
 
 def _offset_before(indexes: ThreadIndexes, named: Mapping[str, Any]) -> int | None:
