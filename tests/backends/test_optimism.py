@@ -1,5 +1,6 @@
 """What is read without a snapshot, or written without the lock, is as right as any other."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -8,6 +9,9 @@ import eventstore
 from eventstore import NewEvent, VersionConflictError
 from eventstore.backends.server.clock import Clock
 from eventstore.toolkit import read_each, read_together
+from eventstore_projections.langgraph import EventLogSaver
+from eventstore_projections.threads._index import ThreadIndex
+from support.graphs import chat, config, say
 from support.proxy import Proxy
 
 
@@ -105,3 +109,37 @@ def test_work_for_many_items_gives_what_it_would_for_each(server):
         store.append_many(NewEvent(f"s{n % 5}", "T", [n] * n) for n in range(700))
         names = [f"s{n}" for n in range(6)]
         assert list(read_each(store, every_other, names)) == [*map(every_other, names)]
+
+
+def test_a_history_can_be_listed_while_its_thread_runs(server, monkeypatch):
+    load = ThreadIndex.load
+
+    def load_after_a_write(*args):
+        task = f"task {store.head}"  # by which the read has fixed its moment
+        monkeypatch.undo()
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(saver.put_writes, latest, [("messages", "late")], task).result()
+        return load(*args)
+
+    with eventstore.open(server.location()) as store:
+        say(graph := chat(saver := EventLogSaver(store)), "one")
+        latest = graph.get_state(config()).config
+        for asked in (config(), None):
+            history = [*saver.list(asked)]
+            monkeypatch.setattr(ThreadIndex, "load", load_after_a_write)
+            assert [*saver.list(asked)] == history != [*saver.list(asked)]
+
+
+def test_a_history_never_holds_what_took_the_offsets_of_an_abandoned_write(store):
+    def put_and_give_up():
+        saver.put_writes(history_start.config, [("messages", "abandoned")], "task")
+        saver.get_tuple(config())
+        raise KeyboardInterrupt
+
+    say(chat(saver := EventLogSaver(store)), "one")
+    *_, history_start = saver.list(config())
+    next(history := saver.list(config()))
+    with pytest.raises(KeyboardInterrupt):
+        store.atomically(put_and_give_up)
+    saver.put_writes(config("other", checkpoint_id="c"), [("messages", "foreign")], "task")
+    assert [*history][-1] == history_start

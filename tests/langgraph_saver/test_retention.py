@@ -231,20 +231,25 @@ def test_a_pruned_checkpoint_is_told_from_an_unknown_one(saver, wait):
     assert saver.get_tuple(config()) is None
 
 
-def test_a_read_of_delta_history_that_pruning_overtakes_starts_again(saver, monkeypatch):
+def test_a_read_of_delta_history_that_pruning_overtakes_sees_one_moment(saver, monkeypatch):
     say(graph := chat(saver, delta_state(3)), "one")
-    replay = ThreadIndex.replay
+    asked = {"config": config(), "channels": ["messages"]}
+    replay, before = ThreadIndex.replay, saver.get_delta_channel_history(**asked)
 
-    def overtaken(*args):
-        monkeypatch.undo()
+    def go_on_and_prune():
         for turn in range(4):
             say(graph, turn)
         saver.prune(["t"])
+
+    def overtaken(*args):
+        monkeypatch.undo()
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(go_on_and_prune).result()
         return replay(*args)
 
     monkeypatch.setattr(ThreadIndex, "replay", overtaken)
-    asked = {"config": config(), "channels": ["messages"]}
-    assert saver.get_delta_channel_history(**asked) == saver.get_delta_channel_history(**asked)
+    assert saver.get_delta_channel_history(**asked) == before
+    assert saver.get_delta_channel_history(**asked) != before
     assert texts(graph) == conversation("one", *range(4))
 
 

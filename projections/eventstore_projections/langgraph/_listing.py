@@ -1,4 +1,8 @@
-"""Searching checkpoints, in one thread or in all. A state is read only if it matches."""
+"""Searching checkpoints, in one thread or in all. A state is read only if it matches.
+
+An index is shared with the runs of this process. While a search goes on, they add events to it,
+even ones that are not committed and may never be. So a search stops at the head that it began with.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +25,8 @@ from eventstore_projections.threads._index import Entry, Key, ThreadIndex
 from eventstore_projections.threads._indexes import ThreadIndexes
 
 _AT_ONCE = 64  # each is a whole state
+
+_IsWanted = Callable[[Key, int], bool]
 
 
 class _Found(NamedTuple):
@@ -53,15 +59,16 @@ def search(
 
     def load(found: _Found) -> tuple[str, Saved, list[Write]] | None:
         with suppress(HistoryPrunedError):  # it went while the caller was busy with the one before
-            if not filter or _matches(_metadata(*found, codec), filter):
-                return found.thread.stream, *found.thread.load(found.entry)
+            if not filter or _matches(_metadata(*found, codec, head), filter):
+                return found.thread.stream, *found.thread.load(found.entry, head)
         return None
 
     at_once = min(limit or _AT_ONCE, _AT_ONCE)
     if thread_id is None:
-        every = _of_all_threads(store, indexes, is_wanted, at_once)
+        every = _of_all_threads(store, indexes, is_wanted, head := store.head, at_once)
     else:
-        every = _of_thread(indexes.get(events.stream_of(thread_id)), is_wanted)
+        index, head = indexes.read(events.stream_of(thread_id), lambda it: (it, store.head))
+        every = _of_thread(index, is_wanted, head)
     live = (it for it in every if active_since is None or not it.thread.is_idle_since(active_since))
     for loaded in read_each(store, load, live, at_once=at_once):
         if loaded is not None:
@@ -69,14 +76,13 @@ def search(
             yield tuples.to_tuple(codec, name, *loaded[1:])
 
 
-def _of_thread(index: ThreadIndex, is_wanted: Callable[[Key, int], bool]) -> Iterator[_Found]:
-    return (
-        _Found(index, it, None) for it in index.newest_first() if is_wanted(it.key, it.offsets[0])
-    )
+def _of_thread(index: ThreadIndex, is_wanted: _IsWanted, head: int) -> Iterator[_Found]:
+    entries = (entry for entry in index.newest_first() if entry.offsets[0] <= head)
+    return (_Found(index, it, None) for it in entries if is_wanted(it.key, it.offsets[0]))
 
 
 def _of_all_threads(
-    store: Store, indexes: ThreadIndexes, is_wanted: Callable[[Key, int], bool], at_once: int
+    store: Store, indexes: ThreadIndexes, is_wanted: _IsWanted, head: int, at_once: int
 ) -> Iterator[_Found]:
     index_of = lru_cache(at_once)(indexes.get)
 
@@ -87,7 +93,9 @@ def _of_all_threads(
             return None
         return _Found(index, entry, event)
 
-    every = store.read(prefix=events.PREFIX, types=events.CHECKPOINT, reverse=True, data=False)
+    every = store.read(
+        prefix=events.PREFIX, types=events.CHECKPOINT, until=head, reverse=True, data=False
+    )
     wanted = (event for event in every if is_wanted(_key_of(event), event.offset))
     return filter(None, read_each(store, find, wanted, at_once=at_once))
 
@@ -105,10 +113,12 @@ def _key_of(event: Event) -> Key:
     return event.meta.get("ns", ""), event.meta["id"]
 
 
-def _metadata(index: ThreadIndex, entry: Entry, event: Event | None, codec: Codec) -> Any:
+def _metadata(
+    index: ThreadIndex, entry: Entry, event: Event | None, codec: Codec, head: int
+) -> Any:
     event = event or next(index.store.events_at(entry.offsets[:1], data=False), None)
     if event is None or event.meta.get("bulky") or len(entry.offsets) > 1:
-        return tuples.metadata_of(codec, index.load(entry)[0])
+        return tuples.metadata_of(codec, index.load(entry, head)[0])
     return event.meta["metadata"]
 
 

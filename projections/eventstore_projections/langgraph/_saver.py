@@ -30,12 +30,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from eventstore import (
-    Duration,
-    HistoryPrunedError,
-    InvalidInputError,
-    Store,
-)
+from eventstore import Duration, InvalidInputError, Store
 from eventstore.toolkit import (
     IN_A_THREAD,
     Aio,
@@ -66,8 +61,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 P = ParamSpec("P")
-
-_READ_ATTEMPTS = 10
 
 
 class _Chosen(str):
@@ -131,9 +124,6 @@ class EventLogSaver(FromConnString, BaseCheckpointSaver[Any]):
         if self._last_codec.serde is not self.serde:  # as in the copy that with_allowlist makes
             self._last_codec = Codec(self.store, self.serde)
         return self._last_codec
-
-    def _index(self, thread_id: Any) -> ThreadIndex:
-        return self._indexes.get(events.stream_of(thread_id))
 
     def get_next_version(self, current: Any, channel: None = None) -> Any:
         """Text that sorts as SqliteSaver's does, so that an imported thread can go on."""
@@ -204,12 +194,14 @@ class EventLogSaver(FromConnString, BaseCheckpointSaver[Any]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return _retried(partial(self._delta_history, channels, *tuples.address(config)))
+        thread_id, namespace, id = tuples.address(config)
+        read = partial(self._delta_history, channels, namespace, id)
+        return self._indexes.read(events.stream_of(thread_id), read)
 
     def _delta_history(
-        self, channels: Sequence[str], thread_id: Any, namespace: str, id: str | None
+        self, channels: Sequence[str], namespace: str, id: str | None, index: ThreadIndex
     ) -> Mapping[str, DeltaChannelHistory]:
-        index, codec = self._index(thread_id), self._codec
+        codec = self._codec
         if (entry := index.find(namespace, id)) is None:
             index.check_nothing_is_pruned()
             return {channel: {"writes": []} for channel in channels}
@@ -225,7 +217,9 @@ class EventLogSaver(FromConnString, BaseCheckpointSaver[Any]):
 
     def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
         thread_id, namespace, _ = tuples.address(config)
-        messages, has_later = transcripts.read(self._index(thread_id), namespace, ref)
+        messages, has_later = self._indexes.read(
+            events.stream_of(thread_id), lambda index: transcripts.read(index, namespace, ref)
+        )
         load = self._codec.load
         entries = [TranscriptEntry(n, id, load(m)) for n, (id, m) in enumerate(messages, 1)]
         return Transcript(ref.transcript_id, entries, has_later)
@@ -357,10 +351,3 @@ def _callers(config: RunnableConfig) -> Any:
 def _names(names: Iterable[Any]) -> set[str]:
     """One name is not taken for its letters."""
     return {names} if isinstance(names, str) else {str(name) for name in names}
-
-
-def _retried(read: Callable[[], T]) -> T:
-    for _ in range(_READ_ATTEMPTS - 1):
-        with suppress(HistoryPrunedError):  # another writer's retention may overtake a read
-            return read()
-    return read()

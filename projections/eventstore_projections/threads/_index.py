@@ -180,8 +180,9 @@ class ThreadIndex:
         """Of these checkpoints and their writes."""
         return {n for entry in entries for n in (*entry.offsets, *self.writes.get(entry.key, ()))}
 
-    def load(self, entry: Entry) -> tuple[Saved, list[Write]]:
-        offsets = [entry.offsets[-1], *self.writes.get(entry.key, ())]
+    def load(self, entry: Entry, until: float = math.inf) -> tuple[Saved, list[Write]]:
+        put = max(offset for offset in entry.offsets if offset <= until)
+        offsets = [put, *(n for n in self.writes.get(entry.key, ()) if n <= until)]
         checkpoint, *writes = self._events(entry, offsets)
         return Saved.from_event(checkpoint), events.deduplicate(writes)
 
