@@ -39,7 +39,7 @@ class ConversationKind(Kind):
     )
     selectors = (
         Selector("conversation", "A conversation, by its name or its id."),
-        Selector("conversations", "The conversations whose names begin so."),
+        Selector("conversations", "The conversations whose names have this prefix."),
     )
     has_versions = False
 

@@ -16,12 +16,12 @@ class KeyKind(Kind):
     roots = ("$key",)
     grouped_by = "namespace"
     limits = (
-        Limit("keep_versions", "Keep each key's last N.", suggested=1),
+        Limit("keep_versions", "Keep each key's last N versions.", suggested=1),
         Limit("versions_older_than", "Drop versions replaced so long ago.", is_age=True),
     )
     selectors = (
         Selector("key", "A key, with all its history."),
-        Selector("namespace", "The key's namespace; alone, it and all below it.", short="-n"),
+        Selector("namespace", "A namespace and those below it, or that of --key.", short="-n"),
     )
 
     def name_of(self, stream: str) -> str:

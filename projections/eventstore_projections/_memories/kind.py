@@ -26,7 +26,7 @@ class MemoryKind(Kind):
         Limit("keep_memory_versions", "Keep the last N versions of each memory."),
         Limit("memories_idle_for", "Drop memories not written for this long.", is_age=True),
     )
-    selectors = (Selector("memory", "The memories under these whole labels, as LABEL/LABEL."),)
+    selectors = (Selector("memory", "The memories in a namespace, written as LABEL/LABEL."),)
 
     def content(self, store: Store, event: Event) -> tuple[Any, Any]:
         """Neither vectors nor bookkeeping: "first" and "created" would match every item."""

@@ -22,12 +22,12 @@ class ThreadKind(Kind):
     roots = ("$thread",)
     grouped_by = "thread"
     limits = (
-        Limit("keep_thread_checkpoints", "Keep each thread's last N.", suggested=1),
+        Limit("keep_thread_checkpoints", "Keep each thread's last N checkpoints.", suggested=1),
         Limit("threads_idle_for", "Drop threads not written for so long.", is_age=True),
     )
     selectors = (
         Selector("thread", "A LangGraph thread."),
-        Selector("threads", "The threads whose ids begin so, such as `ana:`."),
+        Selector("threads", "The threads whose ids have this prefix, such as `ana:`."),
     )
 
     def content(self, store: Store, event: Event) -> tuple[Any, Any]:
