@@ -132,6 +132,7 @@ def test_a_session_is_taken_for_dead_only_once_its_process_is(store, peer, tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600, method="thread")  # under Wine, its 14 interpreters are slow to start
 def test_all_were_told_of_one_order(tmp_path):
     calls, events, _ = histories.record(tmp_path, 1, kills=10, child_type=Spawned)
     histories.check(calls, events)
