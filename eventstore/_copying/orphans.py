@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 from eventstore._audit import walk
 from eventstore._errors import EventStoreError
@@ -29,8 +30,11 @@ _SWEEP_BYTES = 8 * 1024 * 1024
 _BYTES_PER_MARK = 1024  # so that the bytes written between two sweeps pay for the second
 
 
-def unmarked(txn: Reader, stream_id: bytes, marks: Collection[bytes]) -> list[bytes]:
-    return [key for key in txn.keys(PIECES, stream_id, rows.past(stream_id)) if key not in marks]
+def unmarked(
+    log: Log, stream_ids: Iterable[bytes], marks: Collection[bytes], txn: Reader
+) -> list[bytes]:
+    ranges = [(id, rows.past(id)) for id in stream_ids]
+    return [key for key in log.backend.keys_within(txn, PIECES, ranges) if key not in marks]
 
 
 def sweep_streams(log: Log, stream_ids: Iterable[bytes]) -> int:
@@ -41,18 +45,16 @@ def sweep_streams(log: Log, stream_ids: Iterable[bytes]) -> int:
 
 def _sweep(log: Log, stream_ids: list[bytes]) -> int:
     marks: set[bytes] = set()
+    orphans = partial(unmarked, log, stream_ids, marks)
 
     def mark_events(offsets: list[int], txn: Reader) -> None:
         roots = walk.roots(walk.bodies_at(txn, offsets))
         deque(walk.descend(txn, roots, marks, leaves=False), maxlen=0)
 
     def mark(after: int, until: int) -> None:
-        entries = (e for id in stream_ids for e in streams.entries(log, id, after, until))
-        for page in tables.batches(entry.offset for entry in entries if not entry.is_gap):
+        each = streams.offsets_by_id(log, stream_ids, after, until)
+        for page in tables.batches(chain.from_iterable(each), log.first_page):
             log.read(partial(mark_events, page))
-
-    def orphans(txn: Reader) -> list[bytes]:
-        return [key for stream_id in stream_ids for key in unmarked(txn, stream_id, marks)]
 
     def delete(txn: Writer) -> None:
         if head.is_in(log):

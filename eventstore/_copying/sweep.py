@@ -81,7 +81,7 @@ def sweep(log: Log, progress: Progress) -> None:
     def delete(marks: Marks, doomed: list[bytes], txn: Writer) -> None:
         marks.extend(log.head(), narrow=False)  # a writer may have used one again
         stream_ids = {key[:STREAM_ID_BYTES] for key in doomed}
-        txn.delete(PIECES, [key for id in stream_ids for key in unmarked(txn, id, marks.keys)])
+        txn.delete(PIECES, unmarked(log, stream_ids, marks.keys, txn))
 
     def flush(marks: Marks, doomed: list[bytes]) -> None:
         marks.extend(log.head(), narrow=False)

@@ -120,7 +120,12 @@ def offsets(
 def offsets_of_each(
     source: Source, names: Iterable[str], after: int = 0, until: int = END, reverse: bool = False
 ) -> list[Iterator[int]]:
-    ids = map(rows.name_id, names)
+    return offsets_by_id(source, map(rows.name_id, names), after, until, reverse)
+
+
+def offsets_by_id(
+    source: Source, ids: Iterable[bytes], after: int, until: int, reverse: bool = False
+) -> list[Iterator[int]]:
     ranges = [(entry_key(id, after + 1), entry_key(id, until + 1)) for id in ids]
     return [_remaining(starmap(read_entry, it)) for it in tables.scan_each(source, ranges, reverse)]
 

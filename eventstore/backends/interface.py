@@ -194,6 +194,12 @@ class Backend(ABC):
         """The pieces that are missing. A server may name a few more, if that saves a request."""
         return [key for key, it in zip(keys, txn.get_many(PIECES, keys), strict=True) if it is None]
 
+    def keys_within(
+        self, txn: Reader, table: int, ranges: Sequence[tuple[bytes, bytes]]
+    ) -> list[bytes]:
+        """The keys of many ranges. A server is asked for them together."""
+        return [key for low, high in ranges for key in txn.keys(table, low, high)]
+
     def _write_outermost(self, work: Callable[[Writer], T]) -> T:
         result = self._write(self._enter, work)
         current = self._thread.current

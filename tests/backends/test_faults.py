@@ -15,7 +15,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import eventstore
-from eventstore import StorageError
+from eventstore import StorageError, VersionConflictError
 from eventstore.backends import open_backend
 from support.proxy import Proxy
 from support.servers import Mongo, Postgres, running
@@ -246,3 +246,46 @@ def test_eight_writers_and_a_subscriber_through_cuts_and_a_crash(kind):
             for name in names:
                 assert [event.data for event in store.read(name)] == list(range(len(seen[name])))
             assert store.verify().ok
+
+
+def count_in_bursts(store, seed, returned, results):
+    """After each pause another process may have written, and within a burst this one is alone."""
+    rng, counted, stale = random.Random(seed), [], 0
+    while len(counted) < 10:
+        at_least, last = returned.value, store.last("$own/count")
+        stale += last.data[0] < at_least
+        with contextlib.suppress(VersionConflictError):
+            value = [last.data[0] + 1, *last.data[1:]]
+            store.append("$own/count", "T", value, expected_version=last.version)
+            counted.append(value[0])
+            returned.value = value[0]
+        if rng.random() < 0.2:
+            store.prune(lambda _: store.offsets("$own/count", until=last.offset - 1))
+            store.erase(offsets=[store.append("$own/other", "T", last.data).offset])
+            time.sleep(rng.uniform(0, 0.1))
+    store.close()
+    results.put((counted, stale))
+
+
+@pytest.mark.slow
+def test_forked_writers_lose_no_update_through_cuts_and_removals(server, proxy):
+    rng, returned, results = random.Random(0), forks.RawValue("i"), forks.Queue()
+    with eventstore.open(proxy.route(server.location()) + "&stall_timeout=1") as store:
+        for _ in range(3):  # so that each child inherits what a lone writer remembers
+            store.append("$own/count", "T", [0, *(f"{n} " * 200 for n in range(20))])
+        proxy.on_commit = lambda: rng.choices([None, "request", "reply"], [40, 1, 5])[0]
+        children = [
+            forks.Process(target=count_in_bursts, args=[store, seed, returned, results])
+            for seed in range(3)
+        ]
+        try:
+            for child in children:
+                child.start()
+            counted, stale = zip(*[results.get(timeout=120) for _ in children], strict=True)
+        finally:
+            for child in filter(forks.Process.is_alive, children):
+                child.kill()
+                child.join()
+        assert sorted(itertools.chain(*counted)) == [*range(1, 31)] and not any(stale)
+        assert proxy.cuts and store.last("$own/count").data[0] == 30
+        assert store.verify().ok

@@ -1,6 +1,7 @@
 """What a call costs on a distant server. MongoDB may take twice PostgreSQL's round trips."""
 
 import contextlib
+import random
 import re
 from functools import partial
 
@@ -9,6 +10,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, MessagesState, StateGraph
 
 import eventstore
+from eventstore.backends.server import view
 from eventstore_projections import (
     Keys,
     Recordings,
@@ -236,6 +238,19 @@ def test_round_trips_do_not_follow_the_number_of_things(server, proxy, tmp_path,
             assert call(store) == each * count
             made[count] = round_trips_since(proxy, before)
     assert made[30] - made[6] < 12  # the pages of a long read, or a search by time, may add a few
+
+
+def test_sweeping_the_pieces_of_many_streams(store, at_most, monkeypatch):
+    monkeypatch.setattr(view, "_FIRST_KEYS_PAGE", 12)  # which only the first stream fills
+    rng, names = random.Random(0), [f"$own/s{n}" for n in range(40)]
+    sizes = dict.fromkeys(names, 3000) | {names[0]: 100_000}
+    for _ in range(2):
+        store.append_many(eventstore.NewEvent(it, "T", rng.randbytes(sizes[it])) for it in names)
+    store.prune(lambda _: range(1, len(names) + 1))
+    with at_most(20):
+        store._orphans._sweep()
+    usage = store.usage()
+    assert all(sizes[it] < usage[it].stored_bytes < 1.5 * sizes[it] for it in names)
 
 
 def test_a_lone_writer_appends_in_one_round_trip(postgresql):

@@ -46,6 +46,7 @@ from eventstore.backends.server.driver import (
     Head,
     Interrupted,
     Outdated,
+    Range,
     Unreachable,
     lock_timed_out,
 )
@@ -192,6 +193,9 @@ class ServerBackend(Backend):
 
     def unsure_pieces(self, txn: Reader, keys: list[bytes]) -> list[bytes]:
         return cast(Transaction, txn).unsure_pieces(keys)
+
+    def keys_within(self, txn: Reader, table: int, ranges: Sequence[Range]) -> list[bytes]:
+        return cast(View, txn).keys_within(table, ranges)
 
     def write_optimistically(self, work: Callable[[Writer], T]) -> T:
         if self.in_transaction:

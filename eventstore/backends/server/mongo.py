@@ -243,17 +243,18 @@ class _Session:
     def _scan(self, scans: list[Scan]) -> list[list[Item]]:
         low, high, limit, reverse, _, keys_only = scans[0]
         order = {"_id": -1 if reverse else 1}
+        shown = {"v": {"$literal": b""}} if keys_only else None
         if len(scans) == 1:
-            shown = {"v": {"$literal": b""}} if keys_only else None
             return [
                 self._find(_within(low, high), sort=[*order.items()], limit=limit, projection=shown)
             ]
         bounds = [{"low": _text(scan.low), "high": _text(scan.high)} for scan in scans]
         is_within = {"$and": [{"$gte": ["$_id", "$$low"]}, {"$lt": ["$_id", "$$high"]}]}
+        of_each = [{"$match": {"$expr": is_within}}, {"$sort": order}, {"$limit": limit}]
         look_up = {
             "from": self._driver.items.name,
             "let": {"low": "$range.low", "high": "$range.high"},
-            "pipeline": [{"$match": {"$expr": is_within}}, {"$sort": order}, {"$limit": limit}],
+            "pipeline": [*of_each, {"$project": shown}] if shown else of_each,
             "as": "item",
         }
         stages: list[Document] = [

@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 REQUEST_KEYS = 2048
 _REQUEST_ITEMS = 65_536  # that the scans of one request may find
-_KEYS_PAGE = 16_384
+_FIRST_KEYS_PAGE, _KEYS_PAGE = 1024, 16_384
 _PREFIX_BYTES = LOG_ID_BYTES + 1
 _MAX_KNOWN_BYTES = 16 * 1024 * 1024
 _MAX_PASSES = 16  # each repeats the work of those before it
@@ -124,6 +124,16 @@ class View:
             (page,) = self._request([], [scan]).scans
             found += (key[_PREFIX_BYTES:] for key, _ in page)
             low = high if len(page) < _KEYS_PAGE else found[-1] + b"\x00"
+        return found
+
+    def keys_within(self, table: int, ranges: Sequence[Range]) -> list[bytes]:
+        prefix, found = self._prefix(table), list[bytes]()
+        scans = [Scan(prefix + a, prefix + b, _FIRST_KEYS_PAGE, keys_only=True) for a, b in ranges]
+        pages = (page for _, some in _requests([], scans) for page in self._request([], some).scans)
+        for page, (_, high) in zip(pages, ranges, strict=True):
+            found += (key[_PREFIX_BYTES:] for key, _ in page)
+            if len(page) == _FIRST_KEYS_PAGE:
+                found += self.keys(table, found[-1] + b"\x00", high)
         return found
 
     def each(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
