@@ -260,7 +260,7 @@ def count_in_bursts(store, seed, returned, results):
             counted.append(value[0])
             returned.value = value[0]
         if rng.random() < 0.2:
-            store.prune(lambda _: store.offsets("$own/count", until=last.offset - 1))
+            store.prune(lambda _: [*store.offsets("$own/count")][:-1])
             store.erase(offsets=[store.append("$own/other", "T", last.data).offset])
             time.sleep(rng.uniform(0, 0.1))
     store.close()
