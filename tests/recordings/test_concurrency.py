@@ -33,6 +33,12 @@ class World:
         await asyncio.sleep(self.delays.get(name, 0))
         return self._result(name)
 
+    @recorded
+    async def stream(self, name):
+        yield self._result(name)
+        await asyncio.sleep(self.delays.get(name, 0))
+        yield "."
+
     @recorded(raises=OSError)
     def do(self, name):
         time.sleep(self.delays.get(name, 0))
@@ -96,6 +102,89 @@ def test_a_call_that_timed_out_times_out_again(recordings, world):
     assert run(recordings.replay("r"), program) == run(recordings.record("r"), program) == first
     assert world.ran == ["fallback"]
     assert [call.status for call in recordings.get("r").calls] == ["cancelled", "returned"]
+
+
+def test_streams_end_in_the_order_in_which_they_ended(recordings, world):
+    async def program():
+        read = []
+
+        async def reader(name):
+            read.append("".join([item async for item in world.stream(name)]))
+            if name == "b":
+                b_is_read.set()
+
+        async def late():
+            async for _ in world.stream("a"):
+                if not read and is_live:
+                    await b_is_read.wait()
+            read.append("a")
+
+        b_is_read = asyncio.Event()
+        await asyncio.gather(late(), reader("b"))
+        return read, await world.ask(" ".join(read))
+
+    is_live = True
+    first = run(recordings.record("r"), program)
+    is_live = False
+    assert run(recordings.replay("r"), program) == run(recordings.record("r"), program) == first
+    assert first[0][-1] == "a" and len(world.ran) == 3
+
+
+def test_a_stream_that_timed_out_times_out_again(recordings, world):
+    world.delays = {"slow": 60}
+
+    async def program():
+        read = []
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as timeout:
+                async for item in world.stream("slow"):
+                    read.append(item)
+                    timeout.reschedule(asyncio.get_running_loop().time() + 0.01)
+        return read, await world.ask("fallback")
+
+    first = run(recordings.record("r"), program)
+    assert run(recordings.replay("r"), program) == run(recordings.record("r"), program) == first
+    assert first[0] == ["slow 0"] and world.ran == ["slow", "fallback"]
+
+
+@pytest.mark.parametrize("is_handled", [True, False])
+def test_a_call_that_timed_out_as_its_result_was_committed(recordings, world, is_handled):
+    """If the program went on without the result, it does so again. Otherwise it now gets it."""
+    timeouts = []
+
+    @recorded(once=True)
+    async def pay():
+        timeouts[-1].reschedule(0)
+        return world._result("paid")
+
+    async def program():
+        try:
+            async with asyncio.timeout(0.05 if timeouts and is_handled else None) as timeout:
+                timeouts.append(timeout)
+                return await pay()
+        except TimeoutError:
+            if not is_handled:
+                raise
+        return await world.ask("fallback")
+
+    with suppress(TimeoutError):
+        run(recordings.record("r"), program)
+    assert recordings.get("r").calls[0].result == "paid 0"
+    fork = recordings.fork("r", "f", before=3 if is_handled else 2)
+    blocks = recordings.record("r"), recordings.replay("r"), fork
+    results = {run(block, program) for block in blocks}
+    assert results == {"fallback 1" if is_handled else "paid 0"}
+    assert world.ran.count("paid") == 1
+
+
+def test_alike_calls_on_two_objects_at_once_are_warned_of(recordings, world):
+    async def program(other, name):
+        await asyncio.gather(world.ask("a"), other.ask(name))
+
+    run(recordings.record("one object"), lambda: program(world, "a"))
+    run(recordings.record("other arguments"), lambda: program(World(), "b"))
+    with pytest.warns(RuntimeWarning, match="tells them apart"):
+        run(recordings.record("r"), lambda: program(World(), "a"))
 
 
 def test_a_cancelled_call_that_is_not_cancelled_again_is_run(recordings, world, impatient):

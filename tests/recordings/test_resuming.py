@@ -17,6 +17,7 @@ from eventstore_projections import (
     CallInDoubtError,
     DivergenceError,
     Recordings,
+    StateError,
     UnknownRecordingError,
     idempotency_key,
     recorded,
@@ -400,3 +401,25 @@ def test_chats_that_are_killed_at_random_repeat_no_finished_call(path, tmp_path)
 @pytest.mark.slow
 def test_real_runs_resume_and_replay_from_little_space(path, real_data):
     assert check_killed_at_random(path, real_data / "agent-runs.jsonl", kills=12) <= 5_000_000
+
+
+def test_nothing_is_recorded_inside_a_replay(recordings, store):
+    pay = recorded(name="pay")(lambda: pytest.fail("ran"))
+    with recordings.record("r"):
+        pass
+    head = store.head
+    for block in (recordings.record("inner"), recordings.fork("r", "inner", before=1)):
+        with recordings.replay("r"), pytest.raises(StateError, match="inside a replay"), block:
+            pay()
+    assert store.head == head
+
+
+def test_a_program_that_exits_with_success_has_completed(recordings):
+    with pytest.raises(SystemExit), recordings.record("r"):
+        raise SystemExit(recorded(name="work")(lambda: 0)())
+    assert recordings.get("r").status == "completed"
+    with pytest.raises(DivergenceError, match="left out"), recordings.replay("r"):
+        raise SystemExit
+    with pytest.raises(SystemExit), recordings.record("bad"):
+        raise SystemExit(1)
+    assert recordings.get("bad").status == "failed"

@@ -10,7 +10,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -43,12 +44,18 @@ class Terms(NamedTuple):
 
 
 class Invocation:
-    """``begin``, and then either ``replayed`` or the function ``inside`` and one of the ends."""
+    """``begin``, and then either ``replayed`` or the function ``inside`` and one of the ends.
+
+    ``owner`` stands for the function and its ``self``, of which the record has only a name.
+    """
 
     _inner: Place | None
 
-    def __init__(self, where: Place, terms: Terms, arguments: Encoded) -> None:
+    def __init__(
+        self, where: Place, terms: Terms, arguments: Encoded, owner: object = None
+    ) -> None:
         self._where = where
+        self._owner = owner
         self._run, self._scope = where.run, where.scope
         self._terms = terms
         self._arguments = arguments
@@ -59,6 +66,8 @@ class Invocation:
         self._may_wait = terms.is_async or not is_in_event_loop()
         self._started = time.monotonic()
         self._handling = sys.exception()
+        self._entry: Entry | None = None
+        self._is_ending = False
         self.number = 0
         self.outcome: dict[str, Any] | None = None
         """What is on record, if the function is not to be run."""
@@ -106,6 +115,8 @@ class Invocation:
 
     def _begin_anew(self) -> Steps[None]:
         where, key = self._where, os.urandom(16).hex()
+        if self._is_spawned:
+            self._warn_of_twin()
         self.number = self._scope.last = next(self._run.numbers)
         if self._handling is not None:
             self._run.handlings.append((self._handling, self.number))
@@ -127,6 +138,19 @@ class Invocation:
         )
         return self._go_live(began, key)
 
+    def _warn_of_twin(self) -> None:
+        """Two tasks' first calls, if they are alike, can be told apart only by their order."""
+        firsts, identity = self._scope.firsts, (self._terms.name, self._digest)
+        twin, firsts[identity] = firsts.get(identity, self), self
+        if twin._owner != self._owner and twin in self._run.running:
+            warnings.warn(
+                f"{self._terms.name:.200} is called on two objects at once, with the same "
+                "arguments. If they begin in another order next time, each will get the other's "
+                "result. Pass an argument that tells them apart.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
     def _go_live(self, event: NewEvent, key: str) -> Steps[None]:
         run = self._run
         run.running[self] = None
@@ -143,9 +167,8 @@ class Invocation:
             raise self._diverged(f"as {'a' if entry.is_stream else 'no'} generator")
         outcome = (yield from run.outcome(entry)) if entry.ended else None
         stands = run.is_replay or self._stands(entry, outcome)
-        if stands and entry.ended and entry.status == "cancelled" and not entry.is_stream:
-            if self._terms.is_async:  # whatever cancelled it then should do so again
-                yield Signal(2 * entry.ended.meta["seconds"] + PATIENCE_SECONDS)
+        if stands and entry.status == "cancelled" and not entry.is_stream:
+            yield from self._await_cancellation(entry)
             if run.is_replay:
                 raise self._diverged("as cancelled, without a result")
             run.check()
@@ -161,13 +184,35 @@ class Invocation:
             return (yield from self._go_live(retried, entry.began.meta["key"]))
         if entry.ended is None:
             raise self._diverged("without an end, as the program was killed during it")
-        try:
-            if self._may_wait:
-                yield from scope.wait_for_turn(entry)
-        finally:
-            scope.hand_out(entry)
+        self._entry = entry
+        if not entry.is_stream:
+            yield from self._await_turn(entry)
         self.outcome = outcome
         return None
+
+    @stepwise
+    def await_end(self) -> Steps[None]:
+        """After the last of a stream's items on record."""
+        assert self._entry is not None
+        if self._entry.status == "cancelled":
+            return self._await_cancellation(self._entry)
+        return self._await_turn(self._entry)
+
+    def _await_turn(self, entry: Entry) -> Steps[None]:
+        run = self._run
+        if entry.missed and not entry.is_released:
+            if run.is_replay or self._scope.was_handled(entry):
+                self._scope.hand_out(entry)
+                yield from self._await_cancellation(entry)
+            run.deferred.append(run.event(events.RELEASED, call=entry.number))  # it is seen now
+        if self._may_wait:
+            yield from self._scope.wait_for_turn(entry)
+        self._scope.hand_out(entry)
+
+    def _await_cancellation(self, entry: Entry) -> Steps[None]:
+        """Whatever cancelled the call then should do so again."""
+        if self._terms.is_async and (cancelled := entry.missed or entry.ended):
+            yield Signal(2 * cancelled.meta["seconds"] + PATIENCE_SECONDS)
 
     def _stands(self, entry: Entry, outcome: dict[str, Any] | None) -> bool:
         """Whether a resumed program gets what is on record, without another try."""
@@ -243,9 +288,12 @@ class Invocation:
         try:
             return Encoded(value).value
         except InvalidInputError as error:
-            raise InvalidValueError(
-                f"What {self._terms.name:.200} gave cannot be recorded. {error}"
-            ) from None
+            problem = str(error)
+        if isinstance(value, Awaitable):
+            problem = "It has yet to be awaited. Put @recorded on an async def that awaits it."
+        elif isinstance(value, Iterator | AsyncIterator):
+            problem = "It is a stream. Put @recorded on a generator that yields its items."
+        raise InvalidValueError(f"What {self._terms.name:.200} gave cannot be recorded. {problem}")
 
     def add(self, item: Any) -> Any:
         """Keep a stream's item. The copy that is returned is the program's to change."""
@@ -267,22 +315,28 @@ class Invocation:
         # After a stop within it, a call may have caught that error and made up a result.
         if self._run.error is not None and self._has_made_calls():
             raise self._run.error
-        if event := self._ending(type, outcome):
-            yield from self._run.write(event)
+        if self._stop_running():
+            self._is_ending = True
+            yield from self._run.write(self._ending(type, outcome))
+            self._is_ending = False
 
     def _has_made_calls(self) -> bool:
         return self._inner is not None and self._inner.scope.is_used
 
     def cancel(self, cause: BaseException | None = None) -> None:
+        """If that happens while its end is being committed, both are put on record."""
         if cause is not None and not isinstance(cause, GeneratorExit) and self.number:
             self._run.failures.append((cause, self.number))
-        if event := self._ending(events.CANCELLED, {}):
-            self._run.deferred.append(event)
+        if self._entry is not None:
+            self._scope.hand_out(self._entry)
+        if self._stop_running() or (self._is_ending and cause is not None):
+            self._run.deferred.append(self._ending(events.CANCELLED, {}))
 
-    def _ending(self, type: str, outcome: dict[str, Any]) -> NewEvent | None:
-        """``None`` if it has ended already, as all do with their block."""
-        if self._run.running.pop(self, False) is False:
-            return None
+    def _stop_running(self) -> bool:
+        """False if it has ended already, as all do with their block."""
+        return self._run.running.pop(self, False) is None
+
+    def _ending(self, type: str, outcome: dict[str, Any]) -> NewEvent:
         if self.items is not None:
             outcome = {"items": self.items, **outcome}
         seconds = round(time.monotonic() - self._started, 6)

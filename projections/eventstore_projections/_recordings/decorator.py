@@ -9,9 +9,10 @@ from functools import cached_property, wraps
 from types import SimpleNamespace
 from typing import Any, TypeVar, get_args, get_type_hints, overload
 
-from eventstore import InvalidInputError, InvalidValueError, convert
+from eventstore import InvalidInputError, InvalidValueError
 from eventstore.toolkit import Aio, Encoded, check_name
 from eventstore_projections._recordings.calling import Invocation, Terms
+from eventstore_projections._recordings.results import as_annotated
 from eventstore_projections._recordings.run import Place, find_place, place
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -74,10 +75,12 @@ class _Function:
         self._omitted = {*_several(omit)}
         if not self._rest and (unknown := self._omitted - parameters.keys()):
             raise InvalidInputError(f"{name} has no argument {unknown.pop()!r:.100} to omit.")
-        self._omitted |= {"self", "cls"}.intersection([*parameters][:1])
-        is_async_stream = inspect.isasyncgenfunction(function)
-        is_async = is_async_stream or inspect.iscoroutinefunction(function)
-        is_stream = is_async_stream or inspect.isgeneratorfunction(function)
+        self._receivers = {"self", "cls"}.intersection([*parameters][:1])
+        self._omitted |= self._receivers
+        forms = function, type(function).__call__
+        is_async_stream = any(map(inspect.isasyncgenfunction, forms))
+        is_async = is_async_stream or any(map(inspect.iscoroutinefunction, forms))
+        is_stream = is_async_stream or any(map(inspect.isgeneratorfunction, forms))
         self.terms = Terms(name, once, exception_classes(raises), is_async, is_stream)
 
     def invoke(self, where: Place, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Invocation:
@@ -88,8 +91,9 @@ class _Function:
         arguments = {name: it for name, it in bound.arguments.items() if name not in self._omitted}
         rest = {k: it for k, it in arguments.pop(self._rest, {}).items() if k not in self._omitted}
         arguments |= {self._rest: rest} if rest.keys() & bound.arguments.keys() else rest
+        owner = id(self), *(id(bound.arguments[name]) for name in self._receivers)
         try:
-            return Invocation(where, self.terms, Encoded(arguments))
+            return Invocation(where, self.terms, Encoded(arguments), owner)
         except InvalidValueError as error:
             raise InvalidValueError(
                 f"The arguments of {self.terms.name:.200} cannot be recorded. {error} Or leave it "
@@ -122,7 +126,7 @@ class _Function:
 
     def _typed(self, stored: Any, annotation: Any) -> Any:
         try:
-            return stored if annotation is Any else convert(stored, annotation)
+            return as_annotated(stored, annotation)
         except InvalidValueError as error:
             raise InvalidValueError(
                 f"What {self.terms.name:.200} gave is not of its return type. {error}"
@@ -215,6 +219,7 @@ def _generator(function: Any, described: _Function) -> Any:
             if call.outcome is not None:
                 for item in call.outcome["items"]:
                     _refuse_sent((yield described.item(item)))
+                call.await_end()
                 return described.result(call.replayed())
             source = function(*args, **kwargs)
             try:
@@ -252,6 +257,7 @@ def _async_generator(function: Any, described: _Function) -> Any:
             if call.outcome is not None:
                 for item in call.outcome["items"]:
                     _refuse_sent((yield described.item(item)))
+                await Aio(call).await_end()
                 call.replayed()
                 return
             source = function(*args, **kwargs)

@@ -67,6 +67,8 @@ def _plan(source: Journal, before: int) -> list[_Copy]:
             is_marked = entry.is_fatal or (entry.has_broken_off and entry.end_offset < went_on_at)
             marks = {mark: True} if is_marked else {}
             copies.append(_Copy(entry.ended, entry.ended.type, entry.ended.meta | marks))
+            if entry.missed:
+                copies.append(_Copy(entry.missed, entry.missed.type, entry.missed.meta))
         if is_reopened or entry.is_released:
             copies.append(_Copy(entry.ended or entry.began, RELEASED, {"call": entry.number}))
     return sorted(copies, key=lambda copy: copy.original.offset)

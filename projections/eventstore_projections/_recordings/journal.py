@@ -48,6 +48,8 @@ class Entry:
     """The call that its thread or task made before it, or that was made before that started."""
     is_optional: bool
     ended: Event | None = None
+    missed: Event | None = None
+    """A cancellation that came while the end was committed, so that the caller never saw that."""
     status: CallStatus = "unfinished"
     attempts: int = 1
     is_fatal: bool = False
@@ -73,6 +75,11 @@ class Entry:
     @property
     def end_offset(self) -> int:
         return self.ended.offset if self.ended else 0
+
+    @property
+    def left_at(self) -> int:
+        """The offset at which its caller stopped waiting for it."""
+        return self.missed.offset if self.missed else self.end_offset
 
     def __str__(self) -> str:
         return f"call {self.number} ({self.function:.200})"
@@ -127,8 +134,11 @@ class Journal:
             self.retry(known)
         elif event.type == RELEASED:
             known.is_released = True
+        elif event.type == CANCELLED and known.ended:
+            known.missed = event
         elif event.type in STATUSES:
             self._supersede(known)
+            known.missed = None
             known.ended, known.status, known.is_fatal = event, STATUSES[event.type], "fatal" in meta
 
     def _end(self, event: Event) -> None:
@@ -142,7 +152,8 @@ class Journal:
                 entry.is_fatal = True
             for entry in self.calls.values():
                 entry.is_cleanup |= entry.began.offset > since
-                entry.is_fatal |= entry.status == "cancelled" and entry.end_offset > since
+                is_cancelled = entry.status == "cancelled" or entry.missed is not None
+                entry.is_fatal |= is_cancelled and entry.left_at > since
 
     def _supersede(self, entry: Entry) -> None:
         for later in self.calls.values() if entry.ended else ():

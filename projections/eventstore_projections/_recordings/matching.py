@@ -10,7 +10,8 @@ ahead of the other tasks. It is held until they have made the calls on record, a
 if they stop short of that.
 
 A program may also depend on the order in which calls end, as with ``as_completed``. So results are
-handed out in that order, for as long as the program goes along with it.
+handed out in that order, for as long as the program goes along with it. A stream's items come at
+once, and its end takes its turn.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice, pairwise
 from typing import Any
+from weakref import WeakValueDictionary
 
 from eventstore.toolkit import Encoded, Pause, Steps
 from eventstore_projections._kit.diff import diff_values
@@ -83,7 +85,9 @@ class Scope:
         self._began_spawned = bool(entries) and "spawned" in entries[0].began.meta
         self._is_sequential = True
         self.last: int | None = None
-        ended = [it for it in entries if it.status in ("returned", "failed") and not it.is_stream]
+        self.firsts: WeakValueDictionary[tuple[str, str], Any] = WeakValueDictionary()
+        """The calls under way that are the first of their task or thread."""
+        ended = [it for it in entries if it.status in ("returned", "failed")]
         ended.sort(key=lambda entry: entry.end_offset)
         self._due = OrderedDict((it.number, it) for it in ended if not self._was_sequential)
         self._signals: dict[object, Signal] = {}  # by the entry that waits for its turn
@@ -164,7 +168,7 @@ class Scope:
             return False
         # A stream that was left is closed only when Python gets to it, maybe during the next call.
         is_left = entry.is_stream and entry.status == "cancelled"
-        return entry.end_offset < max(self._last_begun, self._last_ended if is_left else 0)
+        return entry.left_at < max(self._last_begun, self._last_ended if is_left else 0)
 
     def last_try(self, entry: Entry) -> Entry:
         """If the program itself tried a failed call again until it got further, that last try."""

@@ -25,7 +25,7 @@ from eventstore_projections._recordings.journal import (
     recording_stream,
 )
 from eventstore_projections._recordings.reading import Recording
-from eventstore_projections._recordings.run import Run
+from eventstore_projections._recordings.run import Run, place
 
 _ABSENT: Any = object()
 
@@ -145,6 +145,11 @@ class Recordings:
         return None
 
     def _lock(self, id: str, timeout: Duration | None) -> Lock:
+        if (outer := place.get()) and outer.run.is_replay and not outer.run.is_over:
+            raise StateError(
+                f"The recording {id!r:.200} cannot be written inside a replay, which runs no call. "
+                "Replay it too, or put @recorded on the function that opens it."
+            )
         return named_lock(self.store, f"the recording {id!r}", timeout=timeout, lease=self._lease)
 
     @stepwise

@@ -171,12 +171,17 @@ class Run:
                 for call in [*self.running]:
                     call.cancel()
         except BaseException as error:
-            if self.error is None:
+            if isinstance(error, SystemExit) and error.code in (0, None):
+                self._complete()
+            elif self.error is None:
                 with suppress(EventStoreError):  # the program's error says more
                     self._end(error)
             elif self.error not in causes(error):
                 error.add_note(f"The recording had stopped before this: {self.error}")
             raise
+        self._complete()
+
+    def _complete(self) -> None:
         if self.error is not None:
             raise self.error
         if missing := self._missing():
