@@ -344,6 +344,29 @@ def test_a_stream_whose_reader_failed_is_run_again(recordings):
     assert thrice(recordings, lambda: [*stream()]) == [0, 1, 2]
 
 
+@pytest.mark.parametrize("once", [False, True])
+def test_a_stream_that_starts_again_may_lead_its_reader_to_other_calls(recordings, once):
+    answers, said = iter([("Hello", "you", None), ("Hello", "there")]), []
+
+    @recorded
+    def stream():
+        yield from (word.lower() for word in next(answers))
+
+    @recorded(once=once)
+    def say(word):
+        said.append(word)
+        return word
+
+    with pytest.raises(AttributeError), recordings.record("r"):
+        [*map(say, stream())]
+    if once:  # what has been said only once cannot be passed over
+        with pytest.raises(DivergenceError, match="was 'you'"), recordings.record("r"):
+            [*map(say, stream())]
+    else:
+        assert thrice(recordings, lambda: [*map(say, stream())]) == ["hello", "there"]
+    assert said == ["hello", "you", *([] if once else ["there"])]
+
+
 def test_sending_into_a_recorded_generator_is_refused(recordings):
     with recordings.record("r"), pytest.raises(InvalidInputError, match="sent"):
         next(items := recorded(lambda: (yield))())

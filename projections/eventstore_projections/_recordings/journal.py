@@ -10,7 +10,8 @@ A failure is one of two things. The program may have *handled* it and gone on, a
 calls make sense only after that same failure. Or it was *fatal*: it ended the block, and what came
 after it was cleanup. Once a call is tried again, such cleanup and the program's own further tries
 may never come again, so they become *optional*: they are answered if made, and not missed if not.
-So are the calls made in an ``except`` or ``finally`` clause for an exception that ended a block.
+So are the calls made in an ``except`` or ``finally`` clause for an exception that ended a block,
+and those that the reader of a stream made before the stream was cut off.
 """
 
 from __future__ import annotations
@@ -162,8 +163,18 @@ class Journal:
                 is_in_doubt = later.has_broken_off and "once" in later.began.meta
                 later.is_optional |= not is_in_doubt or later.identity == entry.identity
 
+    def _free_reader(self, stream: Entry) -> None:
+        """A stream that starts again may give other items, which lead to other calls."""
+        chain = {stream.number}
+        for later in self.calls.values():
+            if later.after in chain and not 0 < stream.end_offset < later.began.offset:
+                chain.add(later.number)
+                later.is_optional |= "once" not in later.began.meta
+
     def retry(self, entry: Entry) -> None:
         self._supersede(entry)
+        if entry.is_stream:
+            self._free_reader(entry)
         entry.ended, entry.status, entry.attempts = None, "unfinished", entry.attempts + 1
         entry.is_fatal = entry.is_released = entry.is_cleanup = False
         entry.is_optional = "within" in entry.began.meta
