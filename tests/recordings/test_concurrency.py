@@ -12,7 +12,8 @@ from itertools import count
 
 import pytest
 
-from eventstore_projections import DivergenceError, StateError, recorded
+import eventstore
+from eventstore_projections import DivergenceError, Recordings, StateError, recorded
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -79,6 +80,17 @@ def test_results_come_in_the_order_in_which_they_came(recordings, world):
     first = run(recordings.record("r"), program)
     assert run(recordings.replay("r"), program) == run(recordings.record("r"), program) == first
     assert len(world.ran) == 4
+
+
+def test_that_order_holds_where_results_are_read_in_threads(postgresql, world):
+    async def program():
+        tasks = [asyncio.create_task(world.ask(str(n))) for n in range(40)]
+        return [await next_one for next_one in asyncio.as_completed(tasks)]
+
+    with eventstore.open(postgresql.location()) as store:
+        first = run(Recordings(store).record("r"), program)
+        for _ in range(10):
+            assert run(Recordings(store).replay("r"), program) == first
 
 
 def test_a_replay_with_fewer_workers_gives_up_that_order(recordings, world, impatient):

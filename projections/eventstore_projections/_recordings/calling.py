@@ -207,7 +207,6 @@ class Invocation:
             run.deferred.append(run.event(events.RELEASED, call=entry.number))  # it is seen now
         if self._may_wait:
             yield from self._scope.wait_for_turn(entry)
-        self._scope.hand_out(entry)
 
     def _await_cancellation(self, entry: Entry) -> Steps[None]:
         """Whatever cancelled the call then should do so again."""
@@ -258,8 +257,13 @@ class Invocation:
             place.set(self._where._replace(after=self.number, lane=lane(), since=now))
 
     def replayed(self) -> Any:
-        """The result on record, or the error. For a stream, that is what follows its items."""
-        assert self.outcome is not None
+        """The result on record, or the error. For a stream, that is what follows its items.
+
+        Only here is the next result let through. The steps before may have run in a worker thread,
+        and another task could have overtaken this one on its way back to the event loop.
+        """
+        assert self.outcome is not None and self._entry is not None
+        self._scope.hand_out(self._entry)
         if "result" in self.outcome:
             return self.outcome["result"]
         if "error" not in self.outcome:
