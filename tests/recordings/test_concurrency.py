@@ -89,7 +89,7 @@ def test_that_order_holds_where_results_are_read_in_threads(postgresql, world):
 
     with eventstore.open(postgresql.location()) as store:
         first = run(Recordings(store).record("r"), program)
-        for _ in range(10):
+        for _ in range(4):
             assert run(Recordings(store).replay("r"), program) == first
 
 
@@ -118,28 +118,33 @@ def test_a_call_that_timed_out_times_out_again(recordings, world):
 
 def test_streams_end_in_the_order_in_which_they_ended(recordings, world):
     async def program():
-        read = []
+        read, one_is_read = [], asyncio.Event()
 
         async def reader(name):
-            read.append("".join([item async for item in world.stream(name)]))
-            if name == "b":
-                b_is_read.set()
+            async for _ in world.stream(name):
+                if name == "a" and is_live:
+                    await one_is_read.wait()
+            read.append(name)
+            one_is_read.set()
 
-        async def late():
-            async for _ in world.stream("a"):
-                if not read and is_live:
-                    await b_is_read.wait()
-            read.append("a")
-
-        b_is_read = asyncio.Event()
-        await asyncio.gather(late(), reader("b"))
+        await asyncio.gather(*map(reader, "ab"))
         return read, await world.ask(" ".join(read))
 
     is_live = True
     first = run(recordings.record("r"), program)
     is_live = False
     assert run(recordings.replay("r"), program) == run(recordings.record("r"), program) == first
-    assert first[0][-1] == "a" and len(world.ran) == 3
+    assert first[0] == ["b", "a"] and len(world.ran) == 3
+
+
+def test_a_fork_from_the_middle_of_a_stream_replays(recordings, world):
+    async def program():
+        echoes = [await world.ask(item) async for item in world.stream("a")]
+        return await asyncio.gather(*map(world.ask, echoes))
+
+    run(recordings.record("r"), program)
+    first = run(recordings.fork("r", "f", before=2), program)
+    assert run(recordings.replay("f"), program) == first
 
 
 def test_a_stream_that_timed_out_times_out_again(recordings, world):

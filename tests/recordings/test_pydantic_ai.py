@@ -130,6 +130,10 @@ def test_an_agent_resumes_replays_and_forks(recordings, store):
     assert [role for role, _ in said] == (
         ["user", "assistant", "tool", "tool", "assistant", "tool", "assistant"]
     )
+    assert "usage" not in recordings.get("r").calls[-1].arguments["messages"][1]
+    assert all(
+        row.input_tokens for row in messages(store, recording="r") if row.role == "assistant"
+    )
     support.ran.clear()
     with recordings.fork("r", "f", before=recordings.get("r").calls[-1].number):
         support()

@@ -53,6 +53,8 @@ def _plan(source: Journal, before: int) -> list[_Copy]:
         if entry.number >= before or entry.number in reopened:
             reopened |= {entry.parent, entry.began.meta.get("within")}
     went_on_at = source.went_on_at(source.calls.values())
+    left_out = (it.began.offset for it in source.calls.values() if it.number >= before)
+    parted_at = min(left_out, default=source.last.offset)
     copies: list[_Copy] = []
     for entry in source.calls.values():
         if entry.number >= before:
@@ -66,6 +68,8 @@ def _plan(source: Journal, before: int) -> list[_Copy]:
             mark = "fatal" if entry.is_fatal else "handled"
             is_marked = entry.is_fatal or (entry.has_broken_off and entry.end_offset < went_on_at)
             marks = {mark: True} if is_marked else {}
+            if entry.is_stream and entry.end_offset > parted_at:
+                marks["unordered"] = True  # its reader's next calls are put after this end
             copies.append(_Copy(entry.ended, entry.ended.type, entry.ended.meta | marks))
             if entry.missed:
                 copies.append(_Copy(entry.missed, entry.missed.type, entry.missed.meta))

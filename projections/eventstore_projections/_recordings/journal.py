@@ -78,6 +78,13 @@ class Entry:
         return self.ended.offset if self.ended else 0
 
     @property
+    def has_turn(self) -> bool:
+        """Whether its end says when the program got it, among the ends of other calls."""
+        if self.ended is None or self.status == "cancelled":
+            return False
+        return "unordered" not in self.ended.meta
+
+    @property
     def left_at(self) -> int:
         """The offset at which its caller stopped waiting for it."""
         return self.missed.offset if self.missed else self.end_offset

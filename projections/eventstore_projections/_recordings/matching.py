@@ -87,8 +87,7 @@ class Scope:
         self.last: int | None = None
         self.firsts: WeakValueDictionary[tuple[str, str], Any] = WeakValueDictionary()
         """The calls under way that are the first of their task or thread."""
-        ended = [it for it in entries if it.status in ("returned", "failed")]
-        ended.sort(key=lambda entry: entry.end_offset)
+        ended = sorted((it for it in entries if it.has_turn), key=lambda it: it.end_offset)
         self._due = OrderedDict((it.number, it) for it in ended if not self._was_sequential)
         self._signals: dict[object, Signal] = {}  # by the entry that waits for its turn
         self._held: dict[object, Signal] = {}

@@ -42,7 +42,7 @@ def _has_choice(annotation: Any) -> bool:
 
 
 def _as_member(stored: Any, union: Any) -> Any:
-    """Of those that fit, one that keeps the whole value comes first; then a class, before a dict."""
+    """Prefer the members that keep the whole value, and among those a class to plain data."""
     fitting, whole = [], []
     for member in get_args(union):
         with suppress(InvalidValueError):

@@ -45,6 +45,7 @@ _TIMES = {
 }
 _IDS = {"run_id", "conversation_id", "enqueue_id", "capability_id", "origin", "create_token"}
 _NOT_DATA = {"ctx", "run_context", "tool", "tool_def", "model", "discovered_fingerprint"}
+_NOT_SENT = {"usage"}  # its fields and prices change between releases
 _TAGS = {"kind", "part_kind", "event_kind"}
 
 
@@ -172,7 +173,7 @@ def _fields(cls: type) -> list[tuple[str, Any]]:
     return [
         (it.name, dataclasses.MISSING if it.name in _TAGS else _default(it))
         for it in fields
-        if it.name[0] != "_" and it.name not in _TIMES | _IDS | _NOT_DATA
+        if it.name[0] != "_" and it.name not in _TIMES | _IDS | _NOT_DATA | _NOT_SENT
     ]
 
 
