@@ -124,7 +124,7 @@ def run(options: Options) -> None:
     }
     each = {name: on_a_loop(conversations, opener, count) for name, opener in savers.items()}
     us, peer, _ = compare(f"{count} conversations at once", each, options.rounds).values()
-    score(f"{count} conversations at once: time", "AsyncSqliteSaver", peer["s"], us["s"], 1 / 0.85)
+    score(f"{count} conversations at once: time", "AsyncSqliteSaver", peer["s"], us["s"])
 
     count = options.size(10_000, 5)
     each = {kind: on_a_loop(waiters, kind, count) for kind in ("subscriptions", "tickets")}

@@ -39,8 +39,8 @@ def run(options: Options) -> None:
         "save_state": lambda: _saves(single),
     }
     bare, append, save = compare("One durable write at a time", writers, rounds).values()
-    score("One durable append", "a bare LMDB commit", bare["µs"], append["µs"], 0.6)
-    score("One durable save_state", "a bare LMDB commit", bare["µs"], save["µs"], 0.6)
+    score("One durable append", "a bare LMDB commit", bare["µs"], append["µs"])
+    score("One durable save_state", "a bare LMDB commit", bare["µs"], save["µs"])
 
     loads = options.size(20_000, 50)
     for keys in (1000, options.size(10_000, 2000)):
@@ -50,14 +50,14 @@ def run(options: Options) -> None:
         }
         select, load = compare(f"Reading each of {keys:,} keys in turn", readers, rounds).values()
         work = f"load_state, {keys:,} keys"
-        score(work, "a SQLite select with json.loads", select["µs"], load["µs"], 1)
+        score(work, "a SQLite select with json.loads", select["µs"], load["µs"])
 
     programs = {
         "import lmdb, msgspec, click": partial(_process, ["-c", _IMPORTS]),
         "eventstore get": _get,
     }
     imports, get = compare("As a process", programs, options.size(6 * rounds, 1)).values()
-    score("eventstore get", "importing lmdb, msgspec and click", imports["ms"], get["ms"], 0.5)
+    score("eventstore get", "importing lmdb, msgspec and click", imports["ms"], get["ms"])
 
     compare(
         "Agent runs, the list saved after each message", {"eventstore": lambda: _runs(options)}, 1

@@ -85,4 +85,4 @@ def _compare(url: str, options: Options) -> None:
         title = f"{USERS} users at 5 ms, processes: {processes}"
         each = {name: partial(measure, it, url, processes, turns) for name, it in savers.items()}
         us, peer = compare(f"{title}, turns each: {turns}", each, options.rounds).values()
-        score(title, "PostgresSaver", peer["s"], us["s"], 1)
+        score(title, "PostgresSaver", peer["s"], us["s"])

@@ -207,16 +207,16 @@ def run(options: Options) -> None:
     title = f"{len(runs)} agent runs"
     floor = {"a saver that only commits": (CommitOnly.opened, MessagesState)}
     us, plain, *_ = graphs(title, partial(replay_runs, runs), options.rounds, **floor)
-    score(f"{title}: bytes", "SqliteSaver", plain["MB"], us["MB"], 35)
-    score(f"{title}: bytes, compacted", "SqliteSaver", plain["MB"], us["MB compacted"], 60)
-    score(f"{title}: time", "SqliteSaver", plain["s"], us["s"], 1)
-    score(f"{title}: CPU time", "SqliteSaver", plain["s CPU"], us["s CPU"], 1 / 0.85)
+    score(f"{title}: bytes", "SqliteSaver", plain["MB"], us["MB"])
+    score(f"{title}: bytes, compacted", "SqliteSaver", plain["MB"], us["MB compacted"])
+    score(f"{title}: time", "SqliteSaver", plain["s"], us["s"])
+    score(f"{title}: CPU time", "SqliteSaver", plain["s CPU"], us["s CPU"])
 
     title = f"A chat of {len(turns):,} turns"  # SqliteSaver takes a minute and gigabytes a round
     us, plain, _, delta, _ = graphs(title, partial(chat, turns), min(options.rounds, 3))
-    score(f"{title}: bytes", "SqliteSaver", plain["MB"], us["MB"], 400)
-    score(f"{title}: time", "SqliteSaver", plain["s"], us["s"], 3)
-    score(f"{title}: time", "DeltaChannel", delta["s"], us["s"], 1)
+    score(f"{title}: bytes", "SqliteSaver", plain["MB"], us["MB"])
+    score(f"{title}: time", "SqliteSaver", plain["s"], us["s"])
+    score(f"{title}: time", "DeltaChannel", delta["s"], us["s"])
 
     savers = {"EventLogSaver": ours, "SqliteSaver": sqlite}
     times, threads = options.size(20, 2), options.size(10_000, 10)

@@ -99,7 +99,7 @@ def run(options: Options) -> None:
         for work, programs in works.items():
             contenders = {name: partial(_per_call, it, programs) for name, it in engines.items()}
             seen = compare(work, contenders, options.rounds)
-            score(work, "DBOS on SQLite", seen["DBOS"]["µs"], seen["eventstore"]["µs"], 2)
+            score(work, "DBOS on SQLite", seen["DBOS"]["µs"], seen["eventstore"]["µs"])
     compare("The agent runs, with every input", {"eventstore": partial(_space, runs)}, 1)
     _replay(options)
 

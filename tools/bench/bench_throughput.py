@@ -109,19 +109,19 @@ def run(options: Options) -> None:
 
     appends, rounds = options.size(1600, 100), 2 * options.rounds
     for title, work in [("Appends from 16 threads", _threads), ("Appends from 100 tasks", _tasks)]:
-        _score(title, measure(title, work, appends, rounds), "appends/s", 3)
+        _score(title, measure(title, work, appends, rounds), "appends/s")
     figures = measure("Batches of 1,000, and their replay", _batches, options.size(50, 1), rounds)
-    _score("Appends in batches of 1,000", figures, "appends/s", 0.8)
-    _score("Replay, checked and decoded", figures, "replayed/s", 2.5)
+    _score("Appends in batches of 1,000", figures, "appends/s")
+    _score("Replay, checked and decoded", figures, "replayed/s")
     for title, work, size in [("one writer", _alone, 100), ("batches", _batches, 2)]:
         title = f"Beside a CPU-bound thread: {title}"
         measure(title, _with_busy_thread(work), options.size(size, 1), min(rounds, 3))
 
 
-def _score(work: str, figures: dict[str, dict[str, list[float]]], unit: str, aim: float) -> None:
+def _score(work: str, figures: dict[str, dict[str, list[float]]], unit: str) -> None:
     ours = figures["eventstore"][unit]
     fastest = max(figures.keys() - {"eventstore"}, key=lambda name: median(figures[name][unit]))
-    score(work, fastest, ours, figures[fastest][unit], aim)
+    score(work, fastest, ours, figures[fastest][unit])
 
 
 def _on_fresh(peer: Any, work: Callable[[Any, int], Figures], size: int) -> Figures:

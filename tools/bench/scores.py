@@ -15,7 +15,6 @@ class Score(NamedTuple):
     work: str
     peer: str
     ratios: list[float]
-    aim: float
 
     @property
     def median(self) -> float:
@@ -31,17 +30,14 @@ class Score(NamedTuple):
 SCORES: list[Score] = []
 
 
-def score(work: str, peer: str, above: Sequence[float], below: Sequence[float], aim: float) -> None:
+def score(work: str, peer: str, above: Sequence[float], below: Sequence[float]) -> None:
     """Each round gives a ratio of its own, as a machine's speed drifts between rounds."""
-    SCORES.append(Score(work, peer, [a / b for a, b in zip(above, below, strict=True)], aim))
+    SCORES.append(Score(work, peer, [a / b for a, b in zip(above, below, strict=True)]))
 
 
 def table() -> str:
-    rows = [
-        f"| {s.work} | {s.peer} | {s.text} | {s.aim:.3g}{'' if s.median >= s.aim else ', missed'} |"
-        for s in SCORES
-    ]
-    return "\n".join(["| Work | Beside | Times better | Aim |", "|---|---|---|---|", *rows])
+    rows = [f"| {s.work} | {s.peer} | {s.text} |" for s in SCORES]
+    return "\n".join(["| Work | Beside | Times better |", "|---|---|---|", *rows])
 
 
 _WIDTH, _ROW, _TOP = 860, 24, 34
@@ -72,7 +68,7 @@ def _axis(height: int) -> Iterator[str]:
         colour = "#555" if ratio == 1 else "#ddd"
         yield f'<path d="M{_x(ratio)} {_TOP - 6}V{height - 28}" stroke="{colour}"/>'
         yield f'<text x="{_x(ratio)}" y="{_TOP - 12}" text-anchor="middle">{ratio:,}×</text>'
-    legend = "Times better than the peer. Left of 1×, the peer wins. A black tick is the aim."
+    legend = "Times better than the peer. Left of 1×, the peer wins."
     yield f'<text x="{_RIGHT}" y="{height - 10}" text-anchor="end" fill="#555">{legend}</text>'
 
 
@@ -82,5 +78,4 @@ def _bar(each: Score, y: int) -> Iterator[str]:
     label = f'{escape(each.work)} <tspan fill="#666">beside {escape(each.peer)}</tspan>'
     yield f'<text x="{_LEFT - 4}" y="{y + 12}" text-anchor="end">{label}</text>'
     yield f'<rect x="{start}" y="{y}" width="{end - start:.1f}" height="16" fill="{colour}"/>'
-    yield f'<path d="M{_x(each.aim)} {y - 2}v20" stroke="black" stroke-width="2"/>'
-    yield f'<text x="{max(end, _x(each.aim)) + 6}" y="{y + 12}">{each.median:.3g}×</text>'
+    yield f'<text x="{end + 6}" y="{y + 12}">{each.median:.3g}×</text>'
