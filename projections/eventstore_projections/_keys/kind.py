@@ -16,12 +16,12 @@ class KeyKind(Kind):
     roots = ("$key",)
     grouped_by = "namespace"
     limits = (
-        Limit("keep_versions", "Keep each key's last N.", suggested=1),
+        Limit("keep_versions", "Keep each key's last N versions.", suggested=1),
         Limit("versions_older_than", "Drop versions replaced so long ago.", is_age=True),
     )
     selectors = (
         Selector("key", "A key, with all its history."),
-        Selector("namespace", "The key's namespace; alone, it and all below it.", short="-n"),
+        Selector("namespace", "A namespace and those below it, or that of --key.", short="-n"),
     )
 
     def name_of(self, stream: str) -> str:
@@ -39,7 +39,7 @@ class KeyKind(Kind):
         if limits:
             keep, age = limits.get("keep_versions"), limits.get("versions_older_than")
             offsets = retention.superseded_versions(store, keep, age, pruner.needed_points)
-            pruner.prune("superseded", offsets, restorable=True)
+            pruner.prune("superseded", offsets, blocks_restore=True)
 
     def select(self, store: Store, given: dict[str, Any]) -> Selection:
         return WorktreeKeyTable(store).select(given.get("key"), given.get("namespace", "default"))

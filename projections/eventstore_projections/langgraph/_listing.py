@@ -1,10 +1,15 @@
-"""Searching checkpoints, in one thread or in all. A state is read only if it matches."""
+"""Searching checkpoints, in one thread or in all. A state is read only if it matches.
+
+An index is shared with the runs of this process. While a search goes on, they add events to it,
+even ones that are not committed and may never be. So a search stops at the head that it began with.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -20,6 +25,8 @@ from eventstore_projections.threads._index import Entry, Key, ThreadIndex
 from eventstore_projections.threads._indexes import ThreadIndexes
 
 _AT_ONCE = 64  # each is a whole state
+
+_IsWanted = Callable[[Key, int], bool]
 
 
 class _Found(NamedTuple):
@@ -52,40 +59,45 @@ def search(
 
     def load(found: _Found) -> tuple[str, Saved, list[Write]] | None:
         with suppress(HistoryPrunedError):  # it went while the caller was busy with the one before
-            if not filter or _matches(_metadata(*found, codec), filter):
-                return found.thread.stream, *found.thread.load(found.entry)
+            if not filter or _matches(_metadata(*found, codec, head), filter):
+                return found.thread.stream, *found.thread.load(found.entry, head)
         return None
 
+    at_once = min(limit or _AT_ONCE, _AT_ONCE)
     if thread_id is None:
-        every = _of_all_threads(store, indexes, is_wanted)
+        every = _of_all_threads(store, indexes, is_wanted, head := store.head, at_once)
     else:
-        every = _of_thread(indexes.get(events.stream_of(thread_id)), is_wanted)
+        index, head = indexes.read(events.stream_of(thread_id), lambda it: (it, store.head))
+        every = _of_thread(index, is_wanted, head)
     live = (it for it in every if active_since is None or not it.thread.is_idle_since(active_since))
-    for loaded in read_each(store, load, live, at_once=min(limit or _AT_ONCE, _AT_ONCE)):
+    for loaded in read_each(store, load, live, at_once=at_once):
         if loaded is not None:
             name = stream_parts(loaded[0])[0] if thread_id is None else thread_id
             yield tuples.to_tuple(codec, name, *loaded[1:])
 
 
-def _of_thread(index: ThreadIndex, is_wanted: Callable[[Key, int], bool]) -> Iterator[_Found]:
-    return (
-        _Found(index, it, None) for it in index.newest_first() if is_wanted(it.key, it.offsets[0])
-    )
+def _of_thread(index: ThreadIndex, is_wanted: _IsWanted, head: int) -> Iterator[_Found]:
+    entries = (entry for entry in index.newest_first() if entry.offsets[0] <= head)
+    return (_Found(index, it, None) for it in entries if is_wanted(it.key, it.offsets[0]))
 
 
 def _of_all_threads(
-    store: Store, indexes: ThreadIndexes, is_wanted: Callable[[Key, int], bool]
+    store: Store, indexes: ThreadIndexes, is_wanted: _IsWanted, head: int, at_once: int
 ) -> Iterator[_Found]:
-    index: ThreadIndex | None = None
-    for event in store.read(
-        prefix=events.PREFIX, types=events.CHECKPOINT, reverse=True, data=False
-    ):
-        if is_wanted(key := _key_of(event), event.offset):
-            if index is None or index.stream != event.stream:
-                index = indexes.get(event.stream)
-            entry = index.find(*key)
-            if entry is not None and entry.offsets[0] == event.offset and index.is_whole(entry):
-                yield _Found(index, entry, event)
+    index_of = lru_cache(at_once)(indexes.get)
+
+    def find(event: Event) -> _Found | None:
+        index = index_of(event.stream)
+        entry = index.find(*_key_of(event))
+        if entry is None or entry.offsets[0] != event.offset or not index.is_whole(entry):
+            return None
+        return _Found(index, entry, event)
+
+    every = store.read(
+        prefix=events.PREFIX, types=events.CHECKPOINT, until=head, reverse=True, data=False
+    )
+    wanted = (event for event in every if is_wanted(_key_of(event), event.offset))
+    return filter(None, read_each(store, find, wanted, at_once=at_once))
 
 
 def _offset_before(indexes: ThreadIndexes, named: Mapping[str, Any]) -> int | None:
@@ -101,10 +113,12 @@ def _key_of(event: Event) -> Key:
     return event.meta.get("ns", ""), event.meta["id"]
 
 
-def _metadata(index: ThreadIndex, entry: Entry, event: Event | None, codec: Codec) -> Any:
+def _metadata(
+    index: ThreadIndex, entry: Entry, event: Event | None, codec: Codec, head: int
+) -> Any:
     event = event or next(index.store.events_at(entry.offsets[:1], data=False), None)
     if event is None or event.meta.get("bulky") or len(entry.offsets) > 1:
-        return tuples.metadata_of(codec, index.load(entry)[0])
+        return tuples.metadata_of(codec, index.load(entry, head)[0])
     return event.meta["metadata"]
 
 
