@@ -10,7 +10,8 @@ A failure is one of two things. The program may have *handled* it and gone on, a
 calls make sense only after that same failure. Or it was *fatal*: it ended the block, and what came
 after it was cleanup. Once a call is tried again, such cleanup and the program's own further tries
 may never come again, so they become *optional*: they are answered if made, and not missed if not.
-So are the calls made in an ``except`` or ``finally`` clause for an exception that ended a block.
+So are the calls made in an ``except`` or ``finally`` clause for an exception that ended a block,
+and those that the reader of a stream made before the stream was cut off.
 """
 
 from __future__ import annotations
@@ -48,6 +49,8 @@ class Entry:
     """The call that its thread or task made before it, or that was made before that started."""
     is_optional: bool
     ended: Event | None = None
+    missed: Event | None = None
+    """A cancellation that came while the end was committed, so that the caller never saw that."""
     status: CallStatus = "unfinished"
     attempts: int = 1
     is_fatal: bool = False
@@ -73,6 +76,18 @@ class Entry:
     @property
     def end_offset(self) -> int:
         return self.ended.offset if self.ended else 0
+
+    @property
+    def has_turn(self) -> bool:
+        """Whether its end says when the program got it, among the ends of other calls."""
+        if self.ended is None or self.status == "cancelled":
+            return False
+        return "unordered" not in self.ended.meta
+
+    @property
+    def left_at(self) -> int:
+        """The offset at which its caller stopped waiting for it."""
+        return self.missed.offset if self.missed else self.end_offset
 
     def __str__(self) -> str:
         return f"call {self.number} ({self.function:.200})"
@@ -127,8 +142,11 @@ class Journal:
             self.retry(known)
         elif event.type == RELEASED:
             known.is_released = True
+        elif event.type == CANCELLED and known.ended:
+            known.missed = event
         elif event.type in STATUSES:
             self._supersede(known)
+            known.missed = None
             known.ended, known.status, known.is_fatal = event, STATUSES[event.type], "fatal" in meta
 
     def _end(self, event: Event) -> None:
@@ -142,7 +160,8 @@ class Journal:
                 entry.is_fatal = True
             for entry in self.calls.values():
                 entry.is_cleanup |= entry.began.offset > since
-                entry.is_fatal |= entry.status == "cancelled" and entry.end_offset > since
+                is_cancelled = entry.status == "cancelled" or entry.missed is not None
+                entry.is_fatal |= is_cancelled and entry.left_at > since
 
     def _supersede(self, entry: Entry) -> None:
         for later in self.calls.values() if entry.ended else ():
@@ -151,8 +170,18 @@ class Journal:
                 is_in_doubt = later.has_broken_off and "once" in later.began.meta
                 later.is_optional |= not is_in_doubt or later.identity == entry.identity
 
+    def _free_reader(self, stream: Entry) -> None:
+        """A stream that starts again may give other items, which lead to other calls."""
+        chain = {stream.number}
+        for later in self.calls.values():
+            if later.after in chain and not 0 < stream.end_offset < later.began.offset:
+                chain.add(later.number)
+                later.is_optional |= "once" not in later.began.meta
+
     def retry(self, entry: Entry) -> None:
         self._supersede(entry)
+        if entry.is_stream:
+            self._free_reader(entry)
         entry.ended, entry.status, entry.attempts = None, "unfinished", entry.attempts + 1
         entry.is_fatal = entry.is_released = entry.is_cleanup = False
         entry.is_optional = "within" in entry.began.meta
