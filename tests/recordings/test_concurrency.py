@@ -12,7 +12,8 @@ from itertools import count
 
 import pytest
 
-from eventstore_projections import DivergenceError, StateError, recorded
+import eventstore
+from eventstore_projections import DivergenceError, Recordings, StateError, recorded
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -32,6 +33,12 @@ class World:
     async def ask(self, name):
         await asyncio.sleep(self.delays.get(name, 0))
         return self._result(name)
+
+    @recorded
+    async def stream(self, name):
+        yield self._result(name)
+        await asyncio.sleep(self.delays.get(name, 0))
+        yield "."
 
     @recorded(raises=OSError)
     def do(self, name):
@@ -75,6 +82,17 @@ def test_results_come_in_the_order_in_which_they_came(recordings, world):
     assert len(world.ran) == 4
 
 
+def test_that_order_holds_where_results_are_read_in_threads(postgresql, world):
+    async def program():
+        tasks = [asyncio.create_task(world.ask(str(n))) for n in range(40)]
+        return [await next_one for next_one in asyncio.as_completed(tasks)]
+
+    with eventstore.open(postgresql.location()) as store:
+        first = run(Recordings(store).record("r"), program)
+        for _ in range(4):
+            assert run(Recordings(store).replay("r"), program) == first
+
+
 def test_a_replay_with_fewer_workers_gives_up_that_order(recordings, world, impatient):
     world.delays = {"a": 0.03}
     with recordings.record("r"), ThreadPoolExecutor(2) as pool:
@@ -96,6 +114,94 @@ def test_a_call_that_timed_out_times_out_again(recordings, world):
     assert run(recordings.replay("r"), program) == run(recordings.record("r"), program) == first
     assert world.ran == ["fallback"]
     assert [call.status for call in recordings.get("r").calls] == ["cancelled", "returned"]
+
+
+def test_streams_end_in_the_order_in_which_they_ended(recordings, world):
+    async def program():
+        read, one_is_read = [], asyncio.Event()
+
+        async def reader(name):
+            async for _ in world.stream(name):
+                if name == "a" and is_live:
+                    await one_is_read.wait()
+            read.append(name)
+            one_is_read.set()
+
+        await asyncio.gather(*map(reader, "ab"))
+        return read, await world.ask(" ".join(read))
+
+    is_live = True
+    first = run(recordings.record("r"), program)
+    is_live = False
+    assert run(recordings.replay("r"), program) == run(recordings.record("r"), program) == first
+    assert first[0] == ["b", "a"] and len(world.ran) == 3
+
+
+def test_a_fork_from_the_middle_of_a_stream_replays(recordings, world):
+    async def program():
+        echoes = [await world.ask(item) async for item in world.stream("a")]
+        return await asyncio.gather(*map(world.ask, echoes))
+
+    run(recordings.record("r"), program)
+    first = run(recordings.fork("r", "f", before=2), program)
+    assert run(recordings.replay("f"), program) == first
+
+
+def test_a_stream_that_timed_out_times_out_again(recordings, world):
+    world.delays = {"slow": 60}
+
+    async def program():
+        read = []
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as timeout:
+                async for item in world.stream("slow"):
+                    read.append(item)
+                    timeout.reschedule(asyncio.get_running_loop().time() + 0.01)
+        return read, await world.ask("fallback")
+
+    first = run(recordings.record("r"), program)
+    assert run(recordings.replay("r"), program) == run(recordings.record("r"), program) == first
+    assert first[0] == ["slow 0"] and world.ran == ["slow", "fallback"]
+
+
+@pytest.mark.parametrize("is_handled", [True, False])
+def test_a_call_that_timed_out_as_its_result_was_committed(recordings, world, is_handled):
+    """If the program went on without the result, it does so again. Otherwise it now gets it."""
+    timeouts = []
+
+    @recorded(once=True)
+    async def pay():
+        timeouts[-1].reschedule(0)
+        return world._result("paid")
+
+    async def program():
+        try:
+            async with asyncio.timeout(0.05 if timeouts and is_handled else None) as timeout:
+                timeouts.append(timeout)
+                return await pay()
+        except TimeoutError:
+            if not is_handled:
+                raise
+        return await world.ask("fallback")
+
+    with suppress(TimeoutError):
+        run(recordings.record("r"), program)
+    assert recordings.get("r").calls[0].result == "paid 0"
+    fork = recordings.fork("r", "f", before=3 if is_handled else 2)
+    blocks = recordings.record("r"), recordings.replay("r"), fork
+    results = {run(block, program) for block in blocks}
+    assert results == {"fallback 1" if is_handled else "paid 0"}
+    assert world.ran.count("paid") == 1
+
+
+def test_alike_calls_on_two_objects_at_once_are_warned_of(recordings, world):
+    async def program(other, name):
+        await asyncio.gather(world.ask("a"), other.ask(name))
+
+    run(recordings.record("one object"), lambda: program(world, "a"))
+    run(recordings.record("other arguments"), lambda: program(World(), "b"))
+    with pytest.warns(RuntimeWarning, match="tells them apart"):
+        run(recordings.record("r"), lambda: program(World(), "a"))
 
 
 def test_a_cancelled_call_that_is_not_cancelled_again_is_run(recordings, world, impatient):
