@@ -29,8 +29,9 @@ def command(top: int, as_json: bool) -> None:
         return
     click.echo(
         f"{count(usage.events, 'event')} ({usage.removed_events:,} removed) in a store of "
-        f"{size(usage.size_bytes)}.\nThey take {size(usage.stored_bytes)}; as full copies their "
-        f"values would take {size(usage.value_bytes)}."
+        f"{size(usage.size_bytes)}.\nWith their names and hashes they take "
+        f"{size(usage.stored_bytes)}. Their values, counted as full copies, are "
+        f"{size(usage.value_bytes)}."
     )
     _print_sizes("Kind", usage.kinds)
     if usage.streams:
