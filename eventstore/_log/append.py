@@ -145,7 +145,7 @@ class Appender:
         self._log = log
         self._txn = txn
         self._first_head, self._run = head.offset, head.run
-        self._time = max(log.backend.commit_time(), head.time)
+        self._time = log.backend.commit_time(head.time)
         self._taken = _Plan(head.offset, head.hash, versions)
         self._index_rows: dict[Indexer, list[Item]] = {indexer: [] for indexer in indexers}
         salts = os.urandom(SALT_BYTES * len(drafts))  # one call: each gives up the GIL

@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from eventstore._errors import ConflictError, InvalidInputError, ProjectionError, reentry_error
@@ -236,11 +236,17 @@ class Backend(ABC):
                 current.failure = error
             raise
 
-    def commit_time(self) -> datetime:
-        """The one time that all events of this thread's transaction get. It tells commits apart."""
+    def commit_time(self, last: datetime) -> datetime:
+        """The one time that all events of this thread's transaction get. It tells commits apart.
+
+        While the clock is behind the ``last`` event, each commit is a microsecond later. A clock
+        that merely stands still is not overtaken, or a read at its time would miss the commit.
+        """
         current = self._thread.current
-        current.time = current.time or self.now()
-        return current.time
+        if current.time is None:
+            now = self.now()
+            current.time = now if now >= last else last + timedelta(microseconds=1)
+        return max(current.time, last)
 
     def after_commit(self, job: Callable[[], object]) -> None:
         """Run ``job`` once this thread's transaction has committed; at once if it is in none."""

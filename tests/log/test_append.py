@@ -58,7 +58,7 @@ def test_an_id_repeated_within_a_batch_is_appended_once(store):
 def test_time_never_decreases(store, monkeypatch):
     first = store.append("s", "T")
     monkeypatch.setattr(store._log.backend, "now", lambda: datetime(2001, 1, 1, tzinfo=UTC))
-    assert store.append("s", "T").time == first.time
+    assert store.append("s", "T").time == first.time + timedelta(microseconds=1)
 
 
 def test_any_name_works_and_none_collide(store):

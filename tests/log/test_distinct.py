@@ -103,6 +103,8 @@ def test_a_page_of_events_takes_a_request_for_each_level(location, monkeypatch):
         items = [f"{n} " * 100 for n in range(250)]
         store.append_many(NewEvent(f"s{n % 50}", "T", items[: n + 5]) for n in range(250))
         reads, read = [], store._log.backend.read
-        monkeypatch.setattr(store._log.backend, "read", lambda work: reads.append(1) or read(work))
+        monkeypatch.setattr(
+            store._log.backend, "read", lambda *work: reads.append(1) or read(*work)
+        )
         assert len(list(read_distinct(store, range(250, 0, -1)))) == 250
         assert len(reads) <= 2 + 3 * 6  # pages of 16, 48 and 186

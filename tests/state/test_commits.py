@@ -1,6 +1,7 @@
 """Telling commits apart, and restoring no more and no less than was meant."""
 
 import shutil
+from datetime import timedelta
 
 import pytest
 
@@ -83,3 +84,10 @@ def test_opening_a_store_that_was_made_again_gives_the_new_one(tmp_path):
         shutil.copytree(new, old, dirs_exist_ok=True)
         with eventstore.open(old, readonly=True) as store:
             assert store.last("s").type == "new"
+
+
+def test_commits_are_told_apart_after_the_clock_is_set_back(store, monkeypatch):
+    earlier = store.append("s", "T").time - timedelta(hours=1)
+    monkeypatch.setattr(type(store._log.backend), "now", lambda _: earlier)
+    transfer(store)
+    assert [[*commit_of(store, n)] for n in range(1, 6)] == [[1], [2], [3], [4, 5], [4, 5]]
