@@ -8,6 +8,7 @@ from typing import Any
 
 from eventstore import Event, Index, Store, stream_parts
 from eventstore.toolkit import read_distinct
+from eventstore_projections._kit.chunks import join_chunks
 from eventstore_projections._kit.idle import drop_idle
 from eventstore_projections._kit.kind import Kind, Limit, Pruner, Selection, Selector
 from eventstore_projections._kit.messages import Message, Said
@@ -96,7 +97,8 @@ class _Transcript:
     def _add_outcome(self, event: Event) -> None:
         number = event.meta["call"]
         given = self._given.pop(number, [])
-        found = [*messages_within([event.data.get("items"), event.data.get("result")])]
+        items = join_chunks(event.data.get("items"))
+        found = [*messages_within([items, event.data.get("result")])]
         is_echo = len(found) > 1 and any(_likeness(found[0]) in seen for seen in given)
         self._add(event, found, Counter() if is_echo or number in self._parents else None)
 
