@@ -6,7 +6,7 @@ from langchain_core.messages import AIMessageChunk
 from openai.types.chat import ChatCompletionChunk
 from pydantic import TypeAdapter
 
-from eventstore_projections import Recordings, messages, recorded
+from eventstore_projections import Recordings, messages, recorded, search
 
 TEXTS, ARGUMENTS = ["Let me ", "look."], ['{"order": ', "4711}"]
 
@@ -69,3 +69,16 @@ def test_chunks_make_one_message_that_the_next_call_does_not_repeat(store, chunk
     _, answer = messages(store)
     assert (answer.step, answer.text, answer.tool_calls) == (1, "Let me look.", [call])
     assert (answer.input_tokens, answer.output_tokens, answer.is_error) == (7, 5, False)
+    assert [hit.offset for hit in search(store, "me look")] == [answer.offset]
+
+
+def test_a_phrase_is_found_across_the_strings_of_streams_that_are_much_alike(store):
+    @recorded
+    def speak(last):
+        yield from (f"word{n} " for n in range(3000))
+        yield last
+
+    with Recordings(store).record("r"):
+        list(speak("one"))
+        list(speak("two"))
+    assert len([*search(store, "word2999 one")]) == len([*search(store, "word2999 two")]) == 1

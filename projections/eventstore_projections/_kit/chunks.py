@@ -16,6 +16,20 @@ _ANTHROPIC = ("message_", "content_block_")
 
 def join_chunks(items: Any) -> list[Any]:
     """The items of a stream that are no chunks, and then the answers that the others make up."""
+    others, answers = _read(items)
+    return [*others, *(answer.as_chat() for answer in answers)]
+
+
+def joined_texts(items: Any) -> list[str]:
+    """Each text that a stream sent in parts, be they chunks or plain strings."""
+    others, answers = _read(items)
+    texts = ["".join(item for item in others if isinstance(item, str))]
+    for answer in answers:
+        texts += ["".join(answer.texts), *(call["arguments"] for call in answer.calls.values())]
+    return [*filter(None, texts)]
+
+
+def _read(items: Any) -> tuple[list[Any], list[_Answer]]:
     answers: dict[str, _Answer] = defaultdict(_Answer)
     others, started = [], ""
     for item in _list(items):
@@ -30,7 +44,7 @@ def join_chunks(items: Any) -> list[Any]:
             _add_anthropic(answers[started], fields)
         else:
             others.append(item)
-    return [*others, *(answer.as_chat() for answer in answers.values())]
+    return others, [*answers.values()]
 
 
 class _Answer:

@@ -8,7 +8,7 @@ from typing import Any
 
 from eventstore import Event, Index, Store, stream_parts
 from eventstore.toolkit import read_distinct
-from eventstore_projections._kit.chunks import join_chunks
+from eventstore_projections._kit.chunks import join_chunks, joined_texts
 from eventstore_projections._kit.idle import drop_idle
 from eventstore_projections._kit.kind import Kind, Limit, Pruner, Selection, Selector
 from eventstore_projections._kit.messages import Message, Said
@@ -27,7 +27,11 @@ class RecordingKind(Kind):
     selectors = (Selector("recording", "A recording."),)
 
     def content(self, store: Store, event: Event) -> tuple[Any, Any]:
-        return event.data, {k: it for k, it in event.meta.items() if k in ("function", "key")}
+        data = event.data
+        if event.type in STATUSES and "items" in data:  # a phrase may span several of a stream's
+            for whole in store.events_at([event.offset]):
+                data = data | {"joined": joined_texts(whole.data["items"])}
+        return data, {k: it for k, it in event.meta.items() if k in ("function", "key")}
 
     def projections(self, store: Store) -> list[Index]:
         return [Forks()]
