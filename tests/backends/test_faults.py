@@ -22,7 +22,7 @@ from support.servers import Mongo, Postgres, running
 
 forks = multiprocessing.get_context("fork")
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*fork")]
 
 
 def data_of(store):

@@ -13,6 +13,8 @@ import eventstore
 from eventstore import StorageError
 from support.servers import Mongo, Secondary, on_any_of, running, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def replica_set():

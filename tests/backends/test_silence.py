@@ -13,7 +13,7 @@ from eventstore.backends import ROWS, open_backend
 from support.proxy import Proxy
 from support.servers import PgBouncer, Postgres, running
 
-pytestmark = pytest.mark.timeout(90)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(90)]
 
 
 @pytest.fixture

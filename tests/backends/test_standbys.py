@@ -13,6 +13,8 @@ from support.graphs import chat, config, say
 from support.proxy import Proxy
 from support.servers import PgBouncer, Postgres, Standby, on_any_of, running, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def pair():

@@ -20,6 +20,8 @@ from eventstore_tools._output import FailedError
 from support.cli import COMMAND, run
 from support.values import values
 
+pytestmark = pytest.mark.slow
+
 NESTING = {1, 2, 3, 6, 7, 8}
 LIMIT_BYTES = 128 << 20
 

@@ -16,6 +16,8 @@ from eventstore_projections.threads import Threads
 from support.cli import run
 from support.toy_kind import paint
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x onerror=alert(1)><b id=injected>&amp;\"'#?/%"
 TABS = [
     "State",
