@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from eventstore._arguments import check_offset
 from eventstore._event import Event
 from eventstore._log.distinct import DistinctReader
 from eventstore._store import Store
@@ -24,8 +23,5 @@ def read_distinct(
 
     ``wanted`` and ``whole`` are asked of an event before its data is read, perhaps more than once.
     """
-    head, reader = (
-        store.head,
-        DistinctReader(store._log, wanted or bool, whole or (lambda _: False)),
-    )
-    return reader.read(check_offset(offset, head) for offset in offsets)
+    reader = DistinctReader(store._log, wanted or bool, whole or (lambda _: False))
+    return reader.read(store._log.checked_offsets(offsets))

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 from eventstore._aio.steps import IN_A_THREAD, ItemSteps, Steps, stepwise, stepwise_iterator
 from eventstore._aio_types import StoreAio
-from eventstore._arguments import Duration, check_count, check_offset, to_seconds
+from eventstore._arguments import Duration, check_count, to_seconds
 from eventstore._audit import rebuild as rebuilding
 from eventstore._cache import Cache, CacheSection
 from eventstore._copying.orphans import OrphanSweeper
@@ -310,8 +310,7 @@ class Store(Upkeep):
 
     def events_at(self, offsets: Iterable[int], *, data: bool = True) -> Iterator[Event]:
         """The events that remain at the given offsets, in the order given."""
-        head = self.head
-        checked = (check_offset(offset, head) for offset in offsets)
+        checked = self._log.checked_offsets(offsets)
         first_page = self._log.first_page if isinstance(offsets, Sized) else FIRST_PAGE
         return self._log.at_offsets(checked, data, None, first_page)
 

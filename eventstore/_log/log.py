@@ -13,6 +13,7 @@ from time import perf_counter
 from typing import TypeVar
 
 from eventstore._aio.steps import IN_A_THREAD, Steps
+from eventstore._arguments import check_offset
 from eventstore._cache import Cache, CacheSection
 from eventstore._errors import (
     CorruptionError,
@@ -137,6 +138,17 @@ class Log:
         if last is not None and (head > streams.END or not names_offset(last[1], head)):
             raise CorruptionError("the last record is not at its offset")
         return head
+
+    def checked_offsets(self, offsets: Iterable[int]) -> Iterator[int]:
+        """Each must be in the log by its turn: an iterator may find them while others write."""
+
+        def checked(head: int) -> Iterator[int]:
+            for offset in offsets:
+                if isinstance(offset, int) and offset > head:
+                    head = self.head()
+                yield check_offset(offset, head)
+
+        return checked(self.head())
 
     def last_entry(self, stream: str, until: int = streams.END) -> streams.Entry | None:
         return self.read(lambda txn: streams.last_entry(txn, stream, until))

@@ -3,7 +3,8 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from eventstore import InvalidInputError, NewEvent, UnknownPointError
+from eventstore import InvalidInputError, NewEvent, Store, UnknownPointError
+from eventstore.toolkit import read_distinct
 
 
 def test_every_kind_of_read_agrees_with_a_filter(store):
@@ -84,3 +85,12 @@ def test_a_paused_iterator_pins_no_space_and_sees_no_later_events(store):
         store.append("s", "T", n)
     assert store.size_bytes < 500_000
     assert len(list(paused)) == 99
+
+
+@pytest.mark.parametrize("read", [Store.events_at, read_distinct])
+def test_offsets_may_be_found_after_the_read_has_begun(store, read):
+    store.append("s", "T", 0)
+    later = (store.append("s", "T", n).offset for n in range(1, 4))
+    assert [event.data for event in read(store, later)] == [1, 2, 3]
+    with pytest.raises(UnknownPointError, match="offset 5; the head is 4"):
+        list(read(store, iter([5])))
