@@ -113,6 +113,13 @@ def test_prune_takes_only_what_was_asked_for(busy):
     assert "pruned" in run(store.location, "get", "k", "--at", 1, status=1).stderr
 
 
+def test_prune_may_keep_no_episode_but_must_keep_a_version(busy):
+    location = busy.store.location
+    assert "at least 1" in run(location, "prune", "--keep-versions", 0, status=2).stderr
+    assert run_json(location, "prune", "--keep-episodes", 0)["episodes"]["events"] == 5
+    assert busy.get_recent_episodes(archived=True) == []
+
+
 def test_the_ledger_keeps_the_features_that_it_shows(store, tmp_path):
     with StateManager(store) as state:
         with state.session("one", directory=tmp_path, quiet=True):

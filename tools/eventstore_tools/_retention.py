@@ -13,7 +13,7 @@ from eventstore_tools._output import count, size
 def retention_options(command: F) -> F:
     """An option for each limit of each kind."""
     for limit in reversed([limit for kind in all_kinds() for limit in kind.limits]):
-        shape = AGE if limit.is_age else Count(1)
+        shape = AGE if limit.is_age else Count(limit.least)
         command = click.option(flag_of(limit.name), help=limit.help, type=shape)(command)
     return command
 
