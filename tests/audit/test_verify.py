@@ -266,8 +266,8 @@ def test_the_command(log, path):
     shown = run(path, "verify", "--fingerprint", fingerprint, "--projection", "support.audit:Count")
     assert shown.stdout.splitlines() == [
         "OK: 9 events, 4 holes. The fingerprint matches.",
-        "Equal to a replay: count",
-        "Unchecked (name them with --projection): by-type",
+        "Projections that agree with the log: count",
+        "Projections not checked (name them with --projection): by-type",
     ]
     assert files(path) == before
     for spec in ("nothing", "nowhere:X", "support.audit:large"):

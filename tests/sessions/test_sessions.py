@@ -49,6 +49,13 @@ def test_an_exception_passes_through(sessions, progress, error, result):
     assert progress.read_text().endswith(f"-> {result}\n")
 
 
+def test_only_the_class_of_an_exception_is_stored(store, sessions):
+    with pytest.raises(OSError), sessions.run("t", id="s"):
+        raise OSError("password=walrus")
+    assert sessions.get("s").error == "OSError"
+    assert "walrus" not in repr([*store.read()])
+
+
 def test_the_block_may_choose_the_result_or_end_early(sessions, progress):
     with sessions.run("t") as session:
         session.result = "blocked"

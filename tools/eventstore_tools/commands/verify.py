@@ -39,8 +39,8 @@ def command(fingerprint: str | None, specs: tuple[str, ...], as_json: bool) -> N
                 f"This is an extract, of a log whose fingerprint was {report.extract_of}. "
                 "What it left out is among the holes."
             )
-        _list("Equal to a replay", report.checked)
-        _list("Unchecked (name them with --projection)", report.unchecked)
+        _list("Projections that agree with the log", report.checked)
+        _list("Projections not checked (name them with --projection)", report.unchecked)
 
 
 def _verify(

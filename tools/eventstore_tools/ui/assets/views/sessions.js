@@ -32,6 +32,11 @@ const took = ({ seconds }) => seconds !== null && duration(0, seconds * 1000);
 
 const outcome = ({ result, status }) => badge(result ?? status);
 
+const exception = (name) => [
+  h("span.mono.problem", name),
+  h("span.dim", " (its message is not stored)"),
+];
+
 const run = ({ start, last, result }) =>
   h("div", offsetLink(start), last && [" to ", offsetLink(last)], " ", result && badge(result));
 
@@ -100,7 +105,7 @@ export const session = {
       found.is_cut && showMore(),
       facts([
         ["Result", outcome(found)],
-        ["Exception", found.error && h("span.mono.problem", found.error)],
+        ["Exception", found.error && exception(found.error)],
         ["Mode", found.mode],
         ["Started", [`${when(found.started_at)} `, offsetLink(found.start)]],
         [
