@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
+from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -228,11 +229,11 @@ def read_each(
 ) -> Iterator[T]:
     """``map(work, items)``, in no more round trips for ``at_once`` items than for one.
 
-    On a server ``work`` is run several times, so it may do nothing but read.
+    Each item's reads see one moment. ``work`` may be run several times, and may only read.
     """
     log = store._log
     if not log.backend.is_remote:
-        return map(work, items)
+        return (read_together(store, partial(work, item)) for item in items)
     pages = tables.batches(items, max(at_once, 1), max(at_once, 1))
     return chain.from_iterable(log.read_each(work, page) for page in pages)
 

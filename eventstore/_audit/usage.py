@@ -28,7 +28,7 @@ class StreamUsage(msgspec.Struct):
 def usage(log: Log, progress: walk.Progress) -> dict[str, StreamUsage]:
     streams: dict[str, StreamUsage] = {}
     head = log.head()
-    for page, _, _ in tables.pages(log, LOG, *WHOLE_LOG):
+    for page, _, _ in tables.pages(log, LOG, WHOLE_LOG[0], (head + 1).to_bytes(8)):
         for key, record in page:
             if not is_hole(record):
                 body, _ = open_record(int.from_bytes(key), record)
@@ -37,7 +37,7 @@ def usage(log: Log, progress: walk.Progress) -> dict[str, StreamUsage]:
                 used.stored_bytes += len(key) + len(record)
                 used.value_bytes += body.size
         if page:
-            progress(min(int.from_bytes(page[-1][0]), head), head)
+            progress(int.from_bytes(page[-1][0]), head)
     piece_bytes: Counter[bytes] = Counter()
     for key, piece in walk.items(log, PIECES, rows.FIRST_KEY, rows.PAST_ALL_KEYS):
         piece_bytes[key[: rows.STREAM_ID_BYTES]] += len(key) + len(piece)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Iterator
 
 from eventstore._cache import CacheSection
 from eventstore._derived.definition import Definition
-from eventstore._derived.indexes import Tail, _recent_rows, progress
+from eventstore._derived.indexes import RowReader, Tail
 from eventstore._errors import CorruptionError
 from eventstore._format import rows
 from eventstore._format.index_keys import KeyRange, encode_key
 from eventstore._format.values import decode
-from eventstore._log import tables
 from eventstore._log.log import Log
 from eventstore._projection import IndexRow
 
@@ -22,15 +20,10 @@ def first_rows(
 ) -> Iterator[IndexRow]:
     base = rows.INDEX_ROW + definition.id
     low, high = base + wanted.low, base + wanted.high
-    done, head = log.read(lambda txn: (progress(txn, definition.id), log.head()))
-    recent = _recent_rows(log, tails, definition, done, head) if done < head else []
+    reader = RowReader(log, tails, definition, log.head())
     has_begun = False
-    while True:
-        n = bisect_left(recent, (low, b""))
-        stored = next(tables.scan_rows(log, low, high, size=1), (high, b""))
-        key, value = min([stored, *recent[n : n + 1]])
-        if key >= high:
-            return
+    while item := next(reader.scan(low, high, size=1), None):
+        key, value = item
         if type(fields := decode(value)) is not list or len(fields) < 2:
             raise CorruptionError("an index's row cannot be decoded")
         parts = tuple(fields[:-1])

@@ -47,8 +47,13 @@ def snapshot_key(fold_id: bytes, offset: int) -> bytes:
 
 def fold(log: Log, definition: Definition, at: int | None = None) -> Folded:
     """The state at an offset, or at the head."""
+
+    def was_ever_true(txn: Reader) -> bool:
+        is_overtaken = at is None and _is_overtaken(log, definition, folded)
+        return not is_overtaken and _is_current(log, txn, folded)
+
     folded = _fold(log, definition, at)
-    if log.backend.in_transaction or log.read(lambda txn: _is_current(log, txn, folded)):
+    if log.backend.in_transaction or log.read(was_ever_true):
         return folded
     # Events went while it read them. Read again in one transaction, though it pins space.
     return log.read(lambda _: _fold(log, definition, at))
@@ -83,6 +88,13 @@ def _is_current(log: Log, txn: Reader, folded: Folded) -> bool:
     if folded.snapshot and tables.get_row(txn, folded.snapshot[0]) != folded.snapshot[1]:
         return False
     return not removed_since(log, folded.applied, folded.read_at.offset)
+
+
+def _is_overtaken(log: Log, definition: Definition, folded: Folded) -> bool:
+    """Whether events may have gone before it read them, and have successors past its end."""
+    return log.last_removal() > folded.offset and any(
+        log.events(definition.filter, folded.offset, log.head(), with_data=False, limit=1)
+    )
 
 
 def has_changed(log: Log, definition: Definition, at: int) -> bool:

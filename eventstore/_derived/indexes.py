@@ -10,9 +10,10 @@ from __future__ import annotations
 
 import heapq
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import call
 from typing import NamedTuple
 
 from eventstore._cache import CacheSection
@@ -194,6 +195,45 @@ def _recent_rows(
     return items
 
 
+class RowReader:
+    """An index's rows up to an offset, both the stored ones and the tail's.
+
+    A rebuild drops the stored rows, perhaps between two pages. So each page is read together with
+    the progress, and if that has gone back, the tail is worked out from there.
+    """
+
+    def __init__(
+        self, log: Log, tails: CacheSection[Tail], definition: Definition, until: int
+    ) -> None:
+        self._log, self._tails, self._definition, self._until = log, tails, definition, until
+        self._done = until
+        self._recent: list[Item] = []
+
+    def scan(
+        self, low: bytes, high: bytes, reverse: bool = False, size: int = tables.FIRST_PAGE
+    ) -> Iterator[Item]:
+        while low < high:
+            done, page = self._log.read(partial(self._page, low, high, size, reverse))
+            if done < self._done:
+                recent = _recent_rows(self._log, self._tails, self._definition, done, self._until)
+                self._done, self._recent = done, recent
+            places = range(*(bisect_left(self._recent, (it, b"")) for it in (page.low, page.high)))
+            newer = map(self._recent.__getitem__, places[::-1] if reverse else places)
+            stored = _up_to(self._done, tables.checked_rows([page]))
+            yield from heapq.merge(stored, _up_to(self._until, newer), reverse=reverse)
+            low, high = (low, page.low) if reverse else (page.high, high)
+            size = min(4 * size, tables.LARGEST_PAGE)
+
+    def _page(
+        self, low: bytes, high: bytes, size: int, reverse: bool, txn: Reader
+    ) -> tuple[int, tables.Page]:
+        done = partial(progress, txn, self._definition.id)
+        page = partial(tables.first_page, ROWS, low, high, size, reverse, txn)
+        reads: list[Callable[[], object]] = [done, page]
+        self._log.read_ahead(call, reads)
+        return done(), page()
+
+
 def query(
     log: Log,
     tails: CacheSection[Tail],
@@ -203,13 +243,8 @@ def query(
     reverse: bool,
 ) -> Iterator[IndexRow]:
     low, high = (rows.INDEX_ROW + definition.id + bound for bound in (wanted.low, wanted.high))
-    done = min(log.read(lambda txn: progress(txn, definition.id)), until)
-    items = _recent_rows(log, tails, definition, done, until) if done < until else []
-    places = range(bisect_left(items, (low, b"")), bisect_left(items, (high, b"")))
-    recent = _up_to(until, (items[n] for n in (places[::-1] if reverse else places)))
-    stored = _up_to(done, tables.scan_rows(log, low, high, reverse) if done else ())
-    found = _decoded(heapq.merge(stored, recent, reverse=reverse), wanted)
-    yield from wanted.in_order(found, reverse)
+    items = RowReader(log, tails, definition, until).scan(low, high, reverse)
+    yield from wanted.in_order(_decoded(items, wanted), reverse)
 
 
 def _decoded(items: Iterable[Item], wanted: KeyRange) -> Iterator[IndexRow]:

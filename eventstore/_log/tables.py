@@ -57,10 +57,10 @@ def clear_rows(txn: Writer, prefix: bytes) -> None:
 def scan_rows(
     source: Source, low: bytes, high: bytes, reverse: bool = False, size: int = FIRST_PAGE
 ) -> Iterator[Item]:
-    return _checked(pages(source, ROWS, low, high, size, reverse=reverse))
+    return checked_rows(pages(source, ROWS, low, high, size, reverse=reverse))
 
 
-def _checked(found: Iterable[Page]) -> Iterator[Item]:
+def checked_rows(found: Iterable[Page]) -> Iterator[Item]:
     return ((key, rows.check_crc(key, stored)) for page in found for key, stored in page.items)
 
 
@@ -74,7 +74,7 @@ def scan_each(
 
     def rest(low: bytes, high: bytes, first: Page) -> Iterator[Item]:
         low, high = (low, first.low) if reverse else (first.high, high)
-        return chain(_checked([first]), scan_rows(source, low, high, reverse, 4 * FIRST_PAGE))
+        return chain(checked_rows([first]), scan_rows(source, low, high, reverse, 4 * FIRST_PAGE))
 
     firsts = source.read_each(first_of, ranges) if ranges else []
     return [rest(*each, first) for each, first in zip(ranges, firsts, strict=True)]

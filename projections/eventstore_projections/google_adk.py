@@ -35,6 +35,7 @@ from eventstore_projections._conversations.revisions import (
 )
 from eventstore_projections._kit.arguments import as_stored, check_store
 from eventstore_projections._kit.attribution import attributed
+from eventstore_projections._kit.present import latest_now
 
 try:
     from google.adk.errors import StaleSessionError
@@ -230,14 +231,14 @@ class EventLogSessionService(BaseSessionService):
         return sessions
 
     def _of_app(self, app: str) -> _State:
-        values = self._store.latest(name_under(APP_ROOT, app) + "/")
+        values = latest_now(self._store, name_under(APP_ROOT, app) + "/")
         return {stream_parts(event.stream)[1]: event.data for event in values}
 
     def _of_users(self, app: str, user: str | None) -> dict[str, _State]:
         """By user: the state of this one, or of all."""
         prefix = name_under(USER_ROOT, app, *([] if user is None else [user])) + "/"
         found: dict[str, _State] = {}
-        for event in self._store.latest(prefix):
+        for event in latest_now(self._store, prefix):
             _, owner, key = stream_parts(event.stream)
             found.setdefault(owner, {})[key] = event.data
         return found

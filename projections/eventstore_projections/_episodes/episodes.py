@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
 from eventstore import Duration, Event, InvalidInputError, NewEvent, Point, Removal, Store
-from eventstore.toolkit import IN_A_THREAD, Steps, steps_of, stepwise, to_seconds
+from eventstore.toolkit import IN_A_THREAD, Steps, read_together, steps_of, stepwise, to_seconds
 from eventstore_projections._aio_types import EpisodesAio
 from eventstore_projections._kit.arguments import check_limit, check_store
 from eventstore_projections._kit.attribution import attributed
 from eventstore_projections._kit.criteria import check_criteria, matches
+from eventstore_projections._kit.present import at_one_moment
 from eventstore_projections._kit.times import time_or
 
 Episode = dict[str, Any]
@@ -95,7 +97,17 @@ class Episodes:
         archived: bool,
         unwritten: Sequence[NewEvent],
     ) -> list[Episode]:
-        criteria = check_criteria(criteria)
+        """A search by criteria may be long, and so is not made in one transaction."""
+        find = partial(self._scan, check_criteria(criteria), limit, archived, unwritten)
+        return find() if criteria else read_together(self.store, find)
+
+    def _scan(
+        self,
+        criteria: Mapping[str, Any],
+        limit: int | None,
+        archived: bool,
+        unwritten: Sequence[NewEvent],
+    ) -> list[Episode]:
         events: Iterator[Event | NewEvent]
         events = chain(
             (new for new in reversed(unwritten) if new.stream == self.stream),
@@ -106,6 +118,7 @@ class Episodes:
         found = (self._type.to_episode(event) for event in events if matches(event.data, criteria))
         return list(islice(found, check_limit(limit)))[::-1]
 
+    @at_one_moment
     def count(self, at: Point | None = None) -> int:
         """How many are not archived, now or at a point."""
         until = self.store.head if at is None else self.store.offset_at(at)

@@ -29,7 +29,7 @@ from eventstore_projections._keys.events import (
     namespace_prefixes,
     to_save,
 )
-from eventstore_projections._keys.table import KeyTable, OnPruned
+from eventstore_projections._keys.table import KeyTable, Saves
 from eventstore_projections._kit.attribution import attributed
 from eventstore_projections._kit.kind import Selection
 
@@ -63,21 +63,13 @@ class JoinedKeyTable(KeyTable):
         event = None if first_cut is None else self.store.last(first_cut, offset, data=data)
         return event if event is not None and _JOINED in event.meta else None
 
-    def current(
-        self,
-        namespace: str | None,
-        nested: bool,
-        offset: int,
-        time: datetime,
-        data: bool,
-        on_pruned: OnPruned,
-    ) -> Iterator[KeyChange]:
-        own = super().current(namespace, nested, offset, time, data, on_pruned)
+    def current(self, namespace: str | None, nested: bool, saves: Saves) -> Iterator[KeyChange]:
+        own = super().current(namespace, nested, saves)
         if namespace is None or (prefix := _first_cut(namespace_prefixes(namespace)[0])) is None:
             return own
         stand_ins = (
             replace(c, namespace=namespace, key=f"{c.namespace}:{c.key}"[len(namespace) + 1 :])
-            for c in self._saves(prefix, offset, time, data, on_pruned)
+            for c in saves(prefix)
             if _JOINED in c.meta
         )
         return chain(own, stand_ins)

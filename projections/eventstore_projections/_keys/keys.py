@@ -12,6 +12,7 @@ import msgspec
 from eventstore import (
     Duration,
     Event,
+    HistoryPrunedError,
     InvalidInputError,
     NewEvent,
     Point,
@@ -27,6 +28,7 @@ from eventstore.toolkit import (
     check_name,
     is_identical,
     read_each,
+    read_together,
     steps_of,
     stepwise,
 )
@@ -34,15 +36,18 @@ from eventstore_projections._aio_types import KeysAio
 from eventstore_projections._errors import UnknownStatePointError
 from eventstore_projections._keys.events import (
     KeyChange,
+    is_live,
     key_stream,
     to_delete,
     to_save,
 )
 from eventstore_projections._keys.restore import Restore, RestoreFromCopy, RestoreOfRange
+from eventstore_projections._keys.table import Saves
 from eventstore_projections._keys.worktree import WorktreeKeyTable
 from eventstore_projections._kit.arguments import check_store
 from eventstore_projections._kit.deadlines import deadline_after
 from eventstore_projections._kit.kind import erase_selected
+from eventstore_projections._kit.present import latest_now
 
 T = TypeVar("T")
 Default = TypeVar("Default")
@@ -245,14 +250,32 @@ class Keys:
         A key whose value at that point was pruned raises ``HistoryPrunedError``; or it is left out,
         and ``on_pruned`` is called with its namespace and key.
         """
-        self._table.catch_up(namespace)
+        own = self._table.catch_up(namespace)
+        return self._table.current_with(own, namespace, nested, self._saves(at, data, on_pruned))
+
+    def _saves(
+        self, at: Point | None, data: bool, on_pruned: Callable[[str, str], object] | None = None
+    ) -> Saves:
         offset, time = self._moment(at)
         tell = None if on_pruned is None else lambda stream: on_pruned(*stream_parts(stream))
-        return self._table.current(namespace, nested, offset, time, data, tell)
+
+        def saves(prefix: str) -> Iterator[KeyChange]:
+            if at is None:
+                events = latest_now(self.store, prefix, offset, data=data)
+            else:
+                events = self.store.latest(prefix, offset, data=data, on_pruned=tell)
+            return (KeyChange.from_event(event) for event in events if is_live(event, time))
+
+        return saves
 
     def as_dict(self, namespace: str = "default", at: Point | None = None) -> dict[str, Any]:
         """The keys and values of one namespace."""
-        return {change.key: change.value for change in self.current(namespace, at, nested=False)}
+        return {save.key: save.value for save in self._whole(namespace, at)}
+
+    def _whole(self, namespace: str, at: Point | None) -> list[KeyChange]:
+        """The saves of one namespace, all as of one moment."""
+        current = partial(self._table.current_with, self._table.catch_up(namespace), namespace)
+        return read_together(self.store, lambda: [*current(False, self._saves(at, data=True))])
 
     def history(
         self,
@@ -294,7 +317,14 @@ class Keys:
         def compare(name: tuple[str, str]) -> KeyDifference | None:
             if name in pruned:
                 return None
-            old, new = self._change_at(old_saves.get(name)), self._change_at(new_saves.get(name))
+            try:
+                old = self._save_at(old_saves.get(name), name, before)
+                new = self._save_at(new_saves.get(name), name, after)
+            except HistoryPrunedError:
+                if on_pruned is None:
+                    raise
+                pruned.add(name)
+                return None
             is_same = is_identical(old.value, new.value) if old and new else old is new
             return None if is_same else KeyDifference(*name, old, new)
 
@@ -306,10 +336,14 @@ class Keys:
             elif difference is not None:
                 yield difference
 
-    def _change_at(self, offset: int | None) -> KeyChange | None:
-        return next(
-            map(KeyChange.from_event, self.store.events_at([offset] if offset else [])), None
-        )
+    def _save_at(
+        self, offset: int | None, name: tuple[str, str], at: Point | None
+    ) -> KeyChange | None:
+        """The save that a key was found to have at a point, or what took its place since."""
+        if offset is None:
+            return None
+        event = next(self.store.events_at([offset]), None)
+        return KeyChange.from_event(event) if event else self.get(name[1], name[0], at)
 
     def _moment(self, at: Point | None) -> tuple[int, datetime]:
         """The offset to read at, and the time to compare deadlines with."""

@@ -20,7 +20,8 @@ from eventstore_projections._kit.deadlines import EXPIRES_AT
 from eventstore_projections._kit.expiry import Sweeper
 from eventstore_projections._kit.kind import Selection
 
-OnPruned = Callable[[str], object] | None
+Saves = Callable[[str], Iterator[KeyChange]]
+"""Given a prefix of streams, the save behind each of those keys that has a value."""
 
 
 class KeyTable:
@@ -40,23 +41,8 @@ class KeyTable:
         is_lasting = EXPIRES_AT not in event.meta
         return event if is_lasting or is_live(event, time or self.store.now()) else None
 
-    def current(
-        self,
-        namespace: str | None,
-        nested: bool,
-        offset: int,
-        time: datetime,
-        data: bool,
-        on_pruned: OnPruned,
-    ) -> Iterator[KeyChange]:
-        prefixes = namespace_prefixes(namespace, nested=nested)
-        return chain.from_iterable(self._saves(p, offset, time, data, on_pruned) for p in prefixes)
-
-    def _saves(
-        self, prefix: str, offset: int, time: datetime, data: bool, on_pruned: OnPruned
-    ) -> Iterator[KeyChange]:
-        events = self.store.latest(prefix, offset, data=data, on_pruned=on_pruned)
-        return (KeyChange.from_event(event) for event in events if is_live(event, time))
+    def current(self, namespace: str | None, nested: bool, saves: Saves) -> Iterator[KeyChange]:
+        return chain.from_iterable(map(saves, namespace_prefixes(namespace, nested=nested)))
 
     def streams(self, key: str | None, namespace: str) -> list[str]:
         """Where a key's history is; or with ``None``, that of a namespace and of all below it."""

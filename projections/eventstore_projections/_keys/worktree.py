@@ -35,12 +35,13 @@ from eventstore_projections._keys.events import (
     to_save,
 )
 from eventstore_projections._keys.joined import JoinedKeyTable
-from eventstore_projections._keys.table import OnPruned
+from eventstore_projections._keys.table import Saves
 from eventstore_projections._kit import shared_file
 from eventstore_projections._kit.attribution import project_of
 from eventstore_projections._kit.deadlines import deadline_of
 from eventstore_projections._kit.kind import Selection
 from eventstore_projections._kit.merge import ABSENT, digest, merge, shown
+from eventstore_projections._kit.present import latest_now
 from eventstore_projections._kit.project import Project
 from eventstore_projections._kit.text_files import FilePath, parse_json, problem
 
@@ -158,7 +159,7 @@ class WorktreeState:
 
     def _saves(self, found: _Found) -> dict[str, Event]:
         (prefix,), now = namespace_prefixes(found.namespace, nested=False), self._store.now()
-        live = (event for event in self._store.latest(prefix) if is_live(event, now))
+        live = (event for event in latest_now(self._store, prefix) if is_live(event, now))
         return keys_in({stream_parts(event.stream)[1]: event for event in live})
 
     def _seen(self, found: _Found, fields: dict[str, Any]) -> NewEvent:
@@ -241,27 +242,24 @@ class WorktreeKeyTable(JoinedKeyTable):
             stream = _moved(stream, self._own())
         return JoinedKeyTable.live(self, stream, offset, time, data)
 
-    def catch_up(self, namespace: str | None) -> None:
-        """Call it before asking for the head, to read a whole namespace there."""
-        if namespace in (None, NAMESPACE):
-            self._own()
+    def catch_up(self, namespace: str | None) -> str | None:
+        """Call it before asking for the head, to read a whole namespace there.
+
+        If the namespace takes in this worktree's keys, it returns where those are stored.
+        """
+        return self._own() if namespace in (None, NAMESPACE) else None
 
     def stored_as(self, namespace: str) -> str:
         """For a caller that reads the streams itself."""
         return (namespace == NAMESPACE and self._own()) or namespace
 
-    def current(
-        self,
-        namespace: str | None,
-        nested: bool,
-        offset: int,
-        time: datetime,
-        data: bool,
-        on_pruned: OnPruned,
+    def current_with(
+        self, own: str | None, namespace: str | None, nested: bool, saves: Saves
     ) -> Iterator[KeyChange]:
-        found = super().current(namespace, nested, offset, time, data, on_pruned)
-        if namespace in (None, NAMESPACE) and (own := self._own()):
-            mine = super().current(own, False, offset, time, data, on_pruned)
+        """``own`` is what ``catch_up`` returned. Unlike that, this only reads."""
+        found = self.current(namespace, nested, saves)
+        if own:
+            mine = self.current(own, False, saves)
             yield from (replace(change, namespace=NAMESPACE) for change in mine)
             found = (change for change in found if not _is_a_worktrees(change.namespace))
         yield from found

@@ -19,7 +19,7 @@ from eventstore_projections._manager.older_layout import (
     is_held,
     name_of,
     names_at,
-    saves_at,
+    saves_among,
 )
 
 
@@ -29,7 +29,7 @@ def take_in(
     """Returns the keys whose values in the log stay. The layer's then become history."""
     events, overruled = [], []
     lasts = {name_of(event.stream): event for event in store.latest(PREFIX)}
-    lasts |= saves_at(store, store.head, store.now())
+    lasts |= saves_among(store.latest(PREFIX), store.now())
     for name, value in state.items():
         if name != in_full(name) and in_full(name) in state:
             raise StateError(f"The layer has both {name!r:.80} and 'default:' before it.")
@@ -55,7 +55,7 @@ def restore_old(
     wanted = {in_full(name): value for name, value in checkpoint["memory_store"].items()}
     erasure = next(erasures(store, taken_in_at), None)
     names = set(wanted) if erasure is None else wanted.keys() & names_at(store, erasure)
-    saves, changes = saves_at(store, store.head, store.now()), []
+    saves, changes = saves_among(store.latest(PREFIX), store.now()), []
     for name in sorted(names | saves.keys()):
         if (save := saves.get(name)) is None:
             changes.append(to_joined_save(store, name, wanted[name], {}))

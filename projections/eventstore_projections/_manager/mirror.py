@@ -19,6 +19,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from eventstore import (
@@ -43,6 +44,7 @@ from eventstore_projections._errors import ConfigError, StateError
 from eventstore_projections._keys.events import PREFIX, SAVED, KeyChange
 from eventstore_projections._keys.joined import JoinedKeyTable
 from eventstore_projections._kit.deadlines import deadline_of
+from eventstore_projections._kit.present import latest_now
 from eventstore_projections._manager.json_import import take_id, to_episode_events
 from eventstore_projections._manager.layer_import import restore_old, take_in
 from eventstore_projections._manager.older_layout import (
@@ -51,7 +53,7 @@ from eventstore_projections._manager.older_layout import (
     is_held,
     name_of,
     names_at,
-    saves_at,
+    saves_among,
     to_checkpoint,
 )
 from eventstore_projections._manager.persistence import PersistenceLayer
@@ -62,6 +64,11 @@ T = TypeVar("T")
 MOVED_IN, _TAKEN = "$MovedIn", "$CheckpointTaken"
 _LEASE_SECONDS = 30
 _EVERY_SECONDS, _IDLE_PER_BUSY = 1.0, 10
+
+
+def _up_to(head: int, events: Iterator[Event]) -> Iterator[Event]:
+    """A read with ``until`` would raise if the last episode up to there was pruned meanwhile."""
+    return takewhile(lambda event: event.offset <= head, events)
 
 
 class Mirror(Guard):
@@ -219,7 +226,7 @@ class Mirror(Guard):
         erasure = next(erasures(store, self._seen, head), None)
         held = set() if known == start else self._mend_episodes(start, head)
         streams = (EPISODES.stream, CHECKPOINTS_STREAM)
-        for event in store.read(streams, prefix=PREFIX, after=start, until=head):
+        for event in _up_to(head, store.read(streams, prefix=PREFIX, after=start)):
             try:
                 self._lock.check()
                 if event.offset not in held:
@@ -291,7 +298,7 @@ class Mirror(Guard):
         ids = Counter(it.meta["id"] for it in to_episode_events(store, self._layer.load_episodes()))
         held: set[int] = set()
         lacking: list[int] = []
-        for event in store.read(EPISODES.stream, until=head, data=False):
+        for event in _up_to(head, store.read(EPISODES.stream, data=False)):
             if take_id(ids, event):
                 held.add(event.offset)
                 lacking.clear()  # a layer may keep only its newest
@@ -304,7 +311,7 @@ class Mirror(Guard):
     def _mend_keys(self, head: int, has_erased: bool) -> None:
         """A key that the log never had is someone else's, unless it may be one that was erased."""
         store, held = self._store, dict(self._layer.load_all_state())
-        saves = saves_at(store, head, store.now())
+        saves = saves_among(latest_now(store, PREFIX, head), store.now())
         self._deadlines = {n: at for n, save in saves.items() if (at := deadline_of(save))}
         mended = set()
         for name, save in sorted(saves.items(), key=lambda item: item[1].offset):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -20,9 +20,9 @@ def in_full(name: str) -> str:
     return name if ":" in name else f"default:{name}"
 
 
-def saves_at(store: Store, offset: int, time: datetime) -> dict[str, Event]:
-    """By name, the save behind each key that has a value."""
-    return {name_of(e.stream): e for e in store.latest(PREFIX, offset) if is_live(e, time)}
+def saves_among(lasts: Iterable[Event], time: datetime) -> dict[str, Event]:
+    """By name, those of the keys' last events that give a value."""
+    return {name_of(event.stream): event for event in lasts if is_live(event, time)}
 
 
 def names_at(store: Store, offset: int) -> set[str]:
@@ -38,7 +38,7 @@ def erasures(store: Store, after: int, until: int | None = None) -> Iterator[int
 
 
 def to_checkpoint(store: Store, kept: Checkpoint, episodes: Episodes) -> dict[str, Any]:
-    saves = saves_at(store, kept.offset, kept.time)
+    saves = saves_among(store.latest(PREFIX, kept.offset), kept.time)
     return {
         "checkpoint_id": kept.id,
         "timestamp": kept.meta.get("timestamp") or kept.time.isoformat(),

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from eventstore import Event, InvalidInputError, Point, Store
-from eventstore.toolkit import cache_section, store_local
+from eventstore.toolkit import cache_section, read_together, store_local
 from eventstore_projections._kit.project import local_path
 from eventstore_projections._memories import items
 from eventstore_projections._memories.catalog import Catalog, Entry
@@ -57,7 +57,8 @@ class Reader:
     def search(self, prefix: Namespace, filter: Mapping[str, Any] | None, page: slice) -> list[Hit]:
         if not filter and page.stop <= _MAX_WALKED_ITEMS:
             with suppress(TooFarError):
-                return [(event, None) for event in self._walk(prefix).first_items(page.stop)[page]]
+                first_items = partial(self._walk(prefix).first_items, page.stop)
+                return [(event, None) for event in read_together(self._store, first_items)[page]]
 
         def in_order() -> Iterator[tuple[Entry, None]]:
             return ((entry, None) for entry in self._listing(prefix).in_order(self.now))
@@ -101,10 +102,12 @@ class Reader:
                 if len(listed) == max_depth:  # go on after all that lies below it
                     found = filter(is_wanted, starting_at((*listed[:-1], listed[-1] + "\0")))
 
+        def paged(starting_at: Callable[[Namespace], Iterator[Namespace]]) -> list[Namespace]:
+            return [*islice(cut(starting_at), page.start, page.stop)]
+
         with suppress(TooFarError):
-            return [*islice(cut(self._walk(prefix).namespaces), page.start, page.stop)]
-        every = partial(self._listing(prefix).namespaces, now=self.now)
-        return [*islice(cut(every), page.start, page.stop)]
+            return read_together(self._store, partial(paged, self._walk(prefix).namespaces))
+        return paged(partial(self._listing(prefix).namespaces, now=self.now))
 
     def vectors(self, prefix: Namespace, space: Space) -> VectorCatalog:
         from eventstore_projections._memories.vectors import VectorCatalog
@@ -134,9 +137,14 @@ class Reader:
     def _read(self, candidates: Iterator[tuple[Entry, float | None]], size: int) -> Iterator[Hit]:
         """With their values, in pages that begin at ``size`` and grow."""
         while some := [*islice(candidates, min(size, _MAX_PAGE))]:
-            found = self.get(entry.stream for entry, _ in some)
+            found = read_together(self._store, partial(self._versions, [e for e, _ in some]))
             yield from ((found[e.stream], score) for e, score in some if e.stream in found)
             size *= 4
+
+    def _versions(self, entries: list[Entry]) -> dict[str, Event]:
+        """By stream: the very versions that were ranked, or the successors of those that went."""
+        found = {it.stream: it for it in self._store.events_at([e.offset for e in entries])}
+        return found | self.get(entry.stream for entry in entries if entry.stream not in found)
 
     def _walk(self, prefix: Namespace) -> Walk:
         is_warm = not self._store.in_transaction and self._cache.get(_key(prefix)) is not None

@@ -214,7 +214,7 @@ class Settings(Generic[Model]):
         return [n for n in self._schema.fields if n not in values and n not in self._transient]
 
     def _read(self, at: Point | None) -> _Stored:
-        saves = {save.key: save for save in self._keys.current(self.namespace, at, nested=False)}
+        saves = {save.key: save for save in self._keys._whole(self.namespace, at)}
         listed = saves[_UNSET].value if _UNSET in saves else None
         unset = listed if isinstance(listed, list) else []
         fields = [save for name, save in saves.items() if name in self._schema.fields]

@@ -129,7 +129,9 @@ def ended_jobs(store: Store, older_than: Duration) -> Iterator[int]:
 
     def of_key(stream: str) -> list[int]:
         ended, job = list[int](), list[int]()
-        for event in store.read(stream, until=horizon, data=False):
+        for event in store.read(stream, data=False):  # with until, a pruned horizon would raise
+            if event.offset > horizon:
+                break
             job.append(event.offset)
             if event.type in ENDINGS:
                 if not any(job[0] <= shield < event.offset for shield in shields):

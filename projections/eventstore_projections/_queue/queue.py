@@ -149,10 +149,9 @@ class WorkQueue:
         """The jobs, newest first. Without ``data``: no payloads, results or errors."""
         if state is not None and state not in get_args(JobState):
             raise InvalidInputError(f"state must be one of {get_args(JobState)}, not {state!r}.")
-        submissions = self.store.events_at(self._ids_that_may_be(state), data=data)
         record, at_once = partial(self._record, data=data), min(check_limit(limit) or 256, 256)
-        records = read_each(self.store, record, submissions, at_once=at_once)
-        wanted = (job for job in records if state in (None, job.state))
+        records = read_each(self.store, record, self._ids_that_may_be(state), at_once=at_once)
+        wanted = (job for job in records if job and state in (None, job.state))
         return islice(wanted, check_limit(limit))
 
     def _ids_that_may_be(self, state: JobState | None) -> Iterable[int]:
@@ -168,8 +167,10 @@ class WorkQueue:
         rows = self.store.query(_SUBMISSIONS, (self.name,), start=start, stop=stop, reverse=True)
         return (row.offset for row in rows)
 
-    def _record(self, submitted: Event, data: bool) -> JobRecord:
-        following = self.store.read(submitted.stream, after=submitted.offset, data=data)
+    def _record(self, id: int, data: bool) -> JobRecord | None:
+        if (submitted := next(self.store.events_at([id], data=data), None)) is None:
+            return None
+        following = self.store.read(submitted.stream, after=id, data=data)
         return job_record(submitted, following, self.store.now())
 
     def _submission(self, id: int) -> Event:

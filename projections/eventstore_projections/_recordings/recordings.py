@@ -15,6 +15,7 @@ from eventstore_projections._errors import StateError
 from eventstore_projections._kit.arguments import check_store
 from eventstore_projections._kit.attribution import attributed
 from eventstore_projections._kit.lease import lease_seconds
+from eventstore_projections._kit.present import latest_now
 from eventstore_projections._recordings.errors import UnknownRecordingError
 from eventstore_projections._recordings.forking import copy_calls, source_of
 from eventstore_projections._recordings.journal import (
@@ -135,7 +136,7 @@ class Recordings:
 
     def list(self, prefix: str = "") -> Iterator[Recording]:
         """Those whose ids begin with ``prefix``, the last written first. Pruned ones are not."""
-        lasts = self.store.latest(stream_name("recording", prefix), data=False)
+        lasts = latest_now(self.store, stream_name("recording", prefix), data=False)
         streams = (last.stream for last in sorted(lasts, key=lambda last: -last.offset))
         return filter(None, read_each(self.store, self._if_whole, streams, at_once=64))
 

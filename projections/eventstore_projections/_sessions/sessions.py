@@ -27,7 +27,7 @@ from eventstore import (
     Removal,
     Store,
 )
-from eventstore.toolkit import parse_time, this_process
+from eventstore.toolkit import parse_time, read_together, this_process
 from eventstore_projections._aio_types import SessionsAio
 from eventstore_projections._errors import StateError, UnknownSessionError
 from eventstore_projections._keys.keys import Keys
@@ -36,6 +36,7 @@ from eventstore_projections._kit.arguments import check_limit, check_store
 from eventstore_projections._kit.attribution import attributing, project_of
 from eventstore_projections._kit.kind import Selection, erase_selected
 from eventstore_projections._kit.lease import LEASE, RELEASED, Lease
+from eventstore_projections._kit.present import at_one_moment
 from eventstore_projections._kit.text_files import FilePath
 from eventstore_projections._sessions import index, places
 from eventstore_projections._sessions.index import (
@@ -85,6 +86,7 @@ class Sessions:
         """The session with this id, now or at a point, unless there is none or it was deleted."""
         return next(iter(self._of_streams([index.session_stream(id)], at)), None)
 
+    @at_one_moment
     def _of_streams(self, streams: Sequence[str], at: Point | None = None) -> Sequence[Session]:
         events = self.store.read(streams, until=at) if streams else ()
         return with_statuses(self.store, replay(self, events), at)
@@ -95,6 +97,7 @@ class Sessions:
         by_opening = {session._opening.offset: session for session in found if session._opening}
         return [by_opening[offset] for offset in sorted(by_opening)]
 
+    @at_one_moment
     def list(self) -> Sequence[Session]:
         """All sessions, of every branch, in the order in which they entered the log."""
         return self._of_streams(self.store.streams(index.PREFIX))
@@ -105,8 +108,9 @@ class Sessions:
         In a project they are those of this worktree and branch, unless ``everywhere``.
         """
         here = None if everywhere else places.here(self.store)
-        return self._opened_at(Roster(self.store).open_at(here))
+        return read_together(self.store, lambda: self._opened_at(Roster(self.store).open_at(here)))
 
+    @at_one_moment
     def last(self) -> Session | None:
         """The session that ended last, with that end's result; in a project, on this branch."""
         if (project := project_of(self.store)) is None:
@@ -137,11 +141,16 @@ class Sessions:
 
     def spans_of(self, id: str, at: Point | None = None) -> Sequence[SessionSpan]:
         """Each time that a session was started or continued, oldest first, now or at a point."""
-        if (session := self.get(id, at)) is None:
-            raise UnknownSessionError(id)
-        until = self.store.head if at is None else self.store.offset_at(at)
-        found = spans_of(self.store, index.session_stream(id), session.task, until)
-        if session.status == "interrupted":
+
+        def read() -> tuple[str, int, list[SessionSpan]]:
+            if (session := self.get(id, at)) is None:
+                raise UnknownSessionError(id)
+            until = self.store.head if at is None else self.store.offset_at(at)
+            stream = index.session_stream(id)
+            return session.status, until, spans_of(self.store, stream, session.task, until)
+
+        status, until, found = read_together(self.store, read)
+        if status == "interrupted":
             found[-1] = as_interrupted(self.store, found[-1], until)
         return found
 
@@ -155,12 +164,15 @@ class Sessions:
 
         With a ``limit``, only so many unfinished ones are read, and ``unfinished_count`` has all.
         """
-        keys, last = Keys(self.store), self.last()
+        keys, most = Keys(self.store), check_limit(limit)
+        last, unfinished = read_together(
+            self.store, lambda: (self.last(), self._unfinished(Roster(self.store), most))
+        )
         return {
             "phase": keys.load("phase", namespace=NAMESPACE),
             "last_session": last and last.as_dict(),
             "features": keys.load("features", namespace=NAMESPACE),
-            **self._unfinished(Roster(self.store), check_limit(limit)),
+            **unfinished,
         }
 
     def _unfinished(self, roster: Roster, limit: int | None) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from eventstore import Checkpoint, Event, Store
-from eventstore.toolkit import RESERVED_PREFIX
+from eventstore.toolkit import RESERVED_PREFIX, read_together
 from eventstore_projections._episodes.episodes import Episodes
 from eventstore_projections._kit.lease import EXTENDED
 
@@ -17,15 +17,16 @@ _EARLY = 0.9  # a timer that fires a little early must not have to wait another 
 def list_checkpoints(store: Store, episodes: Episodes | None = None) -> list[dict[str, Any]]:
     """The checkpoints that are kept, oldest first. An imported one shows what it was saved with."""
     count = (episodes or Episodes(store)).count
-    return [
-        {
+
+    def describe(kept: Checkpoint) -> dict[str, Any]:
+        return {
             "checkpoint_id": kept.id,
             "timestamp": kept.meta.get("timestamp") or kept.time.isoformat(),
             "episode_count": kept.meta.get("episode_count") or count(kept.offset),
             "offset": kept.offset,
         }
-        for kept in store.checkpoints()
-    ]
+
+    return read_together(store, lambda: [*map(describe, store.checkpoints())])
 
 
 def first_change_after(store: Store, kept: list[Checkpoint]) -> Event | None:

@@ -45,7 +45,15 @@ def measure_usage(
     store: Store, top: int | None = 10, *, progress: Callable[[int, int], object] | None = None
 ) -> StoreUsage:
     """Read the whole log, and list the ``top`` largest of each sort; ``None`` lists all."""
-    streams = store.usage(progress=progress)
+    head = 0  # that of the measurement: what is appended later must not count as removed
+
+    def note_progress(done: int, total: int) -> None:
+        nonlocal head
+        head = total
+        if progress is not None:
+            progress(done, total)
+
+    streams = store.usage(progress=note_progress)
     roots = Counter[str]()
     sizes = {kind: Counter[str]() for kind in all_kinds()}
     for stream, used in streams.items():
@@ -61,7 +69,7 @@ def measure_usage(
     return StoreUsage(
         store.size_bytes,
         events,
-        store.head - events,
+        head - events,
         roots.total(),
         sum(used.value_bytes for used in streams.values()),
         dict(roots.most_common()),

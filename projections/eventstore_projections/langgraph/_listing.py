@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -27,6 +28,7 @@ from eventstore_projections.threads._indexes import ThreadIndexes
 _AT_ONCE = 64  # each is a whole state
 
 _IsWanted = Callable[[Key, int], bool]
+_Loaded = tuple[str, Saved, list[Write]]
 
 
 class _Found(NamedTuple):
@@ -57,23 +59,30 @@ def search(
             return False
         return not bound_id or (key[1] < bound_id if until is None else offset <= until)
 
-    def load(found: _Found) -> tuple[str, Saved, list[Write]] | None:
+    def load(head: int, found: _Found) -> _Loaded | None:
         with suppress(HistoryPrunedError):  # it went while the caller was busy with the one before
             if not filter or _matches(_metadata(*found, codec, head), filter):
                 return found.thread.stream, *found.thread.load(found.entry, head)
         return None
 
+    def load_all(every: Iterator[_Found], head: int) -> Iterator[_Loaded | None]:
+        live = (it for it in every if not (active_since and it.thread.is_idle_since(active_since)))
+        return read_each(store, partial(load, head), live, at_once=at_once)
+
+    def begin(index: ThreadIndex) -> Iterator[_Loaded | None]:
+        """The newest is read with the index, or a run with ``keep_last`` could leave us none."""
+        rest = load_all(_of_thread(index, is_wanted, head := store.head), head)
+        return chain([next(rest, None)], rest)
+
     at_once = min(limit or _AT_ONCE, _AT_ONCE)
     if thread_id is None:
-        every = _of_all_threads(store, indexes, is_wanted, head := store.head, at_once)
+        head = store.head
+        found = load_all(_of_all_threads(store, indexes, is_wanted, head, at_once), head)
     else:
-        index, head = indexes.read(events.stream_of(thread_id), lambda it: (it, store.head))
-        every = _of_thread(index, is_wanted, head)
-    live = (it for it in every if active_since is None or not it.thread.is_idle_since(active_since))
-    for loaded in read_each(store, load, live, at_once=at_once):
-        if loaded is not None:
-            name = stream_parts(loaded[0])[0] if thread_id is None else thread_id
-            yield tuples.to_tuple(codec, name, *loaded[1:])
+        found = indexes.read(events.stream_of(thread_id), begin)
+    for stream, saved, writes in (loaded for loaded in found if loaded):
+        name = stream_parts(stream)[0] if thread_id is None else thread_id
+        yield tuples.to_tuple(codec, name, saved, writes)
 
 
 def _of_thread(index: ThreadIndex, is_wanted: _IsWanted, head: int) -> Iterator[_Found]:

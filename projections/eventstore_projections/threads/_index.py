@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from eventstore import Event, HistoryPrunedError, Point, Store
+from eventstore.toolkit import read_together
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._events import Saved, Value, Write
 
@@ -67,10 +68,13 @@ class ThreadIndex:
 
     @classmethod
     def read(cls, store: Store, stream: str, at: Point | None = None) -> ThreadIndex:
-        index = cls(store, stream)
-        for event in store.read(stream, until=at, data=False):
-            index.apply(event)
-        return index
+        def fold() -> ThreadIndex:
+            index = cls(store, stream)
+            for event in store.read(stream, until=at, data=False):
+                index.apply(event)
+            return index
+
+        return read_together(store, fold)
 
     def apply(self, event: Event) -> None:
         if event.version != self.version + 1:

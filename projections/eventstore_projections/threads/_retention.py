@@ -16,6 +16,7 @@ from msgspec.structs import astuple
 from eventstore import Duration, NewEvent, Removal, Store
 from eventstore.toolkit import check_count, last_events, read_each
 from eventstore_projections._kit.deadlines import time_before
+from eventstore_projections._kit.present import latest_now
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads._index import Entry, Key, ThreadIndex
 from eventstore_projections.threads._indexes import Tracked
@@ -133,7 +134,7 @@ def prune_threads(
     """A thread that was written after the offset ``until`` is left alone."""
     since = None if idle is None else time_before(store, idle, "idle")
     if since is not None and keep_last is None:
-        latest = store.latest(events.stream_of(prefix), data=False)
+        latest = latest_now(store, events.stream_of(prefix), data=False)
         streams = [e.stream for e in latest if e.time < since or e.type == events.EXPIRED]
     else:
         streams = store.streams(events.stream_of(prefix))

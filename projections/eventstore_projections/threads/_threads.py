@@ -30,6 +30,7 @@ from eventstore_projections._kit.arguments import check_limit, check_store
 from eventstore_projections._kit.criteria import check_criteria, matches
 from eventstore_projections._kit.deadlines import time_before
 from eventstore_projections._kit.diff import FieldChange, diff_values
+from eventstore_projections._kit.present import at_one_moment, latest_now
 from eventstore_projections._kit.shields import prunings_that_reach
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads import _history as history
@@ -101,7 +102,10 @@ class Threads:
         A thread that was pruned ``at`` a point raises, or is left out and named to ``on_pruned``.
         """
         tell = None if on_pruned is None else lambda stream: on_pruned(stream_parts(stream)[0])
-        found = self.store.latest(events.stream_of(prefix), at, data=False, on_pruned=tell)
+        if at is None:
+            found = latest_now(self.store, events.stream_of(prefix), data=False)
+        else:
+            found = self.store.latest(events.stream_of(prefix), at, data=False, on_pruned=tell)
         latest = sorted(found, key=lambda e: -e.offset)
         if idle is not None:
             since = time_before(self.store, idle, "idle")
@@ -134,6 +138,7 @@ class Threads:
             raise ThreadNotFoundError(f"There is no thread {thread_id!r:.200}{then}.")
         return index
 
+    @at_one_moment
     def history(
         self, thread_id: str, *, namespace: str | None = "", limit: int | None = None
     ) -> builtins.list[Step]:
@@ -141,6 +146,7 @@ class Threads:
         index = self._index(thread_id)
         return [*history.steps(index, index.newest_first(namespace)[: check_limit(limit)])]
 
+    @at_one_moment
     def state(
         self,
         thread_id: str,
@@ -192,14 +198,21 @@ class Threads:
 
         It warns if a channel that differs is one of ``ThreadState.unreduced``.
         """
-        index = self._index(thread_id)
-        old, new = (self._state(index, id, namespace) for id in (before, after))
+        old, new = self._states(thread_id, (before, after), namespace)
         found = [*diff_values(old.values, new.values)]
         if unreduced := {*old.unreduced, *new.unreduced} & {it.path[0] for it in found}:
             note = f"Compared as written, without the graph's reducer: {sorted(unreduced)}."
             warnings.warn(note, stacklevel=2)
         return found
 
+    @at_one_moment
+    def _states(
+        self, thread_id: str, ids: tuple[str | None, ...], namespace: str
+    ) -> builtins.list[ThreadState]:
+        index = self._index(thread_id)
+        return [self._state(index, id, namespace) for id in ids]
+
+    @at_one_moment
     def changes(
         self, thread_id: str, channel: str, *, namespace: str = "", limit: int | None = None
     ) -> builtins.list[ChannelChange]:
@@ -207,6 +220,7 @@ class Threads:
         found = history.changes(self._index(thread_id), namespace, channel)
         return [*islice(found, check_limit(limit))]
 
+    @at_one_moment
     def usage(self, thread_id: str) -> ThreadUsage:
         """Where a thread's bytes go. It reads all of the thread."""
         return measure(self._index(thread_id))

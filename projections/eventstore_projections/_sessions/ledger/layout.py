@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from eventstore import Event, Store
+from eventstore.toolkit import read_together
 from eventstore_projections._kit.attribution import attributed
 from eventstore_projections._sessions import index
 from eventstore_projections._sessions.ledger.text import (
@@ -43,6 +44,10 @@ class Layout(NamedTuple):
 
 
 def load(store: Store) -> Layout:
+    return read_together(store, lambda: _load(store))
+
+
+def _load(store: Store) -> Layout:
     recorded, head = store.last(STREAM), store.head
     data: dict[str, Any] = recorded.data if recorded else {"lines": [], "form": (), "through": 0}
     ends = index.ends(store, 0, head)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 
 from eventstore import Store
@@ -113,7 +114,9 @@ class Ledger:
         """
         if not self.store.readonly:
             self._files.record()
-        return list(losses(self._files.earlier_versions(), self._files.lines()))
+        versions = self._files.earlier_versions()
+        newest = [*islice(versions, 1)]  # before the file, or a line added since would look lost
+        return list(losses(chain(newest, versions), self._files.lines()))
 
     def restore(self, offset: int | None = None) -> Overwritten:
         """Put one such loss back, beside what is there now: by default the latest not by git."""

@@ -23,6 +23,7 @@ from blake3 import blake3
 from eventstore import Event, NewEvent, Store
 from eventstore_projections._kit import shared_file
 from eventstore_projections._kit.attribution import attributed
+from eventstore_projections._kit.present import latest_now
 from eventstore_projections._kit.project import Project
 from eventstore_projections._sessions import index, notes
 from eventstore_projections._sessions.ledger import text as texts
@@ -189,7 +190,7 @@ class ProgressFile:
 
     def _another_version(self) -> list[Item]:
         """A new worktree's file is much like another's, which spares looking up its lines."""
-        others = self._store.latest(SEEN_PREFIX, data=False)
+        others = latest_now(self._store, SEEN_PREFIX, data=False)
         newest = max(others, key=lambda event: event.offset, default=None)
         return self._items_of(newest) if newest else []
 

@@ -31,6 +31,7 @@ from eventstore_projections._kit import shared_file
 from eventstore_projections._kit.attribution import attributed
 from eventstore_projections._kit.deadlines import deadline_of
 from eventstore_projections._kit.merge import ABSENT, digest, merge, shown
+from eventstore_projections._kit.present import latest_now
 from eventstore_projections._sessions import index
 
 STREAM, EDITED, TAKEN = "$ledger/state", "$StateFileEdited", "$StateFileTaken"
@@ -155,7 +156,7 @@ class StateFile:
         """The same log gives the same bytes: the offset is the last that bears on them."""
         store = self._store
         (prefix,) = namespace_prefixes(NAMESPACE, nested=False)
-        changes = {KeyChange.from_event(event).key: event for event in store.latest(prefix)}
+        changes = {KeyChange.from_event(event).key: event for event in latest_now(store, prefix)}
         events = [*changes.values(), *filter(None, [end])]
         newest = max(events, key=lambda event: event.offset, default=None)
         offset, time = (newest.offset, newest.time) if newest else (0, store.time_at(0))
