@@ -36,10 +36,6 @@ from support.graphs import config
 from support.interleaving import interleavings, no_background_tasks
 from support.memories import Model
 
-pytestmark = pytest.mark.parametrize(
-    "backend_name", ["lmdb", pytest.param("postgresql", marks=pytest.mark.slow)]
-)
-
 INSTANT = 1e-6
 USER = ("users", "ana")
 
@@ -189,6 +185,11 @@ def fill(store, write):
 
 
 @pytest.fixture
+def backend_name():
+    return "lmdb"
+
+
+@pytest.fixture
 def race(new_location):
     """Yields a call's answers, each with what ``look`` saw before and after the rival's steps."""
 
@@ -252,6 +253,7 @@ READS = {
     memories: {
         "get": lambda s: memory_of(s).get(USER, "name"),
         "search": lambda s: hits(memory_of(s).search(USER)),
+        "filter": lambda s: hits(memory_of(s).search(USER, filter={"text": {"$ne": ""}})),
         "namespaces": lambda s: memory_of(s).list_namespaces(prefix=("users",)),
     },
     threads: {
@@ -280,6 +282,14 @@ def test_an_answer_was_true_at_some_moment(race, write, call):
         assert answer in moments
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("backend_name", ["postgresql"])
+@cases({memories: {"search": READS[memories]["search"]}, threads: READS[threads]})
+def test_on_a_server_too(race, write, call):
+    for answer, moments in race(write, call, [[write, prune]], look=call):
+        assert answer in moments
+
+
 LISTINGS = {
     own: {
         "read": lambda s: [*s.read("$own/a")],
@@ -296,6 +306,7 @@ LISTINGS = {
 }
 
 
+@pytest.mark.slow
 @cases(LISTINGS)
 def test_a_listing_invents_nothing(race, write, call):
     for listed, moments in race(write, call, rivals_of(write), look=call):

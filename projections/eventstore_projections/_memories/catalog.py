@@ -11,6 +11,7 @@ import threading
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import partial
 from itertools import accumulate
 from operator import attrgetter
 from typing import Any
@@ -18,7 +19,7 @@ from typing import Any
 import msgspec
 
 from eventstore import Event, Store
-from eventstore.toolkit import REMOVALS_STREAM
+from eventstore.toolkit import REMOVALS_STREAM, read_together
 from eventstore_projections._kit.deadlines import deadline_of
 from eventstore_projections._memories import items
 from eventstore_projections._memories.items import Namespace
@@ -75,7 +76,7 @@ class Catalog:
 
     def catch_up(self, store: Store) -> bool:
         """Bring it to the head, or say that a new catalog should take its place."""
-        head = next(store.read(reverse=True, limit=1, data=False), None)
+        head = read_together(store, partial(_newest, store))
         with self._lock:
             if not self._is_sound or head is None:
                 return self._is_sound and self._head is None
@@ -93,22 +94,27 @@ class Catalog:
     def _follow(self, store: Store, known: Event, head: int) -> bool:
         if head - known.offset > _ALWAYS_SCANNED + _SCANNED_PER_ENTRY * len(self._entries):
             return False
-        changed, removals, last = set(), [], None
+        changed, last = read_together(store, partial(self._changes_since, store, known))
+        if last is None:
+            return False
+        self._look_up(store, [*changed], None)
+        self._head = last
+        return True
+
+    def _changes_since(self, store: Store, known: Event) -> tuple[set[str], Event | None]:
+        """The streams to look up, and the last event: none if a failover has lost ``known``."""
+        changed, removals, last = set[str](), [], None
         for last in store.read(after=known.offset - 1, data=False):
             if last.offset == known.offset:
                 if last.hash != known.hash:
-                    return False
+                    return changed, None
             elif last.stream == REMOVALS_STREAM:
                 removals.append(last.offset)
             elif last.stream.startswith(self._prefix):
                 changed.add(last.stream)
-        if last is None:  # as after a failover that lost commits
-            return False
         for removal in store.events_at(removals):
             changed.update(filter(None, map(self._streams.get, _removed(removal))))
-        self._look_up(store, [*changed], None)
-        self._head = last
-        return True
+        return changed, last
 
     def _look_up(self, store: Store, streams: list[str], at: int | None) -> None:
         unordered = set()
@@ -216,6 +222,10 @@ class Catalog:
                 if any(entry.is_live(now) for entry in groups[n].entries.values()):
                     return groups[n].namespace
         return None
+
+
+def _newest(store: Store) -> Event | None:
+    return next(store.read(reverse=True, limit=1, data=False), None)
 
 
 def _removed(removal: Event) -> Iterator[int]:
