@@ -263,7 +263,7 @@ READS = {
         "history": lambda s: Threads(s).history("t"),
         "state": lambda s: Threads(s).state("t"),
         "changes": lambda s: Threads(s).changes("t", "notes"),
-        "usage": lambda s: Threads(s).usage("t"),
+        "usage": lambda s: Threads(s).usage("t").checkpoints,
     },
     sessions: {
         "get": lambda s: plain([Sessions(s).get("s0")]),

@@ -220,7 +220,6 @@ class Threads:
         found = history.changes(self._index(thread_id), namespace, channel)
         return [*islice(found, check_limit(limit))]
 
-    @at_one_moment
     def usage(self, thread_id: str) -> ThreadUsage:
         """Where a thread's bytes go. It reads all of the thread."""
         return measure(self._index(thread_id))
