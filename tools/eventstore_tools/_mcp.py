@@ -124,7 +124,7 @@ class _Tools:
             self._store, text, limit=limit + 1, on_unreadable=unreadable.append
         )
         rows = [f"{when(it.time)} {it.kind} {it.name:.80}: {it.snippet}" for it in hits]
-        unread = f"\n{len(unreadable):,} encrypted or binary values were not searched."
+        unread = f"\n{len(unreadable):,} encrypted, binary or malformed values were not searched."
         return _rows(rows, limit, "Nothing was found.") + unread * bool(unreadable)
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import product
 from typing import Any
 
@@ -57,18 +59,18 @@ def selected(store: Store, given: dict[str, Any], *, quietly: bool = False) -> S
     return everything
 
 
-class Unreadable(Counter[str]):
-    """By stream, the values that had to be left out."""
-
-    def add(self, stream: str) -> None:
-        self[stream] += 1
-
-    def report(self) -> None:
-        if self:
-            kinds = (kind_of(stream) for stream in self)
-            plurals = sorted({kind.plural if kind else "streams" for kind in kinds})
-            click.echo(
-                f"Could not read {count(self.total(), 'value')} (encrypted, pickled or binary), "
-                f"in {len(self):,} of the {' and '.join(plurals)}.",
-                err=True,
-            )
+@contextmanager
+def reporting_unreadable() -> Iterator[Callable[[str], object]]:
+    """Gives an ``on_unreadable``, and says at the end what had to be left out."""
+    counts: Counter[str] = Counter()
+    with warnings.catch_warnings(record=True) as warned:
+        yield lambda stream: counts.update([stream])
+    if counts:
+        plurals = sorted({kind.plural if kind else "streams" for kind in map(kind_of, counts)})
+        click.echo(
+            f"Could not read {count(counts.total(), 'value')} (encrypted, pickled, binary or "
+            f"malformed), in {len(counts):,} of the {' and '.join(plurals)}.",
+            err=True,
+        )
+    for warning in warned:
+        click.echo(safe(str(warning.message)), err=True)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from eventstore import Event, Index, Projection, Removal, Store, stream_parts
 from eventstore.toolkit import read_distinct
+from eventstore_projections._kit.malformed import unless_malformed
 from eventstore_projections._kit.messages import Message, Said
 from eventstore_projections._kit.said import (
     decoded,
@@ -130,7 +132,8 @@ class Kind:
                 if decoded(value) is None:
                     on_unreadable(event.stream, value)
 
-            data = self.content(store, event)[0]
+            content = unless_malformed(partial(self.content, store), event, on_unreadable)
+            data = content[0] if content else None
             return None if data is None else messages_within(data, on_bytes)
 
         for stream in streams_with_messages(store, streams, read):

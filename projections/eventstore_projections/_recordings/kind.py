@@ -11,8 +11,9 @@ from eventstore.toolkit import read_distinct
 from eventstore_projections._kit.chunks import join_chunks, joined_texts
 from eventstore_projections._kit.idle import drop_idle
 from eventstore_projections._kit.kind import Kind, Limit, Pruner, Selection, Selector
+from eventstore_projections._kit.malformed import unless_malformed
 from eventstore_projections._kit.messages import Message, Said
-from eventstore_projections._kit.said import messages_within, streams_with_messages
+from eventstore_projections._kit.said import messages_within
 from eventstore_projections._recordings.forking import Forks
 from eventstore_projections._recordings.journal import CALLED, PREFIX, STATUSES, recording_stream
 
@@ -50,8 +51,11 @@ class RecordingKind(Kind):
     def messages(
         self, store: Store, streams: list[str], on_unreadable: Callable[[str, bytes], object]
     ) -> Iterator[tuple[str, list[Said]]]:
-        for stream in streams_with_messages(store, streams, lambda event: event.data):
-            yield stream, _Transcript(read_distinct(store, store.offsets(stream), whole=bool)).said
+        for stream in streams:
+            transcript = _Transcript()
+            for event in read_distinct(store, store.offsets(stream), whole=bool):
+                unless_malformed(transcript.apply, event, on_unreadable)
+            yield stream, transcript.said
 
 
 def _forks(store: Store, stream: str) -> Iterator[str]:
@@ -71,18 +75,19 @@ class _Transcript:
     of a call that made no others is a message new for sure, unless the call was given it too.
     """
 
-    def __init__(self, events: Iterator[Event]) -> None:
+    def __init__(self) -> None:
         self.said: list[Said] = []
         self._counts: Counter[Any] = Counter()
         self._lists: dict[tuple[str, str], tuple[list[Any], Counter[Any]]] = {}
         self._functions: dict[int, str] = {}
         self._parents: set[int | None] = set()
         self._given: dict[int, list[Counter[Any]]] = defaultdict(list)
-        for event in events:
-            if event.type == CALLED:
-                self._add_call(event)
-            elif event.type in STATUSES:
-                self._add_outcome(event)
+
+    def apply(self, event: Event) -> None:
+        if event.type == CALLED:
+            self._add_call(event)
+        elif event.type in STATUSES:
+            self._add_outcome(event)
 
     def _add_call(self, event: Event) -> None:
         number, function = event.meta["call"], event.meta["function"]

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from eventstore import Point, Store
+from eventstore_projections._kit.malformed import Malformed, is_from_shape
 from eventstore_projections._kit.messages import MessageRow, Said, to_row
 from eventstore_projections._upkeep.asking import UnreadableCount, chosen, offset_of
 from eventstore_projections.kinds import Kind, Selection, reader_of
@@ -56,9 +57,29 @@ def _rows(
     for stream in sorted(whole | partly):
         by_kind.setdefault(reader_of(stream), []).append(stream)
     for kind, streams in by_kind.items():
-        for stream, everything in kind.messages(store, streams, unreadable.add):
+        for stream, everything in _said_in(store, kind, streams, unreadable):
             name = kind.name_of(stream)
             for said in filter(is_in_range, everything):
                 if stream in whole or said.offset in singles:
                     yield to_row(kind.name, name, said)
     unreadable.warn()
+
+
+def _said_in(
+    store: Store, kind: Kind, streams: list[str], unreadable: UnreadableCount
+) -> Iterator[tuple[str, list[Said]]]:
+    """If the kind cannot get past a malformed event, all of that stream counts as unreadable."""
+    left = dict.fromkeys(streams)
+    try:
+        for stream, said in kind.messages(store, streams, unreadable.add):
+            left.pop(stream, None)
+            yield stream, said
+    except Exception as error:
+        if not is_from_shape(error):
+            raise
+        for stream in left:
+            if len(streams) > 1:  # which of them is at fault?
+                yield from _said_in(store, kind, [stream], unreadable)
+            else:
+                for offset in store.offsets(stream, reverse=True):
+                    unreadable.add(stream, Malformed.at(offset, error))

@@ -23,6 +23,7 @@ from blake3 import blake3
 from eventstore import Event, Point, Store
 from eventstore.toolkit import REMOVALS_STREAM, read_distinct
 from eventstore_projections._kit.arguments import check_limit
+from eventstore_projections._kit.malformed import unless_malformed
 from eventstore_projections._kit.selection import newest_first
 from eventstore_projections._upkeep.asking import UnreadableCount, chosen, offset_of
 from eventstore_projections._upkeep.matching import (
@@ -156,12 +157,16 @@ class _Scan:
         return self._is_selected(event) and not self._is_alone(event)
 
     def _content_with_match(self, event: Event) -> _Content | None:
-        data, meta = self._kind_of(event.stream).content(self._store, event)
+        read = unless_malformed(self._content, event, self._unreadable.add)
+        data, meta = read or (event.data, event.meta)
         content = data, meta, None if event.type.startswith("$") else event.type
         texts, unreadable = texts_in(content)
         for value in unreadable:
             self._unreadable.add(event.stream, value)
         return content if self._matcher.may_be_in(texts) else None
+
+    def _content(self, event: Event) -> tuple[Any, Any]:
+        return self._kind_of(event.stream).content(self._store, event)
 
     def _find_texts(self, event: Event, content: _Content, met: _Met) -> None:
         for path, stored, is_key in chain.from_iterable(map(paths_in, content, _ROOTS)):

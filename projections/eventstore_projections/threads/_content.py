@@ -7,7 +7,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from eventstore import Event, Store
-from eventstore_projections.threads._events import CHECKPOINT, DELTA_COUNTERS, WRITES, Value
+from eventstore_projections.threads._events import (
+    CHECKPOINT,
+    DELTA_COUNTERS,
+    EXPIRED,
+    IMPORTED,
+    WRITES,
+    Value,
+    writes_in,
+)
 from eventstore_projections.threads._plain import readable
 
 _OF_THE_STEP = frozenset({"source", "step", "parents", DELTA_COUNTERS})
@@ -15,8 +23,10 @@ _TRIGGERS = ("branch:", "start:", "join:", "__no_writes__")
 _EXTRA, _CHANNELS = 4, 5  # in a checkpoint's data, whose values follow
 
 
-def content_of(store: Store, event: Event) -> tuple[dict[str, Any], dict[str, Any]]:
+def content_of(store: Store, event: Event) -> tuple[Any, Any]:
     """Its values by channel, and its metadata."""
+    if event.type not in (CHECKPOINT, WRITES, EXPIRED, IMPORTED):  # not ours
+        return event.data, event.meta
     values: dict[str, Any] = {}
     metadata = {"session": event.meta["session"]} if "session" in event.meta else {}
     event = with_names(store, event)
@@ -45,9 +55,11 @@ def with_names(store: Store, event: Event) -> Event:
 def stored_values(event: Event) -> list[tuple[str, Value | None]]:
     if event.type not in (CHECKPOINT, WRITES) or not (data := event.data):
         return []
-    is_write = event.type == WRITES
-    columns = (data[1::3], data[2::3]) if is_write else (data[_CHANNELS], data[_CHANNELS + 1 :])
-    return [pair for pair in zip(*columns, strict=True) if not pair[0].startswith(_TRIGGERS)]
+    if event.type == WRITES:
+        pairs = [(write.channel, write.value) for write in writes_in(event)]
+    else:
+        pairs = [*zip(data[_CHANNELS], data[_CHANNELS + 1 :], strict=True)]
+    return [pair for pair in pairs if not pair[0].startswith(_TRIGGERS)]
 
 
 def extra_of(checkpoint: Event) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from eventstore import Event, InvalidInputError, Store
@@ -37,7 +36,7 @@ class ThreadKind(Kind):
         self, store: Store, streams: list[str], on_unreadable: Callable[[str, bytes], object]
     ) -> Iterator[tuple[str, list[Said]]]:
         for stream in streams:
-            yield stream, said_in_thread(store, stream, partial(on_unreadable, stream))
+            yield stream, said_in_thread(store, stream, on_unreadable)
 
     def prune(self, pruner: Pruner, limits: dict[str, Any]) -> None:
         if limits:  # not by offsets, since a thread is judged and pruned in one commit

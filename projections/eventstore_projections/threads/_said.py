@@ -16,7 +16,7 @@ whole run is one step. So there the input counts first, then its tasks' results,
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import Any
@@ -25,11 +25,12 @@ from msgspec.structs import replace
 
 from eventstore import Event, HistoryPrunedError, Store
 from eventstore.toolkit import read_distinct
+from eventstore_projections._kit.malformed import OnUnreadable, is_from_shape, unless_malformed
 from eventstore_projections._kit.messages import Message, Said
 from eventstore_projections._kit.said import grew, messages_within, pair_off
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads import _history as history
-from eventstore_projections.threads._content import extra_of, stored_values, with_names
+from eventstore_projections.threads._content import content_of, extra_of, stored_values, with_names
 from eventstore_projections.threads._events import LIST, SNAPSHOT, TRANSCRIPT, Value, Write, typed
 from eventstore_projections.threads._index import Entry, Key, ThreadIndex
 from eventstore_projections.threads._plain import Unreadable, readable
@@ -46,24 +47,49 @@ _Idless = dict[str, list[Said]]
 """By channel, a state's messages that have no id."""
 
 
-def said_in_thread(
-    store: Store, stream: str, on_unreadable: Callable[[bytes], object]
+def said_in_thread(store: Store, stream: str, on_unreadable: OnUnreadable) -> list[Said]:
+    """To try each event alone costs its whole size, so that is done only after a failure."""
+    try:
+        return _said_in(store, stream, on_unreadable, ())
+    except Exception as error:
+        if not is_from_shape(error):
+            raise
+    check = partial(_check, ThreadIndex(store, stream))
+    odd = {it.offset for it in store.read(stream) if not unless_malformed(check, it, on_unreadable)}
+    return _said_in(store, stream, on_unreadable, odd)
+
+
+def _check(index: ThreadIndex, event: Event) -> bool:
+    """Raises if the event is malformed."""
+    index.apply(event)
+    content_of(index.store, event)
+    if event.type == events.CHECKPOINT:
+        events.Saved.from_event(event)
+    return True
+
+
+def _said_in(
+    store: Store, stream: str, on_unreadable: OnUnreadable, left_out: Container[int]
 ) -> list[Said]:
     while True:
-        reader = _Reader(store, stream, on_unreadable)
+        headers = [*store.read(stream, data=False)]
+        index = ThreadIndex(store, stream)
+        sound = [event for event in headers if event.offset not in left_out]
         try:
-            return reader.read()
+            return _Reader(index, sound, partial(on_unreadable, stream)).read()
         except HistoryPrunedError:
-            if [*store.offsets(stream)][: len(reader.index.offsets)] == reader.index.offsets:
+            if [*store.offsets(stream)][: len(headers)] == [event.offset for event in headers]:
                 raise  # and otherwise, some of it was removed meanwhile
 
 
 class _Reader:
-    def __init__(self, store: Store, stream: str, on_unreadable: Callable[[bytes], object]) -> None:
-        self.index = ThreadIndex(store, stream)
-        self._headers = {event.offset: event for event in store.read(stream, data=False)}
-        for event in self._headers.values():
-            self.index.apply(event)
+    def __init__(
+        self, index: ThreadIndex, headers: list[Event], on_unreadable: Callable[[bytes], object]
+    ) -> None:
+        self.index = index
+        self._headers = {event.offset: event for event in headers}
+        for event in headers:
+            index.apply(event)
         self._on_unreadable = on_unreadable
         self._said: dict[int, tuple[Said, Entry]] = {}  # by identity
         self._pending: list[Said] = []

@@ -70,7 +70,7 @@ def command(
 
 def _decoded(store: Store, event: Event) -> Any:
     """What its kind reads in it, if that is not the data itself."""
-    with suppress(LookupError, TypeError, ValueError):  # someone else wrote to the kind's stream
+    with suppress(LookupError, TypeError, ValueError, AttributeError):  # it was written by hand
         if kind := kind_of(event.stream):
             content = kind.content(store, event)[0]
             return None if content is event.data else content

@@ -10,7 +10,7 @@ from eventstore import Point
 from eventstore_projections import MessageRow, messages
 from eventstore_tools import _options as options
 from eventstore_tools._output import dim, safe, to_cell, to_json, when, without_surrogates
-from eventstore_tools._selection import Unreadable, selected, selection_options
+from eventstore_tools._selection import reporting_unreadable, selected, selection_options
 
 _COLUMNS = MessageRow._fields[: MessageRow._fields.index("is_current") + 1]
 _WIDTH = 160
@@ -40,18 +40,22 @@ def command(
     """
     if as_json and as_csv:
         raise click.UsageError("Give --json or --csv, not both.")
-    store, unreadable = options.open_store(), Unreadable()
+    store = options.open_store()
     selection = selected(store, selectors)
-    found = messages(store, selection, after=after, until=until, on_unreadable=unreadable.add)
-    rows = (row for row in found if row.is_error or not errors)
-    if as_json:
-        for row in rows:
-            click.echo(to_json(dict(zip(_COLUMNS, map(without_surrogates, row), strict=False))))
-    elif as_csv:
-        _print_csv(rows)
-    else:
-        _print_lines(rows, full)
-    unreadable.report()
+    with reporting_unreadable() as note:
+        found = messages(store, selection, after=after, until=until, on_unreadable=note)
+        rows = (row for row in found if row.is_error or not errors)
+        if as_json:
+            _print_json(rows)
+        elif as_csv:
+            _print_csv(rows)
+        else:
+            _print_lines(rows, full)
+
+
+def _print_json(rows: Iterable[MessageRow]) -> None:
+    for row in rows:
+        click.echo(to_json(dict(zip(_COLUMNS, map(without_surrogates, row), strict=False))))
 
 
 def _print_csv(rows: Iterable[MessageRow]) -> None:

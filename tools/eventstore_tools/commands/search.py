@@ -7,7 +7,7 @@ from eventstore_projections import Hit, search
 from eventstore_tools import _options as options
 from eventstore_tools._changes import path_text
 from eventstore_tools._output import dim, safe, to_json, when
-from eventstore_tools._selection import Unreadable, selected, selection_options
+from eventstore_tools._selection import reporting_unreadable, selected, selection_options
 
 _COLUMNS = ("kind", "name", "offset", "time", "path", "snippet")
 
@@ -38,24 +38,28 @@ def command(
     A text that several versions hold is one hit, at the first. With several selecting options, it
     searches all that they name. The exit status is 1 if there is no hit.
     """
-    store, unreadable, is_found = options.open_store(), Unreadable(), False
-    for hit in search(
-        store,
-        text,
-        selected(store, selectors),
-        regex=regex,
-        case_sensitive=case_sensitive,
-        every=every,
-        after=after,
-        until=until,
-        limit=limit,
-        on_unreadable=unreadable.add,
-    ):
-        is_found = True
-        click.echo(to_json({it: getattr(hit, it) for it in _COLUMNS}) if as_json else _line(hit))
-    unreadable.report()
+    store, is_found = options.open_store(), False
+    with reporting_unreadable() as note:
+        for hit in search(
+            store,
+            text,
+            selected(store, selectors),
+            regex=regex,
+            case_sensitive=case_sensitive,
+            every=every,
+            after=after,
+            until=until,
+            limit=limit,
+            on_unreadable=note,
+        ):
+            is_found = True
+            click.echo(_as_json(hit) if as_json else _line(hit))
     if not is_found:
         raise click.exceptions.Exit(1)
+
+
+def _as_json(hit: Hit) -> str:
+    return to_json({column: getattr(hit, column) for column in _COLUMNS})
 
 
 def _line(hit: Hit) -> str:

@@ -27,7 +27,7 @@ export const search = {
     const notice = (...words) => h("p.notice.warn", words);
     return pane(
       unreadable > 0 &&
-        notice(`Could not read ${count(unreadable, "value")}: encrypted, pickled or binary.`),
+        notice(`Could not read ${count(unreadable, "value")}: encrypted, pickled, binary or malformed.`),
       hits.map(row),
       !hits.length && !ending && empty(until ? "Nothing more was found" : "Nothing was found"),
       ending === "late" &&
