@@ -287,6 +287,13 @@ def test_each_sort_of_write_is_reduced_as_the_graph_does(saver, store, write):
     check_states(graph, store)
 
 
+def test_the_pairs_of_a_mapping_are_not_reduced_as_messages(saver, store):
+    state = TypedDict("State", {"tags": Annotated[list, DeltaChannel(extend)]})  # noqa: UP013
+    chain(saver, state, tag=lambda _: {"tags": [["user", "ana"]]}).invoke({}, config())
+    assert Threads(store).state("t").values == {"tags": [["user", "ana"]]}
+    assert [*messages(store)] == []
+
+
 @pytest.mark.parametrize(
     ("reducer", "write"),
     [

@@ -3,12 +3,14 @@
 import csv
 import io
 import json
+import operator
 import pickle
 import shutil
 import subprocess
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Annotated, TypedDict
 
 import duckdb
 import msgspec
@@ -33,7 +35,15 @@ from openai.types.responses import ResponseFunctionToolCall
 
 import eventstore
 from eventstore.toolkit import to_jsonable
-from eventstore_projections import Episodes, Keys, Message, messages, read_messages
+from eventstore_projections import (
+    Episodes,
+    Keys,
+    Message,
+    Recordings,
+    messages,
+    read_messages,
+    recorded,
+)
 from eventstore_projections._conversations.conversation import Conversation, conversation_stream
 from eventstore_projections.langgraph import EventLogSaver
 from eventstore_projections.threads import import_sqlite
@@ -229,6 +239,41 @@ def test_a_chat_that_is_saved_whole_in_a_key(store):
     assert [row.is_current for row in messages(store)] == [False] * 5
 
 
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ([["user", "ana"]], []),
+        ({"tags": [["user", "ana"], ["system", "linux"]]}, []),
+        ([("user", "hi")], ["hi"]),
+        ({"messages": [["user", "hi"]]}, ["hi"]),
+        ([["user", "hi"], ["assistant", "yo"]], ["hi", "yo"]),
+        ([["user", "hi"], ["user", "there"]], ["hi", "there"]),
+        ([["system", "Be kind"], turn("user", "hi")], ["Be kind", "hi"]),
+    ],
+)
+def test_the_pairs_of_a_mapping_are_no_messages(store, value, expected):
+    Keys(store).save("k", value)
+    assert [row.text for row in messages(store)] == expected
+
+
+def test_a_thread_has_lost_its_tuples_so_the_channel_decides(store):
+    pairs = Annotated[list, operator.add]
+    state = TypedDict("State", {"tags": pairs, "turns": pairs, "chat": pairs})  # noqa: UP013
+    graph = chain(EventLogSaver(store), state, reply=lambda _: {"turns": [("ai", "yo")]})
+    graph.invoke({"tags": [["user", "ana"]], "turns": [("user", "hi")]}, config("a"))
+    graph.update_state(config("b"), {"chat": [("user", "unanswered")]})
+    assert said(store) == [("hi", True), ("yo", True), ("unanswered", True)]
+
+
+def test_a_recorded_chat_of_lists_is_whole_once_it_has_a_reply(store):
+    ask = recorded(lambda turns, tags: None)
+    turns = [["user", "hi"], ["assistant", "yo"], ["user", "bye"]]
+    with Recordings(store).record("r"):
+        for count in (1, 2, 3):
+            ask(turns[:count], [["user", "ana"]])
+    assert [row.text for row in messages(store)] == ["hi", "yo", "bye"]
+
+
 def test_your_own_streams_one_message_at_a_time_or_growing(store):
     for count in (1, 2, 3):
         store.append("single", "Said", turn("user", "yes"))
@@ -337,11 +382,11 @@ def test_text_stays_text(table, path):
 def test_the_real_runs_come_back_as_they_were_said(store, real_data):
     lines = (real_data / "agent-runs.jsonl").read_text(encoding="utf-8").split("\n")
     graph = chain(EventLogSaver(store), MessagesState, idle=lambda _: {})
-    for recorded in map(json.loads, filter(None, lines)):
-        turns = [it | {"content": it["content"] or ""} for it in recorded["messages"]]
+    for past in map(json.loads, filter(None, lines)):
+        turns = [it | {"content": it["content"] or ""} for it in past["messages"]]
         for start in range(0, len(turns), 10):
-            graph.invoke({"messages": turns[start : start + 10]}, config(recorded["id"]))
-        rows = messages(store, thread=recorded["id"])
+            graph.invoke({"messages": turns[start : start + 10]}, config(past["id"]))
+        rows = messages(store, thread=past["id"])
         assert [(row.role, row.text, len(row.tool_calls)) for row in rows] == [
             (it["role"], it["content"], len(it.get("tool_calls") or ())) for it in turns
         ]

@@ -15,7 +15,7 @@ from eventstore import NewEvent
 from eventstore_projections import Keys
 from eventstore_projections.langgraph import EventLogSaver
 from eventstore_tools.ui import _search
-from support.graphs import chain, chat, config, delta_state, say
+from support.graphs import Notes, chain, chat, config, delta_state, say
 from support.toy_kind import paint
 from ui.conftest import serving
 from ui.test_server import ask
@@ -60,6 +60,14 @@ def test_a_hit_opens_its_step_its_version_or_its_event(toys, store, visit):
     page.go_back()
     page.locator(".hit").first.click()
     expect(page.locator(".event[aria-current]")).to_contain_text("$toy/attic/car")
+
+
+def test_the_pairs_of_a_mapping_are_not_shown_as_a_conversation(store, visit):
+    graph = chain(EventLogSaver(store), Notes, note=lambda _: {"notes": [["user", "ana"]]})
+    graph.invoke({}, config())
+    page = visit("thread?id=t")
+    expect(page.locator("main")).to_contain_text("ana")
+    expect(page.locator(".message")).to_have_count(0)
 
 
 def test_tool_errors_tokens_and_the_way_from_a_message_to_its_step(store, visit):

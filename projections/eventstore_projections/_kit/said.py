@@ -7,6 +7,7 @@ before had its like, and those are paired off in order.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -17,28 +18,43 @@ from eventstore_projections._kit.messages import Message, Said, read_messages
 from eventstore_projections._kit.selection import Selection, newest_first
 
 _CONTAINERS = frozenset({dict, SparseList, list, tuple})
+_COMMON_KEYS = ("user", "system", "developer", "tool", "function")
+_NAME_OF_A_CHAT = re.compile("message|msgs|chat|conversation|history|prompt", re.IGNORECASE)
 
 
-def messages_within(value: Any, on_bytes: Callable[[bytes], object] = len) -> Iterator[Message]:
+def messages_within(
+    value: Any, on_bytes: Callable[[bytes], object] = len, *, is_chat: bool = False
+) -> Iterator[Message]:
     """At any depth, in order. A pair such as ``("user", "ana")`` counts only among messages.
 
-    ``on_bytes`` is given the bytes outside of messages, which may hide others.
+    Pairs that may be a mapping count only where a chat is expected: with ``is_chat``, or under a
+    key such as ``messages``. ``on_bytes`` is given the bytes outside of messages, which may hide
+    others.
     """
     if isinstance(value, dict):
         if found := read_messages(value):
             yield from found
             return
-        value = value.values()
     elif type(value) not in _CONTAINERS:
         if isinstance(value, bytes):
             on_bytes(value)
         return
-    elif all(each := [*map(read_messages, value)]):
+    elif all(each := [*map(read_messages, value)]) and (is_chat or not may_be_a_mapping(value)):
         yield from chain.from_iterable(each)
         return
-    for item in value:
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if type(item) in _CONTAINERS or isinstance(item, bytes):
-            yield from messages_within(item, on_bytes)
+            yield from messages_within(item, on_bytes, is_chat=is_chat or names_a_chat(key))
+
+
+def names_a_chat(key: Any) -> bool:
+    return isinstance(key, str) and _NAME_OF_A_CHAT.search(key) is not None
+
+
+def may_be_a_mapping(items: Sequence[Any]) -> bool:
+    """Such as ``[["user", "ana"]]``. A chat has tuples or dicts, a reply, or a role twice."""
+    is_pairs = all(type(it) is list and len(it) == 2 and it[0] in _COMMON_KEYS for it in items)
+    return is_pairs and len({it[0] for it in items}) == len(items)
 
 
 def decoded(value: bytes) -> str | None:

@@ -13,7 +13,7 @@ from eventstore_projections._kit.idle import drop_idle
 from eventstore_projections._kit.kind import Kind, Limit, Pruner, Selection, Selector
 from eventstore_projections._kit.malformed import unless_malformed
 from eventstore_projections._kit.messages import Message, Said
-from eventstore_projections._kit.said import messages_within
+from eventstore_projections._kit.said import may_be_a_mapping, messages_within, names_a_chat
 from eventstore_projections._recordings.forking import Forks
 from eventstore_projections._recordings.journal import CALLED, PREFIX, STATUSES, recording_stream
 
@@ -97,10 +97,11 @@ class _Transcript:
             new, seen = value, Counter[Any]()
             if isinstance(value, list):  # one that has only grown costs what is new
                 known = self._lists.get((function, name))
-                if known and value[: len(known[0])] == known[0]:
+                if known and not may_be_a_mapping(known[0]) and value[: len(known[0])] == known[0]:
                     new, seen = value[len(known[0]) :], known[1]
                 self._lists[function, name] = value, seen
-            self._add(event, [*messages_within(new)], seen)
+            is_chat = bool(seen) or names_a_chat(name)
+            self._add(event, [*messages_within(new, is_chat=is_chat)], seen)
             self._given[number].append(seen)
 
     def _add_outcome(self, event: Event) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from eventstore_projections._kit.messages import read_messages
+from eventstore_projections._kit.said import may_be_a_mapping, names_a_chat
 
 _OVERWRITE, _REMOVE_ALL = "__overwrite__", "__remove_all__"
 _TYPES = {"user": "human", "assistant": "ai"}
@@ -33,10 +34,13 @@ def reduce(channel: str, seed: Any, writes: list[Any]) -> Reduced:
         return Reduced(seed)
     if parts and all(map(_is_files, parts)):
         return Reduced(_merge_files(parts))
+    as_written = unreduced(seed, writes[start:])
+    if not names_a_chat(channel) and may_be_a_mapping(as_written.value):
+        return as_written
     items = [item for part in parts for item in as_items(channel, part)]
     if all(map(_is_message, items)) and (items or channel == "messages"):
         return Reduced(_merge_messages(items))
-    return unreduced(seed, writes[start:])
+    return as_written
 
 
 def unreduced(seed: Any, writes: list[Any]) -> Reduced:

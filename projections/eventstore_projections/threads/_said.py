@@ -9,6 +9,9 @@ earlier event had, so the cost follows the distinct content. One without an id i
 place, since a user may say "yes" twice: it is paired off, in order, with those of the step before.
 That needs whole states, so from the first such message on, they are read whole.
 
+LangGraph stores a tuple as a list, so ``("user", "hi")`` looks like an item of a mapping. Since
+lists are read item by item, the channel decides: it is no chat if its latest value has no message.
+
 A graph's first node copies the input into the state. An ``@entrypoint`` has no such node, and its
 whole run is one step. So there the input counts first, then its tasks' results, and then the rest.
 """
@@ -27,7 +30,7 @@ from eventstore import Event, HistoryPrunedError, Store
 from eventstore.toolkit import read_distinct
 from eventstore_projections._kit.malformed import OnUnreadable, is_from_shape, unless_malformed
 from eventstore_projections._kit.messages import Message, Said
-from eventstore_projections._kit.said import grew, messages_within, pair_off
+from eventstore_projections._kit.said import grew, messages_within, names_a_chat, pair_off
 from eventstore_projections.threads import _events as events
 from eventstore_projections.threads import _history as history
 from eventstore_projections.threads._content import content_of, extra_of, stored_values, with_names
@@ -91,11 +94,20 @@ class _Reader:
         for event in headers:
             index.apply(event)
         self._on_unreadable = on_unreadable
+        self._head = head = index.find("")
+        self._values = _latest_values(index, head) if head else {}
+        self._not_chats = {
+            channel
+            for channel, value in self._values.items()
+            if value
+            and not (channel.startswith("__") or names_a_chat(channel))
+            and not any(messages_within(value))
+        }
         self._said: dict[int, tuple[Said, Entry]] = {}  # by identity
         self._pending: list[Said] = []
         self._by_id: dict[tuple[str, str], Said] = {}
         self._charged: set[tuple[str | None, int, int]] = set()
-        self._decoded: dict[bytes, list[Message]] = {}
+        self._decoded: dict[tuple[bytes, bool], list[Message]] = {}
         self._needs_whole = False
         self._idless: dict[Key, _Idless] = {}
         self._latest: dict[str, _Idless] = {}  # by namespace
@@ -171,7 +183,7 @@ class _Reader:
             elif channel not in _ONLY_COPIES:
                 nearby = [*self._neighbours(entry), *chain(*now.values())]
                 pools = held.get(channel, []), nearby, offered
-                now[channel] = self._take_state(entry, self._messages_in(value), pools)
+                now[channel] = self._take_state(entry, self._messages_in(value, channel), pools)
         if isinstance(whole := extra_of(event).get("whole"), Unreadable):
             self._on_unreadable(whole)
         self._idless[entry.key] = self._latest[entry.namespace] = now
@@ -196,7 +208,7 @@ class _Reader:
         for write in writes:
             if write.channel in _ONLY_COPIES:
                 continue
-            for message in self._messages_in(write.value, write.channel):
+            for message in self._messages_in(write.value, write.channel, is_write=True):
                 if self._is_known(message):
                     continue
                 if asked := next(pair_off([message], inputs)):
@@ -214,7 +226,7 @@ class _Reader:
         nodes = {history.node_of(write, list) for write in writes if value} - {None}
         if not nodes or _INPUT in nodes:
             return []
-        messages = [it for it in self._messages_in(value) if not self._is_known(it)]
+        messages = [it for it in self._messages_in(value, _INPUT) if not self._is_known(it)]
         chats = [own for own in self._idless[writer.key].values() if len(own) > 1]
         sent_again = max((len(own) for own in chats if grew(own, messages)), default=0)
         said = [self._add(self._place(it, entry, _INPUT), entry) for it in messages[sent_again:]]
@@ -255,36 +267,36 @@ class _Reader:
         is_copy = len(held) > 1 and all(known[: len(held)])  # a node may return the whole list
         for _, said in written[len(held) * is_copy :]:
             self._add(said, entry)
-        if entry is self.index.find(""):
+        if entry is self._head:
             self._pending = [said for said, _ in islice(self._said.values(), count, None)]
 
-    def _messages_in(self, value: Value | None, written_to: str | None = None) -> list[Message]:
+    def _messages_in(
+        self, value: Value | None, channel: str, is_write: bool = False
+    ) -> list[Message]:
         kind, content = typed(value or [LIST, None])
         if kind == SNAPSHOT:
-            return self._messages_in(content)
-        is_delta = written_to in self.index.delta_channels
+            return self._messages_in(content, channel)
+        is_delta = is_write and channel in self.index.delta_channels
         if kind not in (LIST, TRANSCRIPT):
-            return self._decode(value, written_to if is_delta else None, is_item=False)
+            return self._decode(value, channel, is_delta, is_item=False)
         items = filter(None, content.values() if isinstance(content, dict) else content or ())
         stored = items if kind == LIST else filter(None, (pair[1] for pair in items))
-        return [
-            message
-            for item in stored
-            for message in self._decode(item, written_to if is_delta else None, is_item=True)
-        ]
+        return [it for item in stored for it in self._decode(item, channel, is_delta, is_item=True)]
 
-    def _decode(self, stored: Any, delta_channel: str | None, is_item: bool) -> list[Message]:
-        if type(stored) is bytes and (known := self._decoded.get(stored)):
+    def _decode(self, stored: Any, channel: str, is_delta: bool, is_item: bool) -> list[Message]:
+        is_chat = channel not in self._not_chats
+        if type(stored) is bytes and (known := self._decoded.get((stored, is_chat))):
             return known
         value = readable(stored)
         if isinstance(value, Unreadable):
             self._on_unreadable(value)
         value = [value] if is_item else value
-        found = [*messages_within(as_items(delta_channel, value) if delta_channel else value)]
+        items = as_items(channel, value) if is_delta and is_chat else value
+        found = [*messages_within(items, is_chat=is_chat)]
         if any(message.id is None for message in found):
             self._needs_whole = True
-        if self._needs_whole and type(stored) is bytes and not delta_channel:
-            self._decoded[stored] = found
+        if self._needs_whole and type(stored) is bytes and not is_delta:
+            self._decoded[stored, is_chat] = found
         return found
 
     def _place(self, message: Message, entry: Entry, node: str | None) -> Said:
@@ -324,7 +336,7 @@ class _Reader:
         )
 
     def _mark(self) -> None:
-        index, head = self.index, self.index.find("")
+        index, head = self.index, self._head
         taken = {entry.key for entry in (head, *index.ancestors(head))} if head else set()
         for said, entry in self._said.values():
             if entry.key not in taken:
@@ -333,17 +345,21 @@ class _Reader:
             said.status = "current"
 
     def _current(self, head: Entry) -> Iterator[Said]:
-        values = history.values_at(self.index, head, self.index.load(head)[0], read=readable)[0]
-        summary, chat = values.get(_SUMMARY), values.get("messages")
-        if type(summary) is dict and type(chat) is list and type(summary.get(_CUTOFF)) is int:
-            values["messages"] = chat[summary[_CUTOFF] :]
-        for channel, value in values.items():
+        for channel, value in self._values.items():
             if channel in _ONLY_COPIES:
                 continue
-            found = [*messages_within(value)]
+            found = [*messages_within(value, is_chat=channel not in self._not_chats)]
             yield from (self._by_id[it.id or "", it.text] for it in found if self._is_known(it))
             idless = [it for it in reversed(found) if it.id is None]
             yield from filter(None, pair_off(idless, self._idless[head.key].get(channel, [])[::-1]))
+
+
+def _latest_values(index: ThreadIndex, head: Entry) -> dict[str, Any]:
+    values = history.values_at(index, head, index.load(head)[0], read=readable)[0]
+    summary, chat = values.get(_SUMMARY), values.get("messages")
+    if type(summary) is dict and type(chat) is list and type(summary.get(_CUTOFF)) is int:
+        values["messages"] = chat[summary[_CUTOFF] :]
+    return values
 
 
 def _targets(sends: Any) -> list[str | None]:

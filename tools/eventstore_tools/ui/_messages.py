@@ -77,6 +77,11 @@ def is_conversation(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(map(read_messages, value))
 
 
+def has_only_unanswered_pairs(conversation: list[Any]) -> bool:
+    """As ``[["user", "ana"]]`` has, which may as well be a mapping."""
+    return all(type(it) is list and read_messages(it)[0].role != "assistant" for it in conversation)
+
+
 def parts_of(message: Message) -> list[Any]:
     """What the paths that ``readable`` gives lead into."""
     return [message.text, message.blocks, [call["arguments"] for call in message.tool_calls]]
@@ -117,7 +122,7 @@ def gist(value: Any) -> Any:
     """Messages without their ids and empty fields, which would crowd out what they say."""
     if is_conversation(value):
         return [gist(message) for message in value]
-    said = [_gist(message) for message in read_messages(value)]
+    said = [*map(_gist, read_messages(value))] if isinstance(value, dict) else []
     return said[0] if len(said) == 1 else said or value
 
 

@@ -214,7 +214,8 @@ def _is_dropped(field: FieldChange) -> bool:
 
 def _conversation_channel(state: ThreadState) -> str | None:
     found = [name for name, value in state.values.items() if messages.is_conversation(value)]
-    return "messages" if "messages" in found else next(iter(found), None)
+    others = (name for name in found if not messages.has_only_unanswered_pairs(state.values[name]))
+    return "messages" if "messages" in found else next(others, None)
 
 
 def _halt(halt: Halt) -> Json:
