@@ -24,9 +24,9 @@ from eventstore_projections.langgraph import EventLogSaver
 
 
 @asynccontextmanager
-async def ours(folder: Path) -> AsyncIterator[Any]:
+async def ours(folder: Path, keep_last: int | None = None) -> AsyncIterator[Any]:
     with eventstore.open(folder / "store") as store:
-        yield EventLogSaver(store)
+        yield EventLogSaver(store, keep_last=keep_last)
 
 
 def sqlite(folder: Path) -> Any:
@@ -73,7 +73,7 @@ async def conversations(opener: Callable[[Path], Any], count: int) -> Figures:
             observer.task.cancel()
             figures["s p99"] = sorted(turns)[int(0.99 * (len(turns) - 1))]
             figures |= {"ms stall": 1000 * observer.stall, "threads": observer.threads}
-            if opener is ours:
+            if isinstance(saver, EventLogSaver):
                 figures["commits"] = saver.store.metrics().commits
     return figures
 
@@ -121,9 +121,10 @@ def run(options: Options) -> None:
         "EventLogSaver": ours,
         "AsyncSqliteSaver": sqlite,
         "InMemorySaver": lambda _: InMemorySaver(),
+        "EventLogSaver with keep_last=2": partial(ours, keep_last=2),
     }
     each = {name: on_a_loop(conversations, opener, count) for name, opener in savers.items()}
-    us, peer, _ = compare(f"{count} conversations at once", each, options.rounds).values()
+    us, peer, *_ = compare(f"{count} conversations at once", each, options.rounds).values()
     score(f"{count} conversations at once: time", "AsyncSqliteSaver", peer["s"], us["s"])
 
     count = options.size(10_000, 5)

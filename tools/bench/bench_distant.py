@@ -80,9 +80,13 @@ def run(options: Options) -> None:
 
 def _compare(url: str, options: Options) -> None:
     turns = options.size(10, 1)
-    savers = {"EventLogSaver": EventLogSaver.from_conn_string, "PostgresSaver, with a pool": pooled}
+    savers = {
+        "EventLogSaver": EventLogSaver.from_conn_string,
+        "PostgresSaver, with a pool": pooled,
+        "EventLogSaver with keep_last=2": partial(EventLogSaver.from_conn_string, keep_last=2),
+    }
     for processes in (1, 4)[: options.size(2, 1)]:
         title = f"{USERS} users at 5 ms, processes: {processes}"
         each = {name: partial(measure, it, url, processes, turns) for name, it in savers.items()}
-        us, peer = compare(f"{title}, turns each: {turns}", each, options.rounds).values()
+        us, peer, _ = compare(f"{title}, turns each: {turns}", each, options.rounds).values()
         score(title, "PostgresSaver", peer["s"], us["s"])

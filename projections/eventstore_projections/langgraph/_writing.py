@@ -9,7 +9,7 @@ sure way, which judges again under the write lock.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
 from eventstore import ConflictError, Event, LeaseLostError, NewEvent, Store, VersionConflictError
@@ -17,9 +17,9 @@ from eventstore.toolkit import IN_A_THREAD, Condition, Steps, append_if
 from eventstore_projections.langgraph import _transcripts as transcripts
 from eventstore_projections.langgraph._exclusive import lock_of
 from eventstore_projections.langgraph._internals import TranscriptWrite
+from eventstore_projections.langgraph._keep_last import KeepLast
 from eventstore_projections.langgraph._lineage import Lineage, check_is_next, origin_of
 from eventstore_projections.threads import _events as events
-from eventstore_projections.threads import _retention as retention
 from eventstore_projections.threads._events import Saved
 from eventstore_projections.threads._index import Key, ThreadIndex
 from eventstore_projections.threads._indexes import ThreadIndexes
@@ -30,7 +30,7 @@ T = TypeVar("T")
 class ThreadWriter:
     def __init__(self, store: Store, keep_last: int | None, detect_conflicts: bool) -> None:
         self._store = store
-        self._keep_last = keep_last
+        self._keep_last = None if keep_last is None else KeepLast.of(store, keep_last)
         self._detect_conflicts = detect_conflicts
         self._indexes = ThreadIndexes.of(store)
         self.lineage = Lineage()
@@ -56,6 +56,7 @@ class ThreadWriter:
         callers: Any,
     ) -> Steps[None]:
         event = None if transcript_writes else saved.to_event(self._store, stream)
+        keep_last = self._keep_last
 
         def append_surely() -> list[Event]:
             index = self._indexes.get(stream)
@@ -70,22 +71,29 @@ class ThreadWriter:
             appended = self._store.append_many(
                 [event or saved.to_event(self._store, stream)], data=False
             )
-            if self._keep_last is not None:
-                retention.apply([self._indexes.get(stream)], self._keep_last, None)
+            if keep_last is not None:
+                keep_last.prune([stream])
             return appended
 
-        is_usual = self._keep_last is None
-        if not (event and is_usual and (yield from self._append_usually(event, saved, is_fork))):
-            yield IN_A_THREAD
-            try:
-                self._take_in(self.atomically(stream, append_surely))
-            except LeaseLostError:
-                raise
-            except ConflictError:
-                yield from self._take_back_if_lost(stream, (saved.namespace, saved.id), callers)
-                raise
+        with keep_last.putting() if keep_last else nullcontext(True) as shares:
+            if not (shares and event and (yield from self._append_usually(event, saved, is_fork))):
+                yield from self._commit_alone(stream, saved, append_surely, callers)
+            elif keep_last is not None:
+                yield from keep_last.prune_with_others(stream)
         if not saved.namespace:
             self.lineage.note_seen(stream, saved.id)
+
+    def _commit_alone(
+        self, stream: str, saved: Saved, append: Callable[[], list[Event]], callers: Any
+    ) -> Steps[None]:
+        yield IN_A_THREAD
+        try:
+            self._take_in(self.atomically(stream, append))
+        except LeaseLostError:
+            raise
+        except ConflictError:
+            yield from self._take_back_if_lost(stream, (saved.namespace, saved.id), callers)
+            raise
 
     def _append_usually(self, event: NewEvent, saved: Saved, is_fork: bool) -> Steps[bool]:
         index = self._indexes.peek(event.stream)
