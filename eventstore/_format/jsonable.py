@@ -11,6 +11,8 @@ from typing import Any
 from eventstore._format.objects import to_plain
 
 _MAX_DECIMAL_BITS = 14_000  # Python refuses to print or read integers past 4,300 digits
+_UNCHANGED = frozenset({str, bool, type(None)})
+_SEQUENCES, _SETS = (list, tuple), (set, frozenset)
 
 
 def to_jsonable(value: Any) -> Any:
@@ -19,12 +21,14 @@ def to_jsonable(value: Any) -> Any:
     Tuples and sets become lists, bytes base64, dates ISO 8601, durations seconds, and what else
     JSON lacks (NaN, decimals, UUIDs, keys that are not text) becomes text.
     """
+    if type(value) in _UNCHANGED:
+        return value
     value = to_plain(value)
     if isinstance(value, dict):
         return _object(value)
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return [to_jsonable(item) for item in value]
-    if isinstance(value, set | frozenset):
+    if isinstance(value, _SETS):
         return sorted(map(to_jsonable, value), key=json.dumps)
     if isinstance(value, float):
         return value if math.isfinite(value) else json.dumps(value)
@@ -40,6 +44,8 @@ def to_jsonable(value: Any) -> Any:
 
 
 def _object(mapping: dict[Any, Any]) -> dict[str, Any]:
+    if {*map(type, mapping)} <= {str}:
+        return {key: to_jsonable(item) for key, item in mapping.items()}
     shown: dict[str, Any] = {}
     for key, item in mapping.items():
         name = to_jsonable(key)

@@ -39,6 +39,8 @@ class FailedError(click.ClickException):
 
 def safe(text: str) -> str:
     """``text`` on one line, with whatever a terminal would act on spelled out as JSON does."""
+    if text.isprintable():  # which is quicker to see
+        return text
     return _UNSAFE.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 
