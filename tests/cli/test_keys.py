@@ -69,6 +69,15 @@ def test_bad_input_is_one_line_and_changes_nothing(store, words):
     assert (result.stdout, result.stderr.count("\n"), store.head) == ("", 1, 0)
 
 
+def test_get_imports_no_kind_and_no_reader_of_messages(store, path, monkeypatch):
+    Keys(store).save("k", 1)
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    value, imported = spawn(path, "get", "k", text=True, **pipes).communicate()
+    assert value == "1\n" and "_keys.table" in imported
+    assert "_kit.kind" not in imported and "_kit.messages" not in imported
+
+
 def test_points_and_durations():
     assert parse_point("12") == 12
     assert parse_point("2026-01-16 14:31") == datetime(2026, 1, 16, 14, 31, tzinfo=UTC)

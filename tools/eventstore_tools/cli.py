@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -121,6 +122,7 @@ def cli(location: str, key_file: str | None) -> None:
 
 
 def main() -> None:
+    gc.freeze()  # to search the imported modules for garbage would take a tenth of a short command
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -31,7 +31,7 @@ from eventstore_projections._keys.events import (
 )
 from eventstore_projections._keys.table import KeyTable, OnPruned
 from eventstore_projections._kit.attribution import attributed
-from eventstore_projections._kit.kind import Selection
+from eventstore_projections._kit.selection import Selection
 
 _JOINED = "$joined"
 

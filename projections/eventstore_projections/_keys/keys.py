@@ -42,7 +42,7 @@ from eventstore_projections._keys.restore import Restore, RestoreFromCopy, Resto
 from eventstore_projections._keys.worktree import WorktreeKeyTable
 from eventstore_projections._kit.arguments import check_store
 from eventstore_projections._kit.deadlines import deadline_after
-from eventstore_projections._kit.kind import erase_selected
+from eventstore_projections._kit.selection import erase_selected
 
 T = TypeVar("T")
 Default = TypeVar("Default")

@@ -18,7 +18,7 @@ from eventstore_projections._keys.events import (
 from eventstore_projections._keys.retention import KEY_EXPIRY
 from eventstore_projections._kit.deadlines import EXPIRES_AT
 from eventstore_projections._kit.expiry import Sweeper
-from eventstore_projections._kit.kind import Selection
+from eventstore_projections._kit.selection import Selection
 
 OnPruned = Callable[[str], object] | None
 

@@ -39,9 +39,9 @@ from eventstore_projections._keys.table import OnPruned
 from eventstore_projections._kit import shared_file
 from eventstore_projections._kit.attribution import project_of
 from eventstore_projections._kit.deadlines import deadline_of
-from eventstore_projections._kit.kind import Selection
 from eventstore_projections._kit.merge import ABSENT, digest, merge, shown
 from eventstore_projections._kit.project import Project
+from eventstore_projections._kit.selection import Selection
 from eventstore_projections._kit.text_files import FilePath, parse_json, problem
 
 NAMESPACE = "agent"

@@ -45,15 +45,6 @@ class Selector:
     """A flag of one letter, such as ``-n``."""
 
 
-def erase_selected(
-    store: Store, select: Callable[[], Selection], reason: str, dry_run: bool
-) -> Removal:
-    def erase() -> Removal:
-        return select().erase(store, reason=reason, dry_run=dry_run)
-
-    return erase() if dry_run else store.atomically(erase)
-
-
 class Pruner:
     """One run of retention, as a kind sees it.
 

@@ -69,3 +69,12 @@ def newest_first(
     each = [store.offsets(stream, after=after, until=until, reverse=True) for stream in streams]
     merged = heapq.merge(*each, sorted(singles, reverse=True), reverse=True)
     return (offset for offset, _ in groupby(merged) if offset in span), is_selected
+
+
+def erase_selected(
+    store: Store, select: Callable[[], Selection], reason: str, dry_run: bool
+) -> Removal:
+    def erase() -> Removal:
+        return select().erase(store, reason=reason, dry_run=dry_run)
+
+    return erase() if dry_run else store.atomically(erase)

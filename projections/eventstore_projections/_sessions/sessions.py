@@ -34,8 +34,9 @@ from eventstore_projections._keys.keys import Keys
 from eventstore_projections._keys.worktree import NAMESPACE
 from eventstore_projections._kit.arguments import check_limit, check_store
 from eventstore_projections._kit.attribution import attributing, project_of
-from eventstore_projections._kit.kind import Selection, erase_selected
+from eventstore_projections._kit.kind import Selection
 from eventstore_projections._kit.lease import LEASE, RELEASED, Lease
+from eventstore_projections._kit.selection import erase_selected
 from eventstore_projections._kit.text_files import FilePath
 from eventstore_projections._sessions import index, places
 from eventstore_projections._sessions.index import (

@@ -29,7 +29,8 @@ from eventstore.toolkit import IN_A_THREAD, Aio, Steps, check_count, stepwise, t
 from eventstore_projections._kit.arguments import as_stored
 from eventstore_projections._kit.deadlines import deadline_of
 from eventstore_projections._kit.expiry import SWEEP_SECONDS, Sweeper
-from eventstore_projections._kit.kind import Selection, erase_selected
+from eventstore_projections._kit.kind import Selection
+from eventstore_projections._kit.selection import erase_selected
 from eventstore_projections._memories import items
 from eventstore_projections._memories.items import Commit, Embedding, Namespace, stream_of
 from eventstore_projections._memories.kind import select_memories
