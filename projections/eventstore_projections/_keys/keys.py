@@ -46,8 +46,8 @@ from eventstore_projections._keys.table import Saves
 from eventstore_projections._keys.worktree import WorktreeKeyTable
 from eventstore_projections._kit.arguments import check_store
 from eventstore_projections._kit.deadlines import deadline_after
-from eventstore_projections._kit.kind import erase_selected
 from eventstore_projections._kit.present import latest_now
+from eventstore_projections._kit.selection import erase_selected
 
 T = TypeVar("T")
 Default = TypeVar("Default")

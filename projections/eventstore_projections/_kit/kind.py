@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from eventstore import Event, Index, Projection, Removal, Store, stream_parts
 from eventstore.toolkit import read_distinct
+from eventstore_projections._kit.malformed import unless_malformed
 from eventstore_projections._kit.messages import Message, Said
 from eventstore_projections._kit.said import (
     decoded,
@@ -41,15 +43,6 @@ class Selector:
     """Whether it is a dict of values to match, and not a name."""
     short: str | None = None
     """A flag of one letter, such as ``-n``."""
-
-
-def erase_selected(
-    store: Store, select: Callable[[], Selection], reason: str, dry_run: bool
-) -> Removal:
-    def erase() -> Removal:
-        return select().erase(store, reason=reason, dry_run=dry_run)
-
-    return erase() if dry_run else store.atomically(erase)
 
 
 class Pruner:
@@ -130,7 +123,8 @@ class Kind:
                 if decoded(value) is None:
                     on_unreadable(event.stream, value)
 
-            data = self.content(store, event)[0]
+            content = unless_malformed(partial(self.content, store), event, on_unreadable)
+            data = content[0] if content else None
             return None if data is None else messages_within(data, on_bytes)
 
         for stream in streams_with_messages(store, streams, read):
