@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -98,25 +97,19 @@ class Episodes:
         unwritten: Sequence[NewEvent],
     ) -> list[Episode]:
         """A search by criteria may be long, and so is not made in one transaction."""
-        find = partial(self._scan, check_criteria(criteria), limit, archived, unwritten)
-        return find() if criteria else read_together(self.store, find)
+        wanted = check_criteria(criteria)
 
-    def _scan(
-        self,
-        criteria: Mapping[str, Any],
-        limit: int | None,
-        archived: bool,
-        unwritten: Sequence[NewEvent],
-    ) -> list[Episode]:
-        events: Iterator[Event | NewEvent]
-        events = chain(
-            (new for new in reversed(unwritten) if new.stream == self.stream),
-            self.store.read(self.stream, reverse=True),
-        )
-        if not archived:
-            events = self._active(events, self.store.now())
-        found = (self._type.to_episode(event) for event in events if matches(event.data, criteria))
-        return list(islice(found, check_limit(limit)))[::-1]
+        def find() -> list[Episode]:
+            events: Iterator[Event | NewEvent] = chain(
+                (new for new in reversed(unwritten) if new.stream == self.stream),
+                self.store.read(self.stream, reverse=True),
+            )
+            if not archived:
+                events = self._active(events, self.store.now())
+            found = (self._type.to_episode(it) for it in events if matches(it.data, wanted))
+            return list(islice(found, check_limit(limit)))[::-1]
+
+        return find() if wanted else read_together(self.store, find)
 
     @at_one_moment
     def count(self, at: Point | None = None) -> int:
