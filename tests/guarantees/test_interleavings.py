@@ -28,6 +28,7 @@ from eventstore_projections import (
     WorkQueue,
     check_health,
     measure_usage,
+    messages,
     recorded,
 )
 from eventstore_projections.langgraph import EventLogMemoryStore, EventLogSaver
@@ -117,6 +118,7 @@ def memories(store):
 def threads(store):
     saver, first = EventLogSaver(store), config(checkpoint_ns="")
     last, values = saver.get_tuple(first), {"channel_values": {"notes": large(store)}}
+    values["channel_values"]["messages"] = [{"role": "user", "content": "Hi", "id": "1"}]
     saved = saver.put(last.config if last else first, empty_checkpoint() | values, {}, {})
     saver.put_writes(saved, [("notes", large(store))], "task")
 
@@ -140,6 +142,17 @@ def shared_state(store):
 
     create = EventLogSessionService(store).create_session
     return asyncio.run(create(app_name="a", user_id="u", state={"app:n": store.head}))
+
+
+def items_of(store):
+    from eventstore_projections.openai_agents import EventLogSession
+
+    return EventLogSession(store, "chat")
+
+
+def conversations(store):
+    said = [{"role": "user", "content": "".join(large(store))}, {"role": "user", "content": "?"}]
+    asyncio.run(items_of(store).add_items(said))
 
 
 def transcripts(store):
@@ -264,6 +277,11 @@ READS = {
         "state": lambda s: Threads(s).state("t"),
         "changes": lambda s: Threads(s).changes("t", "notes"),
         "usage": lambda s: Threads(s).usage("t").checkpoints,
+        "messages": lambda s: [row.text for row in messages(s, thread="t")],
+    },
+    conversations: {
+        "items": lambda s: asyncio.run(items_of(s).get_items()),
+        "messages": lambda s: [*messages(s, conversation="chat")],
     },
     sessions: {
         "get": lambda s: plain([Sessions(s).get("s0")]),

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any
 
 from eventstore import Event, InvalidInputError, NewEvent, Store, stream_name
-from eventstore.toolkit import IN_A_THREAD, Steps, steps_of, stepwise
+from eventstore.toolkit import IN_A_THREAD, Steps, read_together, steps_of, stepwise
 from eventstore_projections._kit.attribution import attributed
 from eventstore_projections._kit.messages import Said, read_messages
 
@@ -40,8 +40,9 @@ class Conversation:
         """As in SQLite, a negative limit is none."""
         if not isinstance(limit, int | None):
             raise InvalidInputError(f"limit must be a whole number or None, not {limit!r:.50}.")
-        events = islice(self.newest_first(), limit if limit is not None and limit >= 0 else None)
-        return [event.data for event in events][::-1]
+        most = limit if limit is not None and limit >= 0 else None
+        events = read_together(self._store, lambda: [*islice(self.newest_first(), most)])
+        return [event.data for event in reversed(events)]
 
     @stepwise
     def add(self, items: Iterable[Any] | None) -> Steps[None]:

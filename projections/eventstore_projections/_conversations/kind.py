@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from eventstore import Event, Index, InvalidInputError, NewEvent, Store, stream_name, stream_parts
-from eventstore.toolkit import read_each
+from eventstore.toolkit import read_each, read_together
 from eventstore_projections._conversations import adk, transcripts, trees
 from eventstore_projections._conversations.conversation import CLEARED, said_in_list
 from eventstore_projections._conversations.revisions import IS_NEWS, SAVED
@@ -59,8 +59,10 @@ class ConversationKind(Kind):
     def messages(
         self, store: Store, streams: list[str], on_unreadable: Callable[[str, bytes], object]
     ) -> Iterator[tuple[str, list[Said]]]:
-        for stream in streams:
-            yield stream, [*_READERS[_root_of(stream)](store, stream)]
+        def said_in(stream: str) -> list[Said]:
+            return read_together(store, lambda: [*_READERS[_root_of(stream)](store, stream)])
+
+        return ((stream, said_in(stream)) for stream in streams)
 
     def projections(self, store: Store) -> Iterable[Index]:
         return [trees.TREES]

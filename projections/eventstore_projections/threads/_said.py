@@ -27,7 +27,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from eventstore import Event, HistoryPrunedError, Store
-from eventstore.toolkit import read_distinct
+from eventstore.toolkit import read_distinct, read_together
 from eventstore_projections._kit.malformed import OnUnreadable, is_from_shape, unless_malformed
 from eventstore_projections._kit.messages import Message, Said
 from eventstore_projections._kit.said import grew, messages_within, names_a_chat, pair_off
@@ -74,15 +74,15 @@ def _check(index: ThreadIndex, event: Event) -> bool:
 def _said_in(
     store: Store, stream: str, on_unreadable: OnUnreadable, left_out: Container[int]
 ) -> list[Said]:
-    while True:
-        headers = [*store.read(stream, data=False)]
-        index = ThreadIndex(store, stream)
-        sound = [event for event in headers if event.offset not in left_out]
-        try:
-            return _Reader(index, sound, partial(on_unreadable, stream)).read()
-        except HistoryPrunedError:
-            if [*store.offsets(stream)][: len(headers)] == [event.offset for event in headers]:
-                raise  # and otherwise, some of it was removed meanwhile
+    def read() -> list[Said]:
+        sound = [it for it in store.read(stream, data=False) if it.offset not in left_out]
+        return _Reader(ThreadIndex(store, stream), sound, unreadable.append).read()
+
+    unreadable: list[bytes] = []
+    said = read_together(store, read)
+    for value in unreadable:  # outside the transaction, since a listener may write
+        on_unreadable(stream, value)
+    return said
 
 
 class _Reader:

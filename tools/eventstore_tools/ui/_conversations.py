@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any
 
 from eventstore import Event, Store, stream_parts
+from eventstore.toolkit import read_together
 from eventstore_projections import MessageRow, read_messages
 from eventstore_projections.kinds import kind_of
 from eventstore_tools.ui import _messages as messages
@@ -27,7 +28,9 @@ _FRAMEWORKS = {
 def conversations(store: Store, query: Query) -> Json:
     """The latest written first. Only those on the page are read."""
     wanted = query.text("find").casefold()
-    lasts = [last for root in _FRAMEWORKS for last in store.latest(f"{root}/", data=False)]
+    lasts = read_together(
+        store, lambda: [it for root in _FRAMEWORKS for it in store.latest(f"{root}/", data=False)]
+    )
     streams = {last.stream for last in lasts}
     listed = (
         last
