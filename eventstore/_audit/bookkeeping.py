@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
@@ -66,6 +66,7 @@ class Inspection:
         self._is_thorough = is_thorough
         """Whether to look up each entry's event, rather than only count the entries."""
         self._last: tuple[bytes, Entry] = b"", Entry(0, 0)
+        self._erasures: tuple[list[int], list[int]] | None = None
         self._checks: dict[bytes, Callable[[Reader, list[Item]], Iterator[Fault]]] = {
             **dict.fromkeys(DERIVED_SPACES, self._derived),
             rows.CONSUMER: self._consumers,
@@ -226,12 +227,11 @@ class Inspection:
         return Fault(entry.offset, problem, b"")
 
     def _has_erasure(self, offsets: range) -> bool:
-        starts, stops = self._erasures
+        starts, stops = self._erasures = self._erasures or self._read_erasures()
         count = bisect_right(starts, offsets.stop - 1)
         return bool(offsets) and count > 0 and stops[count - 1] > offsets.start
 
-    @cached_property
-    def _erasures(self) -> tuple[list[int], list[int]]:
+    def _read_erasures(self) -> tuple[list[int], list[int]]:
         runs = sorted(erased(self._log, 0, self._log.head()), key=lambda run: run.start)
         return [run.start for run in runs], list(accumulate((run.stop for run in runs), max))
 

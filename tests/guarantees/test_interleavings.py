@@ -33,6 +33,8 @@ from eventstore_projections import (
 )
 from eventstore_projections.langgraph import EventLogMemoryStore, EventLogSaver
 from eventstore_projections.threads import ThreadNotFoundError, Threads
+from eventstore_tools.ui._app import _ANSWERS, ask
+from eventstore_tools.ui._query import Query
 from support.graphs import config
 from support.interleaving import interleavings, no_background_tasks
 from support.memories import Model
@@ -449,3 +451,13 @@ def test_a_new_note_is_not_taken_for_overwritten(race, tmp_path):
 
     for lost, _ in race(note, lambda store: Ledger(store, tmp_path).overwritten(), [[note]]):
         assert lost == []
+
+
+@pytest.mark.parametrize(
+    ("write", "name"), [(episodes, "episodes"), (threads, "threads"), (sessions, "timeline")]
+)
+def test_the_page_takes_nothing_for_gone_that_was_only_replaced(race, write, name):
+    def look(store):
+        return ask(_ANSWERS[name], store, Query({}, store, store.location))
+
+    assert all(answer for answer, _ in race(write, look, [[write, prune]], look=look))

@@ -18,7 +18,6 @@ conversation was last cleared, so that an event which retention spared does not 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
@@ -99,12 +98,15 @@ class Current:
             self.since = next((event.offset for event in ends), 0)
         self.has_repeats = False
         """Whether a commit has found that some of the items are here already."""
+        self._keys: set[str] | None = None
 
-    @cached_property
+    @property
     def keys(self) -> set[str]:
         """This costs the conversation's length."""
-        items = items_of(self._store, self.stream, data=False)
-        return {event.meta[KEY] for event in items if KEY in event.meta}
+        if self._keys is None:  # in Python 3.11, a cached_property would lock out all others
+            items = items_of(self._store, self.stream, data=False)
+            self._keys = {event.meta[KEY] for event in items if KEY in event.meta}
+        return self._keys
 
     def unseen(self, items: Iterable[Item]) -> list[Item]:
         """Without repeats among themselves, nor those that are known to be here."""

@@ -12,7 +12,6 @@ read tells which sessions matter here, and one session of each process tells whe
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -85,10 +84,16 @@ class Roster:
         event = event or store.last(INDEX)
         self._data: dict[str, Any] = event.data if event else {"open": [], "last": 0}
         self._removals: int | None = None
+        self._open: dict[int, tuple[int, int]] | None = None
 
-    @cached_property
+    @property
     def open(self) -> dict[int, tuple[int, int]]:
         """By the offset that opened it: the digests of a session's process and place, or 0."""
+        if self._open is None:  # in Python 3.11, a cached_property would lock out all other stores
+            self._open = self._read_open()
+        return self._open
+
+    def _read_open(self) -> dict[int, tuple[int, int]]:
         data = self._data
         if len(data["open"]) > FEW:
             self._removals = self._store.version(REMOVALS_STREAM)

@@ -11,8 +11,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from eventstore import EventStoreError, InvalidInputError, Store
-from eventstore.toolkit import to_jsonable
+from eventstore import EventStoreError, HistoryPrunedError, InvalidInputError, Store
+from eventstore.toolkit import read_together, to_jsonable
 from eventstore_tools.ui import (
     _conversations,
     _events,
@@ -74,7 +74,7 @@ def create_app(source: Source, root: str) -> Starlette:
                 if answer is _timeline.about:
                     source.check()
                 edition, store = source.edition, source.store
-                found = answer(store, Query(request.query_params, store, source.location))
+                found = ask(answer, store, Query(request.query_params, store, source.location))
                 return _json(found, headers={"Edition": str(edition)})
             except EventStoreError as error:
                 return _json({"error": type(error).__name__, "message": str(error)}, _status(error))
@@ -82,6 +82,17 @@ def create_app(source: Source, root: str) -> Starlette:
         return Route(f"{root}/api/{name}", respond)
 
     return Starlette(routes=[*(route(*named) for named in _ANSWERS.items()), *_assets(root)])
+
+
+def ask(answer: Callable[[Store, Query], object], store: Store, query: Query) -> object:
+    """What seems absent may have been replaced and pruned between two of the answer's reads.
+
+    Then it is asked again in one transaction, which is not the rule since it holds space.
+    """
+    try:
+        return answer(store, query)
+    except (LookupError, HistoryPrunedError):
+        return read_together(store, lambda: answer(store, query))
 
 
 def _assets(root: str) -> list[Route]:
