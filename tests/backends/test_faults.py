@@ -195,6 +195,17 @@ def test_times_are_the_servers(server):
     assert datetime.now(UTC) - timedelta(minutes=5) < event.data <= event.time <= datetime.now(UTC)
 
 
+def test_a_connection_that_was_made_while_mongodb_started_is_not_kept(mongodb):
+    """The moment is too short to hit, so the connections are marked as their handshake would."""
+    with eventstore.open(mongodb.location() + "&retry_timeout=20") as store:
+        store.append("s", "T")
+        (server,) = store._log.backend._database.driver.client._topology._servers.values()
+        assert server.pool.conns
+        for connection in server.pool.conns:
+            connection.supports_sessions = False
+        assert store.append("s", "T").version == 2
+
+
 def write_until(location, name, is_over, results):
     acknowledged = []
     with eventstore.open(location) as store:

@@ -47,6 +47,8 @@ from eventstore.backends.server.mongo_client import (
     NOT_STARTED,
     Document,
     connect,
+    drop_connections,
+    is_from_starting_server,
     translate,
 )
 from eventstore.backends.server.mongo_stalls import StallWatch, label
@@ -76,6 +78,8 @@ class Mongo:
         try:
             yield
         except (errors.PyMongoError, BSONError) as error:
+            if is_from_starting_server(error):
+                drop_connections(self.client)
             # Not from the error, which may quote the command, and so the data.
             raise closed_error() if self._is_closed else translate(self.endpoint, error) from None
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, unquote_plus
 
@@ -103,6 +104,21 @@ def _failed_lookup(error: Exception) -> Unreachable | None:
     return None
 
 
+def is_from_starting_server(error: Exception) -> bool:
+    """A member has no sessions until it has joined its set."""
+    return str(error).startswith("Sessions are not supported")
+
+
+def drop_connections(client: Client) -> None:
+    """One that was made to a starting server is taken to have no sessions for as long as it lives.
+
+    pymongo has no public call for this, short of closing the client under its other users.
+    """
+    with suppress(AttributeError):
+        for server in [*client._topology._servers.values()]:
+            server.pool.reset_without_pause()
+
+
 def translate(endpoint: Endpoint, error: Exception) -> BaseException:
     details = getattr(error, "details", None) or {}
     details = next(iter(details.get("writeErrors", ())), details)
@@ -120,7 +136,7 @@ def translate(endpoint: Endpoint, error: Exception) -> BaseException:
             f"The write is too large for the cache of the MongoDB at {endpoint.url}. "
             "Write less at once, or raise the server's wiredTigerCacheSizeGB."
         )
-    if cause.startswith("Sessions are not supported"):  # by a member that has yet to join its set
+    if is_from_starting_server(error):
         return Interrupted("the server is starting up")
     if (
         isinstance(error, errors.ConnectionFailure)
